@@ -1,0 +1,224 @@
+//! What all AWS calls share: settings, the sorting of errors, and DynamoDB's values and tables.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, SdkConfig};
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::primitives::Blob;
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, KeysAndAttributes,
+    ReturnConsumedCapacity, ScalarAttributeType, StreamSpecification, StreamViewType, TableDescription, TableStatus,
+};
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+use crate::{Error, ErrorKind, Item, Result, Value};
+
+pub(crate) type Attributes = HashMap<String, AttributeValue>;
+
+/// How many keys one BatchGetItem takes.
+pub(crate) const BATCH_GET: usize = 100;
+
+/// The SDK's usual chain, with timeouts. It sets none itself, so one stalled request would
+/// otherwise use up a whole invocation.
+pub(crate) async fn config() -> Result<SdkConfig> {
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(Duration::from_secs(3))
+        .operation_attempt_timeout(Duration::from_secs(10))
+        .operation_timeout(Duration::from_secs(30));
+    let config = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build()).load().await;
+    match config.region() {
+        Some(_) => Ok(config),
+        None => Err(Error::misuse("no AWS region is set; set AWS_REGION, or a region in your AWS profile")),
+    }
+}
+
+/// Sorts a failed call. `place` says what was being used, such as a table.
+pub(crate) fn error<E, R>(place: impl std::fmt::Display, failure: &SdkError<E, R>) -> Error
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+    R: std::fmt::Debug + 'static,
+{
+    let Some(code) = failure.code() else {
+        let causes = std::iter::successors(Some(failure as &dyn std::error::Error), |error| error.source());
+        let causes = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        let is_setup = matches!(failure, SdkError::ConstructionFailure(_)) || causes.contains("credential");
+        let kind = if is_setup { ErrorKind::Misuse } else { ErrorKind::Unavailable };
+        return Error::new(kind, format_args!("{place}: {causes}"));
+    };
+    let message = failure.message().unwrap_or("no message");
+    Error::new(kind_of(code, message), format_args!("{place}: {code}: {message}"))
+}
+
+pub(crate) fn kind_of(code: &str, message: &str) -> ErrorKind {
+    const SETUP: [&str; 9] = [
+        "NotFound", "NoSuch", "AccessDenied", "UnrecognizedClient", "InvalidSignature", "MissingAuthentication",
+        "IncompleteSignature", "InvalidAccessKey", "InvalidParameter",
+    ];
+    // A table with other keys than ours refuses every write alike. That is no input's fault.
+    let is_about_the_table = ["schema", "Missing the key", "Type mismatch for key", "ableName"].iter().any(|s| message.contains(s));
+    match code {
+        "ValidationException" | "ValidationError" if is_about_the_table => ErrorKind::Misuse,
+        "ValidationException" | "ValidationError" => ErrorKind::Poison,
+        _ if code.starts_with("ItemCollectionSizeLimit") => ErrorKind::TooLarge,
+        _ if SETUP.iter().any(|part| code.contains(part)) => ErrorKind::Misuse,
+        _ => ErrorKind::Unavailable,
+    }
+}
+
+pub(crate) fn table_error<E, R>(table: &str, failure: &SdkError<E, R>) -> Error
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+    R: std::fmt::Debug + 'static,
+{
+    if failure.code() == Some("ResourceNotFoundException") {
+        return Error::misuse(format_args!(
+            "DynamoDB has no table `{table}` in this region; `rowfold init` creates a store's and a journal's tables"
+        ));
+    }
+    error(format_args!("table `{table}`"), failure)
+}
+
+/// A refused read is about the request or the table, never about one input.
+pub(crate) fn read_error<E, R>(table: &str, failure: &SdkError<E, R>) -> Error
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+    R: std::fmt::Debug + 'static,
+{
+    let error = table_error(table, failure);
+    if error.is_poison() { Error::misuse(error) } else { error }
+}
+
+pub(crate) fn to_attribute(value: &Value) -> AttributeValue {
+    match value {
+        Value::Null => AttributeValue::Null(true),
+        Value::Bool(flag) => AttributeValue::Bool(*flag),
+        Value::Number(number) => AttributeValue::N(number.to_string()),
+        Value::String(text) => AttributeValue::S(text.to_string()),
+        Value::Binary(bytes) => AttributeValue::B(Blob::new(bytes.clone())),
+        Value::List(values) => AttributeValue::L(values.iter().map(to_attribute).collect()),
+        Value::Map(item) => AttributeValue::M(to_attributes(item)),
+        Value::Set(members) => match members.first() {
+            Some(Value::Number(_)) => AttributeValue::Ns(members.iter().map(Value::to_string).collect()),
+            Some(Value::Binary(_)) => AttributeValue::Bs(members.iter().filter_map(Value::as_bytes).map(Blob::new).collect()),
+            _ => AttributeValue::Ss(members.iter().filter_map(Value::as_str).map(String::from).collect()),
+        },
+    }
+}
+
+pub(crate) fn to_attributes(item: &Item) -> Attributes {
+    item.iter().map(|(name, value)| (name.to_owned(), to_attribute(value))).collect()
+}
+
+/// DynamoDB and its Streams service have the same values, as two unrelated types.
+macro_rules! value_reader {
+    ($attribute:ty) => {
+        pub(crate) fn from_attribute(attribute: $attribute) -> $crate::Result<$crate::Value> {
+            use $crate::Value;
+            type A = $attribute;
+            let number = |text: String| text.parse().map(Value::Number);
+            Ok(match attribute {
+                A::Null(_) => Value::Null,
+                A::Bool(flag) => flag.into(),
+                A::N(text) => number(text)?,
+                A::S(text) => text.into(),
+                A::B(bytes) => Value::Binary(bytes.into_inner()),
+                A::L(values) => Value::List(values.into_iter().map(from_attribute).collect::<$crate::Result<_>>()?),
+                A::M(attributes) => from_attributes(attributes)?.into(),
+                A::Ss(texts) => Value::set(texts.into_iter().map(Value::from).collect()),
+                A::Ns(texts) => Value::set(texts.into_iter().map(number).collect::<$crate::Result<_>>()?),
+                A::Bs(blobs) => Value::set(blobs.into_iter().map(|blob| Value::Binary(blob.into_inner())).collect()),
+                _ => return Err($crate::Error::input("an attribute has a type that this rowfold does not know")),
+            })
+        }
+
+        /// Sorted by name, since a hash map's order would differ from run to run.
+        pub(crate) fn from_attributes(attributes: std::collections::HashMap<String, $attribute>) -> $crate::Result<$crate::Item> {
+            let attributes = attributes.into_iter().map(|(name, value)| Ok((name.into(), from_attribute(value)?)));
+            let mut attributes: Vec<($crate::Text, $crate::Value)> = attributes.collect::<$crate::Result<_>>()?;
+            attributes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+            Ok($crate::Item::from_distinct(attributes))
+        }
+    };
+}
+
+#[cfg(feature = "cli")]
+pub(crate) use value_reader;
+
+value_reader!(AttributeValue);
+
+/// Where a Scan or Query stopped, as text that can be saved.
+pub(crate) fn to_cursor(last_key: Option<Attributes>) -> Result<Option<String>> {
+    last_key.map(|key| Ok(from_attributes(key)?.to_typed_json())).transpose()
+}
+
+pub(crate) fn from_cursor(cursor: Option<&str>) -> Result<Option<Attributes>> {
+    cursor.map(|cursor| Ok(to_attributes(&Item::from_typed_json(cursor)?))).transpose()
+}
+
+/// Reads up to [`BATCH_GET`] distinct keys consistently. Gives the items that exist, in no order,
+/// and the read units that it cost.
+pub(crate) async fn batch_get(client: &Client, table: &str, mut keys: Vec<Attributes>) -> Result<(Vec<Attributes>, f64)> {
+    let mut pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(20)).with_max_times(7).with_jitter().build();
+    let (mut items, mut units) = (Vec::new(), 0.0);
+    while !keys.is_empty() {
+        let asked = keys.len();
+        let request = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build().map_err(Error::misuse)?;
+        let call = client.batch_get_item().request_items(table, request).return_consumed_capacity(ReturnConsumedCapacity::Total);
+        let reply = call.send().await.map_err(|failure| read_error(table, &failure))?;
+        units += reply.consumed_capacity().iter().filter_map(|used| used.capacity_units).sum::<f64>();
+        items.extend(reply.responses.into_iter().flatten().flat_map(|(_, found)| found));
+        keys = reply.unprocessed_keys.into_iter().flatten().flat_map(|(_, left)| left.keys).collect();
+        // A reply that was only cut short by its size needs no pause.
+        if keys.len() == asked {
+            let throttled = || Error::unavailable(format_args!("table `{table}`: reads are throttled"));
+            tokio::time::sleep(pauses.next().ok_or_else(throttled)?).await;
+        }
+    }
+    Ok((items, units))
+}
+
+pub(crate) async fn describe(client: &Client, table: &str) -> Result<Option<TableDescription>> {
+    match client.describe_table().table_name(table).send().await {
+        Ok(reply) => Ok(reply.table),
+        Err(failure) if failure.code() == Some("ResourceNotFoundException") => Ok(None),
+        Err(failure) => Err(read_error(table, &failure)),
+    }
+}
+
+/// Creates a table unless it exists, waits for it, and checks its keys.
+pub(crate) async fn ensure_table(client: &Client, table: &str, keys: (&str, &str, bool), stream: bool) -> Result<()> {
+    let (partition, sort, sort_is_number) = keys;
+    let sort_type = if sort_is_number { ScalarAttributeType::N } else { ScalarAttributeType::S };
+    let (mut schema, mut types) = (Vec::new(), Vec::new());
+    for (name, role, scalar) in [(partition, KeyType::Hash, ScalarAttributeType::S), (sort, KeyType::Range, sort_type.clone())] {
+        schema.push(KeySchemaElement::builder().attribute_name(name).key_type(role).build().map_err(Error::misuse)?);
+        types.push(AttributeDefinition::builder().attribute_name(name).attribute_type(scalar).build().map_err(Error::misuse)?);
+    }
+    let images = StreamSpecification::builder().stream_enabled(true).stream_view_type(StreamViewType::NewImage);
+    let create = (client.create_table().table_name(table).billing_mode(BillingMode::PayPerRequest))
+        .set_key_schema(Some(schema.clone()))
+        .set_attribute_definitions(Some(types.clone()))
+        .set_stream_specification(stream.then(|| images.build()).transpose().map_err(Error::misuse)?);
+    for attempt in 0..300 {
+        match describe(client, table).await? {
+            Some(found) if found.table_status == Some(TableStatus::Creating) => {}
+            Some(found) if found.key_schema() == schema && types.iter().all(|t| found.attribute_definitions().contains(t)) => {
+                return Ok(());
+            }
+            Some(_) => {
+                return Err(Error::misuse(format_args!(
+                    "table `{table}` has other keys than `{partition}` (S) and `{sort}` ({sort_type}); name another table"
+                )));
+            }
+            None => match create.clone().send().await {
+                Err(failure) if failure.code() != Some("ResourceInUseException") => return Err(read_error(table, &failure)),
+                _ => {}
+            },
+        }
+        tokio::time::sleep(Duration::from_millis(50 * attempt.min(10))).await;
+    }
+    Err(Error::unavailable(format_args!("table `{table}` is still being created")))
+}

@@ -1,0 +1,153 @@
+use std::sync::{Arc, Mutex};
+
+use jiff::Timestamp;
+
+use super::cache::Cache;
+use super::route::{Router, Table};
+use super::turn::Heat;
+use super::{Clock, Engine, OnPoison, Start};
+use crate::journal::Journal;
+use crate::source::SourceTables;
+use crate::store::Store;
+use crate::{App, Error, Result, Text};
+
+const DEFAULT_CACHE_BYTES: usize = 8 << 20;
+
+/// Sets up an [`Engine`].
+#[must_use]
+pub struct EngineBuilder {
+    app: App,
+    store: Arc<dyn Store>,
+    journal: Option<Arc<dyn Journal>>,
+    sources: Option<Arc<dyn SourceTables>>,
+    bindings: Vec<(Text, Text)>,
+    on_poison: OnPoison,
+    cache_bytes: usize,
+    clock: Clock,
+    seed: Option<u64>,
+    pub(crate) events_table: Option<Text>,
+    pub(crate) start: Start,
+}
+
+#[expect(clippy::disallowed_methods, reason = "this is the clock that gets injected")]
+fn system_clock() -> Timestamp {
+    Timestamp::now()
+}
+
+impl EngineBuilder {
+    pub(super) fn new(app: App, store: Arc<dyn Store>) -> Self {
+        Self {
+            app,
+            store,
+            journal: None,
+            sources: None,
+            bindings: Vec::new(),
+            on_poison: OnPoison::Halt,
+            cache_bytes: DEFAULT_CACHE_BYTES,
+            clock: Arc::new(system_clock),
+            seed: None,
+            events_table: None,
+            start: Start::Worker,
+        }
+    }
+
+    /// Where to read the events that a feed skipped. Without one, an early event fails.
+    pub fn journal(mut self, journal: Arc<dyn Journal>) -> Self {
+        self.journal = Some(journal);
+        self
+    }
+
+    /// Where to read the tables of views. Backfill, verify and repair need this.
+    pub fn sources(mut self, sources: Arc<dyn SourceTables>) -> Self {
+        self.sources = Some(sources);
+        self
+    }
+
+    /// Says which real table a view means by `name`. This is no part of the view's definition.
+    pub fn bind(mut self, name: &str, real_name: &str) -> Self {
+        self.bindings.push((name.into(), real_name.into()));
+        self
+    }
+
+    /// What to do with an input that fails every time. The default is to halt.
+    pub fn on_poison(mut self, policy: OnPoison) -> Self {
+        self.on_poison = policy;
+        self
+    }
+
+    /// How much memory to spend on saving reads. The default is 8 MB.
+    pub fn cache_bytes(mut self, bytes: usize) -> Self {
+        self.cache_bytes = bytes;
+        self
+    }
+
+    /// Replaces the system clock, for tests.
+    pub fn clock(mut self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
+        self.clock = Arc::new(clock);
+        self
+    }
+
+    /// Makes a test repeatable. Engines that share a store must never share a seed, since each
+    /// would take the other's writes for its own.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Checks the definitions, against each other and against the store, and registers new views.
+    /// The store must have been [provisioned](Store::provision).
+    pub async fn start(self) -> Result<Engine> {
+        let engine = self.build()?;
+        // A fold's rows guard their own definition, so a worker with no views starts without a request.
+        if engine.start != Start::Worker || !engine.app.views.is_empty() || !engine.store.limits().single_writes_are_cheaper {
+            engine.register(engine.start).await?;
+        }
+        Ok(engine)
+    }
+
+    /// An engine that has not looked at its store.
+    pub(crate) fn build(mut self) -> Result<Engine> {
+        self.app.check()?;
+        let app = Arc::new(self.app);
+        self.bindings.sort();
+        self.bindings.dedup();
+        if let Some(pair) = self.bindings.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            return Err(Error::misuse(format_args!("`{}` is bound to two tables; keep one --source for it", pair[0].0)));
+        }
+        let mut router = Router {
+            names: app.names().map(Text::from).collect(),
+            app: app.clone(),
+            tables: Vec::new(),
+            bindings: self.bindings,
+            events_table: self.events_table,
+            passes_unread: self.start == Start::Replay,
+            keeps_payloads: self.on_poison == OnPoison::Park,
+        };
+        for name in app.tables() {
+            let table = Table::new(&app, name, router.real_name(name))?;
+            if let Some(twin) = router.tables.iter().find(|other| other.real_name == table.real_name) {
+                return Err(Error::misuse(format_args!("`{}` and `{name}` are one table; use one name for it", twin.name)));
+            }
+            router.tables.push(table);
+        }
+        let seed = self.seed.map_or_else(getrandom::u64, Ok).map_err(|error| Error::misuse(format_args!("no randomness: {error}")))?;
+        Ok(Engine {
+            generations: Mutex::new(vec![0; app.views.len()]),
+            app,
+            router: Arc::new(router),
+            store: self.store,
+            expects_holes: false,
+            estimates_cost: self.start == Start::Replay,
+            journal: self.journal,
+            sources: self.sources,
+            on_poison: self.on_poison,
+            start: self.start,
+            clock: self.clock,
+            random: Mutex::new(fastrand::Rng::with_seed(seed)),
+            cache: Mutex::new(Cache::new(self.cache_bytes)),
+            heat: Mutex::new(Heat::new()),
+            has_looked_for_views: false.into(),
+            store_has_views: false.into(),
+        })
+    }
+}

@@ -1,0 +1,216 @@
+//! Notes about input that was not simply applied: halted, parked, rejected or discarded.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::report::Outcome;
+use super::views::ItemChange;
+use super::work::{Progress, Stamp};
+use super::{Engine, OnPoison, format};
+use crate::feed::{Change, ChangeKind, Input, Position, Unreadable};
+use crate::projection::{FoldDef, ViewDef};
+use crate::store::{Address, Expect, Record, Write};
+use crate::value::codec::{self, Reader};
+use crate::value::{RowKey, stable_hash};
+use crate::{Error, ErrorKind, Event, Item, Result, StreamId, Value};
+
+/// Notes are spread over this many partitions: few enough to list without a Scan.
+const PARTITIONS: u64 = 8;
+const MAX_REASON: usize = 1000;
+
+/// Each kind of note has its own keys, so that a late worker cannot overwrite one with another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shelf {
+    /// Halted or parked.
+    Held,
+    Rejected,
+    Discarded,
+}
+
+impl Shelf {
+    pub const ALL: [Self; 3] = [Self::Held, Self::Rejected, Self::Discarded];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Rejected => "rejected",
+            Self::Discarded => "discarded",
+        }
+    }
+
+    pub fn partitions(self) -> impl Iterator<Item = String> {
+        (0..PARTITIONS).map(move |index| format!("{}#{index}", self.name()))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Note {
+    /// Empty for a record that could not be decoded.
+    pub projection: String,
+    /// The stream, or the item's ledger entry.
+    pub subject: String,
+    /// The stream, or the item's key attributes as JSON.
+    pub key: String,
+    pub version: Option<u64>,
+    pub sequence: Option<String>,
+    /// When the record was made, in epoch microseconds.
+    pub made: Option<i64>,
+    pub reason: String,
+    pub is_parked: bool,
+    /// The record that says whether a held input has been applied since.
+    pub checkpoint: Option<(String, String)>,
+    /// The input, to apply it again from.
+    #[serde(skip)]
+    pub payload: Item,
+}
+
+impl Note {
+    fn new(projection: &str, subject: &str, key: String, position: Option<&Position>, reason: &dyn Display) -> Self {
+        let mut reason = reason.to_string();
+        reason.truncate(reason.floor_char_boundary(MAX_REASON));
+        let (sequence, made) = (position.map(Position::to_string), position.and_then(Position::at));
+        Self { projection: projection.into(), subject: subject.into(), key, sequence, made, reason, ..Self::default() }
+    }
+
+    pub fn of_event(fold: &FoldDef, stream: &StreamId, version: u64, origin: Option<&Position>, reason: &dyn Display) -> Self {
+        let row = fold.keyed_by_stream.then(|| fold.row_of_stream(stream).ok().flatten()).flatten();
+        let checkpoint = row.map(|row| (row.pk.into(), row.sk.into()));
+        Self { version: Some(version), checkpoint, ..Self::new(&fold.name, &stream.to_text(), stream.to_string(), origin, reason) }
+    }
+
+    pub fn of_item(view: &ViewDef, item: &ItemChange, reason: &dyn Display) -> Self {
+        let mut position = Vec::new();
+        item.position.put(&mut position);
+        let payload = Item::new().with("keys", item.keys()).with("position", Value::Binary(position));
+        Self { payload, ..Self::new(&view.name, &item.entry, item.keys().to_string(), Some(&item.position), reason) }
+    }
+
+    pub fn of_unreadable(record: &Unreadable) -> Self {
+        let subject = format!("record#{:016x}", stable_hash(record.json.as_bytes()));
+        let payload = Item::new().with("json", &record.json).with("table", record.table.clone());
+        let sequence = record.sequence.as_ref().map(ToString::to_string);
+        Self { sequence, payload, ..Self::new("", &subject, subject.clone(), None, &record.error) }
+    }
+
+    pub fn holding_event(mut self, event: Option<&Event>) -> Self {
+        if let Some(Event { event_type, data, meta, at, defect, .. }) = event {
+            let body = Item::new().with("type", &**event_type).with("data", data.clone()).with("meta", meta.clone());
+            let body = body.with("at", at.map(|at| at.to_string())).with("defect", defect.as_ref().map(Error::to_string));
+            self.payload.insert("body", body);
+        }
+        self
+    }
+
+    pub fn holding_change(mut self, change: Option<&Change>) -> Self {
+        if let Some(change) = change {
+            let kind = format!("{:?}", change.kind).to_ascii_lowercase();
+            self.payload.insert("body", Item::new().with("kind", kind).with("image", change.image.clone()));
+        }
+        self
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        Position::read(&mut Reader(self.payload.get("position")?.as_bytes()?)).ok()
+    }
+
+    pub fn keys(&self) -> Option<&Item> {
+        if let Value::Map(keys) = self.payload.get("keys")? { Some(keys) } else { None }
+    }
+
+    /// The input as it was, if the note holds it.
+    pub fn input(&self) -> Option<Input> {
+        if let Some(json) = self.payload.text("json") {
+            return Input::from_json(json).ok()?.pop();
+        }
+        let Value::Map(body) = self.payload.get("body")? else { return None };
+        let map = |name| if let Some(Value::Map(item)) = body.get(name) { Some(item.clone()) } else { None };
+        if let Some(version) = self.version {
+            let mut event = Event::new(self.subject.parse().ok()?, version, body.text("type")?, body.get("data")?.clone());
+            (event.meta, event.at) = (map("meta")?, body.text("at").and_then(|at| at.parse().ok()));
+            event.defect = body.text("defect").map(Error::poison);
+            return Some(event.into());
+        }
+        let kind = match body.text("kind")? {
+            "remove" => ChangeKind::Remove,
+            "expire" => ChangeKind::Expire,
+            _ => ChangeKind::Modify,
+        };
+        Some(Change { table: None, kind, keys: self.keys()?.clone(), image: map("image"), position: self.position()? }.into())
+    }
+
+    /// An item has one rejection to a view, the latest. Anything else has a note to each input.
+    pub fn address(&self, shelf: Shelf) -> Result<Address> {
+        let mut parts: Vec<Value> = vec![self.projection.as_str().into(), self.subject.as_str().into()];
+        match self.version {
+            Some(version) => parts.push(version.into()),
+            None if shelf != Shelf::Rejected => parts.push(self.sequence.as_deref().into()),
+            None => {}
+        }
+        let partition = stable_hash(self.subject.as_bytes()) % PARTITIONS;
+        Ok(Address::state(format!("{}#{partition}", shelf.name()), RowKey::new("", &parts, Some(0))?.sk))
+    }
+
+    pub fn put(&self, shelf: Shelf, stamp: Stamp) -> Result<Write> {
+        let (mut record, mut payload) = (format::encode(stamp, shelf.name(), self)?, Vec::new());
+        if shelf == Shelf::Held {
+            codec::put_item(&mut payload, &self.payload);
+            record.meta.insert("payload", Value::Binary(payload));
+        }
+        Ok(Write::put(self.address(shelf)?, Expect::Anything, record))
+    }
+
+    pub fn read(address: &Address, record: &Record) -> Result<Self> {
+        let payload = record.meta.get("payload").and_then(Value::as_bytes).map(|bytes| Reader(bytes).item());
+        Ok(Self { payload: payload.transpose()?.unwrap_or_default(), ..format::decode(address, record)? })
+    }
+}
+
+/// An input that failed through no passing fault.
+pub(super) struct Trouble {
+    error: Error,
+    /// Its lines in the report.
+    pub lines: Range<usize>,
+    /// False for an event that only waits behind another.
+    is_culprit: bool,
+    note: Note,
+}
+
+impl Trouble {
+    pub fn new(error: &Error, lines: Range<usize>, is_culprit: bool, note: impl FnOnce() -> Note) -> Option<Self> {
+        (!error.is_transient()).then(|| Self { error: error.clone(), lines, is_culprit, note: note() })
+    }
+}
+
+impl Engine {
+    /// Notes each culprit, and under [`OnPoison::Park`] all that waits behind it. An input counts as
+    /// parked only once its note is stored; until then it has failed.
+    pub(super) async fn hold(&self, progress: &mut Progress) -> Result<()> {
+        for Trouble { error, lines, is_culprit, mut note } in std::mem::take(&mut progress.troubles) {
+            note.is_parked = self.on_poison == OnPoison::Park && error.is_poison();
+            let is_early = self.expects_holes && error.kind() == ErrorKind::Hole;
+            if is_early || !(note.is_parked || is_culprit) {
+                continue;
+            }
+            let mut write = note.put(Shelf::Held, self.stamp())?;
+            if super::drive::check_limits(std::slice::from_ref(&write), self.store.limits()).is_err() {
+                // Too large to keep. It can be parked only if it can be read again from where it came.
+                note.is_parked &= if note.version.is_some() { self.journal.is_some() } else { self.can_reread(&note) };
+                note.payload.remove("body");
+                note.payload.remove("json");
+                write = note.put(Shelf::Held, self.stamp())?;
+            }
+            self.force(&[write]).await?;
+            if note.is_parked {
+                lines.for_each(|line| progress.report.amend(line, Outcome::Parked(error.clone())));
+            }
+        }
+        Ok(())
+    }
+
+    /// An expired item is gone from its table.
+    pub(crate) fn can_reread(&self, note: &Note) -> bool {
+        self.sources.is_some() && note.subject.starts_with(super::route::ITEM)
+    }
+}

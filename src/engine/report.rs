@@ -1,0 +1,177 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::store::Units;
+use crate::{Error, Text};
+
+/// What happened to one input in one projection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It was committed.
+    Applied,
+    /// It had been committed before.
+    Duplicate,
+    /// A newer state of the same item or stream stands in its place.
+    Overtaken,
+    /// The projection has no use for it: an undeclared event type, or no row.
+    Ignored,
+    /// The projection declined it for this reason. That is committed, and it is not tried again.
+    Rejected(Arc<str>),
+    /// It failed, and is stored until it is redriven or discarded.
+    Parked(Error),
+    /// It was not committed. It must be delivered again.
+    Failed(Error),
+}
+
+/// An [`Outcome`], with what it is about.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Verdict<'a> {
+    /// The input's place in its batch, or `None` for an event that was read from the journal.
+    pub input: Option<usize>,
+    /// The projection, or `None` for an input that reached none.
+    pub projection: Option<&'a str>,
+    /// The stream, or the item's table and key.
+    pub subject: &'a str,
+    /// The version, for an event.
+    pub version: Option<u64>,
+    /// What happened.
+    pub outcome: &'a Outcome,
+}
+
+/// How often each thing happened. An input counts once for each projection that it reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the first seven count the outcomes of the same names")]
+pub struct Counts {
+    pub applied: u64,
+    pub duplicate: u64,
+    pub overtaken: u64,
+    pub ignored: u64,
+    pub rejected: u64,
+    pub parked: u64,
+    pub failed: u64,
+    /// Commits that lost a race.
+    pub conflicts: u64,
+    /// Pages read from the journal.
+    pub gap_reads: u64,
+    /// Event items that were modified or removed. Events are immutable, so these change no row.
+    pub edited_events: u64,
+}
+
+impl Counts {
+    pub(crate) fn of(&mut self, outcome: &Outcome) -> &mut u64 {
+        match outcome {
+            Outcome::Applied => &mut self.applied,
+            Outcome::Duplicate => &mut self.duplicate,
+            Outcome::Overtaken => &mut self.overtaken,
+            Outcome::Ignored => &mut self.ignored,
+            Outcome::Rejected(_) => &mut self.rejected,
+            Outcome::Parked(_) => &mut self.parked,
+            Outcome::Failed(_) => &mut self.failed,
+        }
+    }
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        macro_rules! add {
+            ($($field:ident)+) => { $(self.$field += other.$field;)+ };
+        }
+        add!(applied duplicate overtaken ignored rejected parked failed conflicts gap_reads edited_events);
+    }
+}
+
+/// What happened to a batch.
+#[derive(Clone, Debug, Default)]
+#[must_use = "an input that failed is lost unless it is delivered again"]
+pub struct Report {
+    pub(super) names: Arc<[Text]>,
+    pub(super) subjects: Vec<Text>,
+    pub(super) lines: Vec<Line>,
+    pub(super) counts: Counts,
+    /// Records that were passed over because nothing reads their table, by table.
+    pub(crate) unread_tables: BTreeMap<Text, u64>,
+    /// What the batch would cost on DynamoDB, if the engine was asked to work that out.
+    pub(crate) estimate: Units,
+    /// When the oldest change in the batch was made, in epoch microseconds.
+    pub(crate) oldest: Option<i64>,
+}
+
+/// What an outcome is about.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct About {
+    pub input: Option<u32>,
+    pub projection: Option<u32>,
+    pub subject: u32,
+    pub version: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Line {
+    pub about: About,
+    pub outcome: Outcome,
+}
+
+impl Report {
+    /// Everything that happened, in no particular order.
+    pub fn verdicts(&self) -> impl Iterator<Item = Verdict<'_>> {
+        self.lines.iter().map(|Line { about, outcome }| Verdict {
+            input: about.input.map(|input| input as usize),
+            projection: about.projection.map(|projection| &*self.names[projection as usize]),
+            subject: &self.subjects[about.subject as usize],
+            version: about.version,
+            outcome,
+        })
+    }
+
+    /// The verdicts that are [`Failed`](Outcome::Failed), each with its error.
+    pub fn failures(&self) -> impl Iterator<Item = (Verdict<'_>, &Error)> {
+        let verdicts = self.verdicts().take(if self.is_complete() { 0 } else { usize::MAX });
+        verdicts.filter_map(|verdict| if let Outcome::Failed(error) = verdict.outcome { Some((verdict, error)) } else { None })
+    }
+
+    /// Whether the whole batch can be acknowledged.
+    pub fn is_complete(&self) -> bool {
+        self.counts.failed == 0
+    }
+
+    /// The totals.
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// The report, or the first failure's error.
+    pub fn into_result(self) -> crate::Result<Self> {
+        let failure = self.failures().next().map(|(verdict, error)| error.clone().context(verdict));
+        failure.map_or(Ok(self), Err)
+    }
+
+    pub(super) fn add_subject(&mut self, subject: Text) -> u32 {
+        self.subjects.push(subject);
+        self.subjects.len() as u32 - 1
+    }
+
+    /// Gives the line's number, by which its outcome can be amended.
+    pub(super) fn record(&mut self, about: About, outcome: Outcome) -> usize {
+        *self.counts.of(&outcome) += 1;
+        self.lines.push(Line { about, outcome });
+        self.lines.len() - 1
+    }
+
+    pub(super) fn amend(&mut self, line: usize, outcome: Outcome) {
+        *self.counts.of(&outcome) += 1;
+        let before = std::mem::replace(&mut self.lines[line].outcome, outcome);
+        *self.counts.of(&before) -= 1;
+    }
+}
+
+/// What the verdict is about: the projection, the subject and the version.
+impl std::fmt::Display for Verdict<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.projection.iter().try_for_each(|projection| write!(f, "{projection}: "))?;
+        f.write_str(self.subject)?;
+        self.version.iter().try_for_each(|version| write!(f, " version {version}"))
+    }
+}

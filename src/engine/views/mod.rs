@@ -1,0 +1,151 @@
+//! Views: each item's newest state, swapped for its last one in the ledger and the rows together.
+
+mod change;
+mod draft;
+mod entry;
+mod plan;
+mod row;
+
+pub(crate) use change::{ItemChange, OfferKind, Origin, digest};
+pub(crate) use entry::Entry;
+pub(crate) use row::{Contents, OpenRow};
+use smallvec::SmallVec;
+
+use super::Engine;
+use super::cells::{CellId, Cells};
+use super::notes::{Note, Trouble};
+use super::report::{About, Outcome};
+use super::route::Table;
+use super::work::{Draft, Progress, Stamp, Step, Work};
+use crate::store::{Address, Expect};
+use crate::value::Map;
+use crate::{App, Error, Result};
+
+pub(super) struct Views<'a> {
+    app: &'a App,
+    tables: &'a [Table],
+    has_source: bool,
+    /// Each view's generation. Zero for one that has been dropped.
+    generations: &'a [u64],
+    /// The cell of each item's entry has the item's own index.
+    items: Vec<ItemChange>,
+    /// The items whose views go one at a time, since they did not fit a commit together.
+    split: Vec<bool>,
+    /// For each view, its rows by their encoded keys.
+    rows: Vec<Map<Box<[u8]>, CellId>>,
+    /// The items to read from the source.
+    reads: Vec<usize>,
+}
+
+pub(super) struct Task {
+    item: usize,
+    takes_position: bool,
+    moves: SmallVec<[Move; 6]>,
+}
+
+/// A slot to set, and the rows that this takes a share from and gives one to.
+#[derive(Clone, Copy)]
+struct Move {
+    view: u32,
+    from: Option<CellId>,
+    to: Option<CellId>,
+}
+
+impl<'a> Views<'a> {
+    pub fn new(engine: &'a Engine, generations: &'a [u64], mut items: Vec<ItemChange>, cells: &mut Cells, progress: &mut Progress) -> Self {
+        for item in &mut items {
+            cells.add(Address::state(item.entry.clone(), "#"));
+        }
+        let (app, tables, has_source) = (&*engine.app, &engine.router.tables[..], engine.sources.is_some());
+        let (split, rows) = (vec![false; items.len()], vec![Map::default(); generations.len()]);
+        let mut work = Self { app, tables, has_source, generations, items, split, rows, reads: Vec::new() };
+        if generations.contains(&0) {
+            (0..work.items.len()).for_each(|item| work.settle(item, |view| generations[view as usize] == 0, &Outcome::Ignored, progress));
+        }
+        work
+    }
+
+    /// Gives an outcome to those of an item's offers whose views are picked.
+    fn settle(&mut self, index: usize, is_picked: impl Fn(u32) -> bool, outcome: &Outcome, progress: &mut Progress) {
+        let item = &self.items[index];
+        for offer in item.offers.iter().filter(|offer| is_picked(offer.view)) {
+            let projection = Some(self.app.folds.len() as u32 + offer.view);
+            let about = About { input: item.input, projection, subject: item.subject, version: None };
+            let own = match (outcome, &offer.kind) {
+                (Outcome::Applied, OfferKind::Rejected(reason)) => Outcome::Rejected(reason.as_str().into()),
+                _ => outcome.clone(),
+            };
+            let first_line = progress.report.record(about, own);
+            for (input, is_repeat) in &item.covers {
+                let covered = match outcome {
+                    Outcome::Failed(_) | Outcome::Ignored | Outcome::Overtaken => outcome.clone(),
+                    _ if *is_repeat => Outcome::Duplicate,
+                    _ => Outcome::Overtaken,
+                };
+                progress.report.record(About { input: Some(*input), ..about }, covered);
+            }
+            if let Outcome::Failed(error) = outcome {
+                let note = || Note::of_item(&self.app.views[offer.view as usize], item, error).holding_change(item.payload.as_deref());
+                progress.troubles.extend(Trouble::new(error, first_line..progress.report.lines.len(), true, note));
+            }
+        }
+        self.items[index].offers.retain(|offer| !is_picked(offer.view));
+    }
+}
+
+impl Work for Views<'_> {
+    type Task = Task;
+    /// Each item, with the views whose slots are set.
+    type Effects = Vec<(usize, SmallVec<[u32; 6]>)>;
+
+    const IS_ORDERED: bool = false;
+
+    fn plan(&mut self, cells: &mut Cells, progress: &mut Progress) -> Vec<Step<Task>> {
+        self.plan_items(cells, progress)
+    }
+
+    async fn fetch(&mut self, engine: &Engine, cells: &Cells, _: &mut Progress) -> Result<bool> {
+        let Some(table) = self.reads.first().map(|first| self.items[*first].table) else { return Ok(false) };
+        let sources = engine.sources()?;
+        let reads: Vec<_> = self.reads.iter().copied().filter(|item| self.items[*item].table == table).collect();
+        let keys: Vec<_> = reads.iter().map(|item| self.items[*item].keys()).collect();
+        let wanted: Vec<_> = keys.iter().collect();
+        let images = engine.retry(|| sources.get(&self.tables[table].real_name, &wanted)).await?;
+        if images.len() != keys.len() {
+            return Err(Error::misuse("the source's `get` must answer for every key"));
+        }
+        for ((index, keys), image) in reads.into_iter().zip(&keys).zip(images) {
+            let item = &mut self.items[index];
+            let views = std::mem::take(&mut item.offers).into_iter().map(|offer| offer.view);
+            item.offer(self.app, views, keys, Ok(image.as_ref()));
+            if let Origin::Reread { read_at, .. } = &mut item.origin {
+                *read_at = Some(Expect::unchanged(cells[index as CellId].record.as_deref()));
+            }
+        }
+        Ok(true)
+    }
+
+    fn draft(&self, steps: &[&Step<Task>], cells: &Cells, stamp: Stamp) -> Result<Draft<Self::Effects>> {
+        self.move_shares(steps, cells, stamp)
+    }
+
+    fn committed(&mut self, effects: Self::Effects, progress: &mut Progress) {
+        for (item, views) in effects {
+            self.settle(item, |view| views.contains(&view), &Outcome::Applied, progress);
+        }
+    }
+
+    fn refuse(&mut self, task: &Task, error: &Error, progress: &mut Progress) {
+        match task.moves[..] {
+            [Move { view, .. }] => self.settle(task.item, |other| other == view, &Outcome::Failed(error.clone()), progress),
+            _ => self.split[task.item] = true,
+        }
+    }
+
+    fn abandon(&mut self, error: &Error, progress: &mut Progress) {
+        let noted = progress.troubles.len();
+        (0..self.items.len()).for_each(|item| self.settle(item, |_| true, &Outcome::Failed(error.clone()), progress));
+        // No one input is to blame.
+        progress.troubles.truncate(noted);
+    }
+}

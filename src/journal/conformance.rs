@@ -1,0 +1,92 @@
+//! The suite that every [`Journal`] must pass. It panics at the first promise that is broken.
+#![allow(clippy::unwrap_used, reason = "a test suite reports by panicking")]
+
+use futures_util::future::join_all;
+
+use super::Journal;
+use crate::{ErrorKind, Event, Item, Number, StreamId};
+
+/// Runs the whole suite on an empty journal whose streams start at `first`.
+pub async fn run(journal: &dyn Journal, first: u64) {
+    journal.provision().await.unwrap();
+    journal.provision().await.unwrap();
+    events_come_back_exactly(journal, first).await;
+    appends_are_atomic_and_leave_no_gap(journal, first).await;
+    reads_keep_to_their_bounds(journal, first).await;
+    one_racing_append_wins(journal, first).await;
+    streams_are_listed_once(journal, first).await;
+}
+
+fn stream(id: &str) -> StreamId {
+    StreamId::new("suite", id)
+}
+
+fn event(id: &str, version: u64) -> Event {
+    Event::new(stream(id), version, "Happened", Item::new().with("version", version))
+}
+
+async fn versions(journal: &dyn Journal, id: &str) -> Vec<u64> {
+    journal.read(&stream(id), 0..=u64::MAX, 100).await.unwrap().iter().map(|event| event.version).collect()
+}
+
+async fn events_come_back_exactly(journal: &dyn Journal, first: u64) {
+    let long: Number = "0.12345678901234567890123456789012345678".parse().unwrap();
+    let mut written = Event::new(stream("a#'b é"), first, "It's \"odd\"", Item::new().with("long", long).with("text", "\0"));
+    written.meta = Item::new().with("by", "suite");
+    written.at = Some("2026-01-02T03:04:05.678Z".parse().unwrap());
+    journal.append(std::slice::from_ref(&written)).await.unwrap();
+    assert_eq!(journal.read(&written.stream, 0..=9, 9).await.unwrap(), [written]);
+}
+
+async fn appends_are_atomic_and_leave_no_gap(journal: &dyn Journal, first: u64) {
+    let refusal = async |events: &[Event]| journal.append(events).await.unwrap_err().kind();
+    journal.append(&[]).await.unwrap();
+    assert_eq!(refusal(&[event("x", first + 1)]).await, ErrorKind::WrongVersion);
+    journal.append(&[event("x", first), event("y", first), event("x", first + 1)]).await.unwrap();
+    assert_eq!(refusal(&[event("y", first + 1), event("x", first + 1)]).await, ErrorKind::WrongVersion);
+    assert_eq!(refusal(&[event("y", first + 1), event("x", first + 3)]).await, ErrorKind::WrongVersion);
+    assert_eq!(refusal(&[event("y", first + 1), event("y", first + 3)]).await, ErrorKind::Misuse);
+    let huge = Event::new(stream("y"), first + 1, "Happened", "x".repeat(500_000));
+    assert_eq!(refusal(&[huge]).await, ErrorKind::TooLarge);
+    assert_eq!((versions(journal, "x").await, versions(journal, "y").await), (vec![first, first + 1], vec![first]));
+}
+
+async fn reads_keep_to_their_bounds(journal: &dyn Journal, first: u64) {
+    journal.append(&(first..=25).map(|version| event("long", version)).collect::<Vec<_>>()).await.unwrap();
+    let (mut next, mut seen) = (8, Vec::new());
+    loop {
+        let page = journal.read(&stream("long"), next..=21, 4).await.unwrap();
+        assert!(page.len() <= 4);
+        let Some(last) = page.last() else { break };
+        next = last.version + 1;
+        seen.extend(page);
+    }
+    assert_eq!(seen, (8..=21).map(|version| event("long", version)).collect::<Vec<_>>());
+    assert!(versions(journal, "lon").await.is_empty());
+}
+
+async fn one_racing_append_wins(journal: &dyn Journal, first: u64) {
+    let results = join_all((0..8).map(async |_| journal.append(&[event("race", first)]).await)).await;
+    assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 1);
+}
+
+async fn streams_are_listed_once(journal: &dyn Journal, first: u64) {
+    let padded = |id: &str, version| Event::new(stream(id), version, "Happened", "x".repeat(600));
+    let ids: Vec<_> = (0..1100).map(|n| format!("many{n}")).collect();
+    for chunk in ids.chunks(50) {
+        journal.append(&chunk.iter().flat_map(|id| [padded(id, first), padded(id, first + 1)]).collect::<Vec<_>>()).await.unwrap();
+    }
+    let (mut cursor, mut seen) = (None, Vec::new());
+    loop {
+        let page = journal.streams(cursor.as_deref()).await.unwrap();
+        seen.extend(page.items);
+        cursor = page.next;
+        if cursor.is_none() {
+            break;
+        }
+    }
+    let mut expected: Vec<_> = ids.iter().map(String::as_str).chain(["a#'b é", "x", "y", "long", "race"]).map(stream).collect();
+    seen.sort();
+    expected.sort();
+    assert!(seen == expected, "listed {} streams of {}", seen.len(), expected.len());
+}

@@ -1,0 +1,302 @@
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Event, StreamId, columns_of, declared_columns, guarded};
+use crate::value::{RowKey, from_map, names_of};
+use crate::{BoxError, Error, Item, Key, Result, Text};
+
+/// A projection of events: each stream's events, folded into rows in version order.
+///
+/// The methods must be pure. The engine calls them again whenever it loses a race.
+///
+/// ```
+/// use rowfold::{BoxError, Event, Fold, FoldSpec, Key, Step, StreamId, Trial};
+///
+/// #[derive(serde::Deserialize)]
+/// enum CartEvent { Added { quantity: u32 }, Emptied }
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Cart { items: u32 }
+///
+/// struct Carts;
+///
+/// impl Fold for Carts {
+///     type Event = CartEvent;
+///     type Row = Cart;
+///     type KeyedBy = StreamId;
+///
+///     fn spec(&self) -> FoldSpec {
+///         FoldSpec::new("carts").events("cart", ["Added", "Emptied"])
+///     }
+///
+///     fn key(&self, stream: &StreamId) -> Option<Key> {
+///         Some(Key::new(stream.id()))
+///     }
+///
+///     fn initial(&self, _: &Event<CartEvent>) -> Cart {
+///         Cart { items: 0 }
+///     }
+///
+///     fn evolve(&self, cart: Cart, event: &Event<CartEvent>) -> Result<Step<Cart>, BoxError> {
+///         Ok(match event.data {
+///             CartEvent::Added { quantity } => Step::Keep(Cart { items: cart.items + quantity }),
+///             CartEvent::Emptied => Step::Remove,
+///         })
+///     }
+/// }
+///
+/// let mut trial = Trial::new(Carts);
+/// trial.apply("cart#7", CartEvent::Added { quantity: 2 })?;
+/// assert_eq!(trial.row(&Key::new("7")).unwrap().items, 2);
+/// # Ok::<(), rowfold::Error>(())
+/// ```
+pub trait Fold: Send + Sync + 'static {
+    /// The events' data. An enum's variant is picked by the event's type; any other type is read
+    /// from the data alone.
+    type Event: DeserializeOwned;
+
+    /// The row. Its fields are the columns.
+    type Row: Serialize + DeserializeOwned;
+
+    /// What [`key`](Self::key) looks at, which decides where the checkpoint is kept.
+    ///
+    /// With [`StreamId`], each row belongs to one stream and costs one write. With
+    /// `Event<Self::Event>`, streams may share rows and feed many, through the ledger.
+    type KeyedBy: KeyedBy<Self::Event>;
+
+    /// The fold's name and the events that it reads.
+    fn spec(&self) -> FoldSpec;
+
+    /// The row to fold into, or `None` for no row.
+    fn key(&self, by: &Self::KeyedBy) -> Option<Key>;
+
+    /// The row as it is before `first`, the event that creates it or follows its removal.
+    fn initial(&self, first: &Event<Self::Event>) -> Self::Row;
+
+    /// What the event does to the row. An error, like a panic, stops this stream and no other.
+    fn evolve(&self, row: Self::Row, event: &Event<Self::Event>) -> Result<Step<Self::Row>, BoxError>;
+}
+
+/// What an event does to a row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step<Row> {
+    /// This is the row now.
+    Keep(Row),
+    /// The row goes away.
+    Remove,
+    /// The row stays as it was. The reason is reported, and the stream goes on.
+    Reject(String),
+}
+
+impl<Row> Step<Row> {
+    /// Declines the event. The reason is stored and logged, so keep private values out of it.
+    pub fn reject(reason: impl Into<String>) -> Self {
+        Self::Reject(reason.into())
+    }
+}
+
+/// What a fold's key can depend on: [`StreamId`] or [`Event`].
+pub trait KeyedBy<E>: sealed::Pick<E> {}
+
+impl<E> KeyedBy<E> for StreamId {}
+impl<E> KeyedBy<E> for Event<E> {}
+
+pub(super) mod sealed {
+    use super::{Event, StreamId};
+
+    pub trait Pick<E> {
+        /// `Some` if the stream alone decides the key.
+        fn from_stream(stream: &StreamId) -> Option<&Self>;
+        fn from_event(event: &Event<E>) -> &Self;
+    }
+
+    impl<E> Pick<E> for StreamId {
+        fn from_stream(stream: &StreamId) -> Option<&Self> {
+            Some(stream)
+        }
+
+        fn from_event(event: &Event<E>) -> &Self {
+            &event.stream
+        }
+    }
+
+    impl<E> Pick<E> for Event<E> {
+        fn from_stream(_: &StreamId) -> Option<&Self> {
+            None
+        }
+
+        fn from_event(event: &Self) -> &Self {
+            event
+        }
+    }
+}
+
+use sealed::Pick;
+
+/// A fold's name and sources.
+#[derive(Clone, Debug)]
+pub struct FoldSpec {
+    pub(super) name: Text,
+    sources: Vec<Source>,
+    columns: Option<Vec<Text>>,
+}
+
+/// One kind of stream that a fold reads.
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub kind: Text,
+    pub event_types: Vec<Text>,
+    pub latest_only: bool,
+}
+
+impl Source {
+    /// An event whose type is unreadable might be one of ours, so it is not passed over.
+    pub fn wants(&self, event: &Event) -> bool {
+        self.event_types.contains(&event.event_type) || event.event_type.is_empty()
+    }
+}
+
+impl FoldSpec {
+    /// A fold of this name, which reads nothing yet.
+    pub fn new(name: impl Into<Text>) -> Self {
+        Self { name: name.into(), sources: Vec::new(), columns: None }
+    }
+
+    /// Reads these event types from streams of this kind. Other types are counted and passed.
+    #[must_use]
+    pub fn events<T: Into<Text>>(self, kind: impl Into<Text>, event_types: impl IntoIterator<Item = T>) -> Self {
+        self.source(kind.into(), event_types, false)
+    }
+
+    /// Like [`events`](Self::events), for events that each carry a whole state: only the newest
+    /// is applied, and missing versions are never read.
+    #[must_use]
+    pub fn latest<T: Into<Text>>(self, kind: impl Into<Text>, event_types: impl IntoIterator<Item = T>) -> Self {
+        self.source(kind.into(), event_types, true)
+    }
+
+    /// The columns that `rows` and SQL readers see. By default they are all the row's fields;
+    /// list them to leave out fields that only feed an index.
+    #[must_use]
+    pub fn columns<T: Into<Text>>(mut self, columns: impl IntoIterator<Item = T>) -> Self {
+        self.columns = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    fn source<T: Into<Text>>(mut self, kind: Text, types: impl IntoIterator<Item = T>, latest_only: bool) -> Self {
+        self.sources.push(Source { kind, event_types: types.into_iter().map(Into::into).collect(), latest_only });
+        self
+    }
+}
+
+/// A fold as the engine sees it, with its types erased.
+pub(crate) struct FoldDef {
+    pub name: Text,
+    pub sources: Vec<Source>,
+    pub columns: Option<Vec<Text>>,
+    /// Whether the checkpoint is on the row. Otherwise it is in the ledger.
+    pub keyed_by_stream: bool,
+    fields: Vec<Text>,
+    variants: Option<&'static [&'static str]>,
+    logic: Box<dyn FoldLogic>,
+}
+
+trait FoldLogic: Send + Sync {
+    fn key_of_stream(&self, stream: &StreamId) -> Option<Key>;
+    fn key_of_event(&self, event: &Event) -> Result<Option<Key>>;
+    fn step(&self, row: Option<&Item>, event: &Event) -> Result<Step<Item>>;
+}
+
+impl<F: Fold> FoldLogic for F {
+    fn key_of_stream(&self, stream: &StreamId) -> Option<Key> {
+        self.key(F::KeyedBy::from_stream(stream)?)
+    }
+
+    fn key_of_event(&self, event: &Event) -> Result<Option<Key>> {
+        Ok(self.key(F::KeyedBy::from_event(&event.typed()?)))
+    }
+
+    fn step(&self, row: Option<&Item>, event: &Event) -> Result<Step<Item>> {
+        step(self, row, &event.typed()?)
+    }
+}
+
+/// The row passes through its stored form at every event, so batch boundaries cannot matter.
+pub(super) fn step<F: Fold>(fold: &F, row: Option<&Item>, event: &Event<F::Event>) -> Result<Step<Item>> {
+    let row = match row {
+        Some(row) => from_map(row).map_err(|error| error.context("the stored row does not fit the fold; rebuild it"))?,
+        None => fold.initial(event),
+    };
+    Ok(match fold.evolve(row, event).map_err(Error::poison)? {
+        Step::Keep(row) => {
+            let columns = columns_of(&row)?;
+            columns.check_storable()?;
+            Step::Keep(columns)
+        }
+        Step::Remove => Step::Remove,
+        Step::Reject(reason) => Step::Reject(reason),
+    })
+}
+
+impl FoldDef {
+    pub fn new<F: Fold>(fold: F) -> Self {
+        let FoldSpec { name, sources, columns } = fold.spec();
+        let fields = declared_columns::<F::Row>();
+        Self {
+            name,
+            sources,
+            columns: columns.or(fields.clone()),
+            keyed_by_stream: F::KeyedBy::from_stream(&StreamId::new("", "")).is_some(),
+            fields: fields.unwrap_or_default(),
+            variants: names_of::<F::Event>().variants,
+            logic: Box::new(fold),
+        }
+    }
+
+    pub fn source(&self, stream: &StreamId) -> Option<&Source> {
+        self.sources.iter().find(|source| source.kind == stream.kind())
+    }
+
+    /// The stream's own row, for a fold that is keyed by stream.
+    pub fn row_of_stream(&self, stream: &StreamId) -> Result<Option<RowKey>> {
+        self.locate(guarded("key", || Ok(self.logic.key_of_stream(stream)))?)
+    }
+
+    pub fn row_of_event(&self, event: &Event) -> Result<Option<RowKey>> {
+        event.defect.clone().map_or(Ok(()), Err)?;
+        self.locate(guarded("key", || self.logic.key_of_event(event))?)
+    }
+
+    pub fn step(&self, row: Option<&Item>, event: &Event) -> Result<Step<Item>> {
+        event.defect.clone().map_or(Ok(()), Err)?;
+        guarded("evolve", || self.logic.step(row, event))
+    }
+
+    fn locate(&self, key: Option<Key>) -> Result<Option<RowKey>> {
+        key.map(|key| RowKey::new(&self.name, &key.parts, key.partition)).transpose()
+    }
+
+    /// Why this fold cannot work, with the cure.
+    pub(super) fn flaw(&self) -> Option<String> {
+        if self.sources.is_empty() {
+            return Some("it reads no stream; add `.events(kind, types)` to its spec".into());
+        }
+        for (index, Source { kind, event_types, .. }) in self.sources.iter().enumerate() {
+            if kind.is_empty() || kind.contains('#') {
+                return Some(format!("`{kind}` is no kind of stream; give the part before the first `#`"));
+            }
+            if self.sources[..index].iter().any(|earlier| earlier.kind == *kind) {
+                return Some(format!("it lists `{kind}` twice; put all its event types in one list"));
+            }
+            if event_types.is_empty() {
+                return Some(format!("it reads no event type of `{kind}`; list at least one"));
+            }
+            let is_unknown = |name: &&Text| self.variants.is_some_and(|known| !known.contains(&name.as_str()));
+            if let Some(name) = event_types.iter().find(is_unknown) {
+                return Some(format!("its event enum has no variant `{name}`; add it, or take it out of the spec"));
+            }
+        }
+        super::app::reserved_field(self.fields.iter().chain(self.columns.iter().flatten()))
+    }
+}

@@ -1,0 +1,54 @@
+//! What users define: folds, views, and the [`App`] that holds them. No I/O.
+
+mod app;
+mod event;
+mod fold;
+mod layout;
+mod share;
+mod template;
+mod trial;
+mod view;
+
+pub use app::App;
+pub use event::{Event, StreamId};
+pub(crate) use fold::{FoldDef, Source};
+pub use fold::{Fold, FoldSpec, KeyedBy, Step};
+pub use layout::{DataEncoding, Layout};
+pub(crate) use share::Share;
+pub use trial::Trial;
+pub(crate) use view::{Contribution, KeyTest, Tally, ViewDef, ViewLogic};
+pub use view::{View, ViewSpec};
+
+use crate::{Error, Result};
+
+/// The start of every bookkeeping attribute's name.
+pub(crate) const RESERVED_PREFIX: &str = "_rowfold";
+
+/// Whether a column of this name would collide with a row's key or its bookkeeping.
+pub(crate) fn is_reserved(column: &str) -> bool {
+    column == "pk" || column == "sk" || column.starts_with(RESERVED_PREFIX)
+}
+
+/// Runs the user's code, so that a panic fails one input and not the process.
+fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::poison(format_args!("`{what}` panicked: {}", text.unwrap_or("no message"))))
+    })
+}
+
+/// The columns of a row that a Rust projection made.
+fn columns_of(row: &impl serde::Serialize) -> Result<crate::Item> {
+    let columns = crate::value::to_item(row).map_err(|error| error.context("the row cannot be stored"))?;
+    if let Some((name, _)) = columns.iter().find(|(name, _)| is_reserved(name)) {
+        return Err(Error::poison(format_args!("the row has a field `{name}`, which is reserved; rename it")));
+    }
+    if columns.is_empty() {
+        return Err(Error::poison("the row has no fields, so readers would take it for a removed one"));
+    }
+    Ok(columns)
+}
+
+fn declared_columns<Row: serde::de::DeserializeOwned>() -> Option<Vec<crate::Text>> {
+    crate::value::names_of::<Row>().fields.map(|fields| fields.iter().copied().map(Into::into).collect())
+}

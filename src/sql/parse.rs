@@ -1,0 +1,86 @@
+//! Text to statements, within limits that keep every later step quick.
+
+use std::io::{self, Read};
+
+use sqlparser::ast::Statement;
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use super::{compile, refuse};
+use crate::projection::ViewDef;
+use crate::{Error, Result};
+
+const MAX_BYTES: usize = 1 << 20;
+/// Bounds a chain such as `1 + 1 + ...`, which makes a deep tree with no brackets.
+const MAX_TOKENS: usize = 5_000;
+const MAX_BRACKETS: usize = 32;
+/// The parser tries some forms twice, so each level of nesting can double its work.
+const MAX_RECURSION: usize = 48;
+
+pub(super) fn read_text(file: impl Read) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    crate::value::utf8(file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    String::from_utf8(bytes).map_err(|error| {
+        let line = 1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|b| **b == b'\n').count();
+        io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
+}
+
+pub(super) fn views(text: &str) -> Result<Vec<ViewDef>> {
+    if text.len() > MAX_BYTES {
+        return Err(Error::misuse(format_args!("the SQL is longer than the limit of {MAX_BYTES} bytes")));
+    }
+    // A lone CR would not end a `--` comment, which would then swallow the rest of the file.
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let tokens = Tokenizer::new(&GenericDialect, &text).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| refuse(error.location, error.message))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty()).map(view).collect()
+}
+
+fn view(tokens: &[TokenWithSpan]) -> Result<ViewDef> {
+    let start = tokens[0].span.start;
+    check_size(tokens, start)?;
+    let end = tokens[tokens.len() - 1].span.end;
+    let mut parser =
+        Parser::new(&GenericDialect).with_recursion_limit(MAX_RECURSION).with_tokens_with_locations(tokens.to_vec());
+    let statement = parser.parse_statement().map_err(|error| locate(error, start, end))?;
+    let next = parser.peek_token();
+    match statement {
+        _ if next.token != Token::EOF => Err(refuse(next.span.start, format_args!("expected `;`, found `{next}`"))),
+        Statement::CreateView(view) => compile::view(&view, start),
+        _ => Err(refuse(start, "only CREATE VIEW statements belong here")),
+    }
+}
+
+fn check_size(tokens: &[TokenWithSpan], start: Location) -> Result<()> {
+    if tokens.len() > MAX_TOKENS {
+        return Err(refuse(start, format_args!("the statement is longer than the limit of {MAX_TOKENS} tokens")));
+    }
+    let mut depth = 0usize;
+    for token in tokens {
+        match token.token {
+            Token::LParen | Token::LBracket => depth += 1,
+            Token::RParen | Token::RBracket => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > MAX_BRACKETS {
+            return Err(refuse(token.span.start, format_args!("brackets nest deeper than the limit of {MAX_BRACKETS}")));
+        }
+    }
+    Ok(())
+}
+
+/// The parser puts the place at the end of its message, and leaves it out at the end of the input.
+fn locate(error: ParserError, start: Location, end: Location) -> Error {
+    let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
+        return refuse(start, "the statement nests too deeply");
+    };
+    let place = message.rsplit_once(" at Line: ").and_then(|(reason, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((reason, Location::new(line.parse().ok()?, column.parse().ok()?)))
+    });
+    let (reason, at) = place.unwrap_or((&message, end));
+    refuse(at, reason.replacen("Expected: ", "expected ", 1).replace("found: EOF", "found the statement's end"))
+}

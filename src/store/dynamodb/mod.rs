@@ -1,0 +1,122 @@
+mod commit;
+mod item;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::types::{ConsumedCapacity, ReturnConsumedCapacity};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use self::item::{OWNER, decode, key, text};
+use super::{Address, Commit, Limits, Page, Range, Record, Space, Store, Units, Write};
+use crate::aws::{self, Attributes, BATCH_GET};
+use crate::value::Map;
+use crate::Result;
+
+/// How many BatchGetItem calls run at once.
+const READS_AT_ONCE: usize = 16;
+
+/// A store in two DynamoDB tables: `dynamodb://T` keeps rows in `T` and the rest in `T-state`.
+pub struct DynamoDbStore {
+    client: Client,
+    rows: String,
+    state: String,
+    consumed: Mutex<Units>,
+}
+
+impl DynamoDbStore {
+    /// A store in `table` and `table-state`. Give the client timeouts: the SDK sets none.
+    pub fn new(client: Client, table: &str) -> Self {
+        Self { client, rows: table.into(), state: format!("{table}-state"), consumed: Mutex::default() }
+    }
+
+    fn table(&self, space: Space) -> &str {
+        match space {
+            Space::Rows => &self.rows,
+            Space::State => &self.state,
+        }
+    }
+
+    fn count(&self, read: f64, write: f64) {
+        let mut consumed = self.consumed.lock().unwrap_or_else(PoisonError::into_inner);
+        consumed.read += read;
+        consumed.write += write;
+    }
+
+    fn found(&self, space: Space, items: Option<Vec<Attributes>>, used: Option<ConsumedCapacity>) -> Result<Vec<(Address, Arc<Record>)>> {
+        self.count(used.and_then(|used| used.capacity_units).unwrap_or(0.0), 0.0);
+        items.into_iter().flatten().map(|item| decode(space, item)).collect()
+    }
+
+    async fn get_chunk(&self, space: Space, keys: Vec<Attributes>) -> Result<Vec<(Address, Arc<Record>)>> {
+        let (items, units) = aws::batch_get(&self.client, self.table(space), keys).await?;
+        self.count(units, 0.0);
+        self.found(space, Some(items), None)
+    }
+}
+
+#[async_trait]
+impl Store for DynamoDbStore {
+    fn limits(&self) -> Limits {
+        Limits::DYNAMODB
+    }
+
+    async fn provision(&self) -> Result<()> {
+        let ensure = |table| aws::ensure_table(&self.client, table, ("pk", "sk", false), false);
+        tokio::try_join!(ensure(&self.rows), ensure(&self.state)).map(drop)
+    }
+
+    async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
+        let mut reads = Vec::new();
+        for space in [Space::Rows, Space::State] {
+            let wanted: Vec<_> = addresses.iter().filter(|address| address.space == space).collect();
+            reads.extend(wanted.chunks(BATCH_GET).map(|chunk| self.get_chunk(space, chunk.iter().copied().map(key).collect())));
+        }
+        let found: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_concat().await?;
+        let found: Map<_, _> = found.into_iter().collect();
+        Ok(addresses.iter().map(|address| found.get(address).cloned()).collect())
+    }
+
+    async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
+        let table = self.table(range.space);
+        let start = range.after.as_ref().map(|sk| key(&Address::new(range.space, range.pk.clone(), sk.clone())));
+        let mut query = (self.client.query().table_name(table).consistent_read(true))
+            .key_condition_expression("pk = :pk")
+            .expression_attribute_values(":pk", text(&range.pk))
+            .scan_index_forward(!range.descending)
+            .limit(i32::try_from(range.limit).unwrap_or(i32::MAX))
+            .return_consumed_capacity(ReturnConsumedCapacity::Total)
+            .set_exclusive_start_key(start);
+        loop {
+            let reply = query.clone().send().await.map_err(|failure| aws::read_error(table, &failure))?;
+            let records = self.found(range.space, reply.items, reply.consumed_capacity)?;
+            if !records.is_empty() || reply.last_evaluated_key.is_none() {
+                return Ok(records);
+            }
+            query = query.set_exclusive_start_key(reply.last_evaluated_key);
+        }
+    }
+
+    async fn list(&self, space: Space, owner: &str, cursor: Option<&str>) -> Result<Page<(Address, Arc<Record>)>> {
+        let table = self.table(space);
+        let scan = (self.client.scan().table_name(table).consistent_read(true))
+            .filter_expression("#owner = :owner OR (attribute_not_exists(#owner) AND begins_with(pk, :owner))")
+            .expression_attribute_names("#owner", OWNER)
+            .expression_attribute_values(":owner", text(owner))
+            .return_consumed_capacity(ReturnConsumedCapacity::Total)
+            .set_exclusive_start_key(aws::from_cursor(cursor)?);
+        let reply = scan.send().await.map_err(|failure| aws::read_error(table, &failure))?;
+        let mut items = self.found(space, reply.items, reply.consumed_capacity)?;
+        items.retain(|(_, record)| record.owner == owner);
+        Ok(Page { items, next: aws::to_cursor(reply.last_evaluated_key)? })
+    }
+
+    async fn commit(&self, writes: &[Write]) -> Result<Commit> {
+        self.write(writes).await
+    }
+
+    fn consumed(&self) -> Units {
+        *self.consumed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,304 @@
+//! Where rows and their bookkeeping are kept: the [`Store`] trait and its back ends.
+
+#[cfg(feature = "conformance")]
+pub mod conformance;
+#[cfg(feature = "dynamodb")]
+mod dynamodb;
+mod memory;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+#[cfg(feature = "dynamodb")]
+pub use dynamodb::DynamoDbStore;
+pub use memory::MemoryStore;
+#[cfg(feature = "sqlite")]
+pub use sqlite::SqliteStore;
+
+use crate::value::RowKey;
+use crate::{Item, Result, Text};
+
+/// A place to keep records under conditional writes. The engine asks nothing else of it.
+///
+/// A read sees every commit that finished before it began. It may see half of one that is under way.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// What one commit can hold.
+    fn limits(&self) -> Limits;
+
+    /// Creates whatever the store needs. Safe to repeat.
+    async fn provision(&self) -> Result<()>;
+
+    /// The records at these distinct addresses, in the same order.
+    async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>>;
+
+    /// Records of one partition in sort-key order: at least one if there is any, and at most the limit.
+    async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>>;
+
+    /// A page of one owner's records, in any order. A record that stays put is listed exactly once.
+    async fn list(&self, space: Space, owner: &str, cursor: Option<&str>) -> Result<Page<(Address, Arc<Record>)>>;
+
+    /// Makes all of these writes, at distinct addresses, or none.
+    ///
+    /// Neither an error nor a conflict proves that nothing was written: a reply may have been lost.
+    async fn commit(&self, writes: &[Write]) -> Result<Commit>;
+
+    /// Shows a projection to the store's own readers, as a SQL view for example. `columns` is
+    /// `None` when they differ from row to row.
+    async fn expose(&self, _projection: &str, _columns: Option<&[Text]>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Undoes [`expose`](Self::expose).
+    async fn withdraw(&self, _projection: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// The capacity used so far, for a store that is billed by it.
+    fn consumed(&self) -> Units {
+        Units::default()
+    }
+}
+
+/// A store's limits. Sizes are counted as DynamoDB counts them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Bytes in one record.
+    pub record_bytes: usize,
+    /// Writes in one commit.
+    pub commit_writes: usize,
+    /// Bytes in one commit.
+    pub commit_bytes: usize,
+    /// Commits to run at once.
+    pub concurrency: usize,
+    /// Whether a write costs less alone than as part of a larger commit.
+    pub single_writes_are_cheaper: bool,
+}
+
+impl Limits {
+    /// DynamoDB's.
+    pub const DYNAMODB: Self =
+        Self { record_bytes: 400 * 1024, commit_writes: 100, commit_bytes: 4_000_000, concurrency: 64, single_writes_are_cheaper: true };
+
+    /// For a store where large commits are cheapest. Records are bound as on DynamoDB, so that a
+    /// trial on one store tells the truth about another.
+    pub const BULK: Self =
+        Self { commit_writes: 50_000, commit_bytes: 64 << 20, concurrency: 1, single_writes_are_cheaper: false, ..Self::DYNAMODB };
+}
+
+/// DynamoDB capacity units.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Units {
+    /// Read units.
+    pub read: f64,
+    /// Write units.
+    pub write: f64,
+}
+
+/// The two halves of a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Space {
+    /// The projections' rows, which users read.
+    Rows,
+    /// The ledger, the registry, and other bookkeeping.
+    State,
+}
+
+/// Where a record is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Address {
+    /// The half of the store.
+    pub space: Space,
+    /// The partition key.
+    pub pk: Text,
+    /// The sort key.
+    pub sk: Text,
+}
+
+impl Address {
+    /// An address from its parts.
+    pub fn new(space: Space, pk: impl Into<Text>, sk: impl Into<Text>) -> Self {
+        Self { space, pk: pk.into(), sk: sk.into() }
+    }
+
+    pub(crate) fn state(pk: impl Into<Text>, sk: impl Into<Text>) -> Self {
+        Self::new(Space::State, pk, sk)
+    }
+
+    pub(crate) fn row(key: RowKey) -> Self {
+        Self::new(Space::Rows, key.pk, key.sk)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.sk == "#" { write!(f, "{}", self.pk) } else { write!(f, "{} / {}", self.pk, self.sk) }
+    }
+}
+
+/// Tells one write of a record from every other. Zero stands for a record written by hand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Token(pub u64);
+
+/// What a store keeps at an address.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record {
+    /// Renewed by every write.
+    pub token: Token,
+    /// What the record is listed under. For a row it is the projection.
+    pub owner: Text,
+    /// A row's columns. With none, the record is bookkeeping and not a row.
+    pub columns: Item,
+    /// The engine's bookkeeping.
+    pub meta: Item,
+}
+
+impl Record {
+    /// The size of the DynamoDB item that holds this record.
+    pub(crate) fn size(&self, address: &Address) -> usize {
+        const FIXED: usize = "pk".len() + "sk".len() + "_rowfold_token".len() + 16 + "_rowfold_of".len();
+        let escaped = self.columns.iter().filter(|(name, _)| crate::projection::is_reserved(name)).count();
+        let prefixes = self.meta.len() * "_rowfold_".len() + escaped * "_rowfold_column_".len();
+        FIXED + address.pk.len() + address.sk.len() + self.owner.len() + self.columns.size() + self.meta.size() + prefixes
+    }
+}
+
+/// One conditional write.
+#[derive(Clone, Debug)]
+pub struct Write {
+    /// Where.
+    pub address: Address,
+    /// What must be there.
+    pub expect: Expect,
+    /// What to do then.
+    pub action: Action,
+}
+
+impl Write {
+    pub(crate) fn put(address: Address, expect: Expect, record: Record) -> Self {
+        Self { address, expect, action: Action::Put(Arc::new(record)) }
+    }
+
+    pub(crate) fn delete(address: Address, expect: Expect) -> Self {
+        Self { address, expect, action: Action::Delete }
+    }
+
+    pub(crate) fn record(&self) -> Option<&Arc<Record>> {
+        if let Action::Put(record) = &self.action { Some(record) } else { None }
+    }
+}
+
+/// A write's condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expect {
+    /// There is no record.
+    Absent,
+    /// There is a record with this token.
+    Token(Token),
+    /// No condition.
+    Anything,
+}
+
+impl Expect {
+    /// The condition that nothing has changed since this was read.
+    pub fn unchanged(read: Option<&Record>) -> Self {
+        read.map_or(Self::Absent, |record| Self::Token(record.token))
+    }
+
+    /// Whether the condition holds for what is there.
+    pub fn holds(self, found: Option<&Record>) -> bool {
+        self == Self::Anything || self == Self::unchanged(found)
+    }
+}
+
+/// What a write does.
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Replaces the record.
+    Put(Arc<Record>),
+    /// Removes it.
+    Delete,
+    /// Only tests the condition.
+    Check,
+}
+
+/// How a commit ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Commit {
+    /// Every write was made.
+    Done,
+    /// Another writer was in the way of these writes, given by index.
+    Conflict(Vec<(usize, Found)>),
+}
+
+/// What was in a write's way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// This record.
+    Record(Arc<Record>),
+    /// There is no record, or the store did not say.
+    Unknown,
+}
+
+impl From<Option<Arc<Record>>> for Found {
+    fn from(record: Option<Arc<Record>>) -> Self {
+        record.map_or(Self::Unknown, Self::Record)
+    }
+}
+
+/// Part of one partition.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Range {
+    /// The half of the store.
+    pub space: Space,
+    /// The partition.
+    pub pk: Text,
+    /// Start after this sort key, in the direction of reading.
+    pub after: Option<Text>,
+    /// Read from the highest sort key down.
+    pub descending: bool,
+    /// The most records to return.
+    pub limit: usize,
+}
+
+impl Range {
+    /// The first thousand records of a partition.
+    pub fn new(space: Space, pk: impl Into<Text>) -> Self {
+        Self { space, pk: pk.into(), after: None, descending: false, limit: 1000 }
+    }
+}
+
+/// Part of a listing. It may be empty and still have a next one.
+#[derive(Clone, Debug)]
+pub struct Page<T> {
+    /// What this page holds.
+    pub items: Vec<T>,
+    /// The cursor for the next page, or `None` at the end.
+    pub next: Option<String>,
+}
+
+/// Which share of a listing to take, so that several workers can split it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// This share's number, from 0.
+    pub index: u32,
+    /// How many shares there are.
+    pub total: u32,
+}
+
+impl Segment {
+    /// Everything.
+    pub const WHOLE: Self = Self { index: 0, total: 1 };
+
+    /// Whether a key falls in this share. The answer is the same on every machine.
+    pub fn holds(self, key: &[u8]) -> bool {
+        self.total <= 1 || crate::value::stable_hash(key) % u64::from(self.total) == u64::from(self.index)
+    }
+}

@@ -1,0 +1,268 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rusqlite::{CachedStatement, Connection, OptionalExtension, TransactionBehavior, params};
+
+use super::{Action, Address, Commit, Expect, Limits, Page, Range, Record, Space, Store, Token, Write};
+use crate::sqlite::Database;
+use crate::value::codec::{self, Reader};
+use crate::value::json;
+use crate::{Error, Item, Result, Text, Value};
+
+const PAGE: usize = 1000;
+
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS rowfold_rows (
+        pk TEXT NOT NULL, sk TEXT NOT NULL, token INTEGER NOT NULL DEFAULT 0, owner TEXT NOT NULL,
+        columns TEXT, meta BLOB NOT NULL DEFAULT x'', PRIMARY KEY (pk, sk)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS rowfold_rows_by_owner ON rowfold_rows (owner);
+    CREATE TABLE IF NOT EXISTS rowfold_state (
+        pk TEXT NOT NULL, sk TEXT NOT NULL, token INTEGER NOT NULL DEFAULT 0, owner TEXT NOT NULL,
+        columns TEXT, meta BLOB NOT NULL DEFAULT x'', PRIMARY KEY (pk, sk)
+    ) WITHOUT ROWID";
+
+/// A statement for the table of a space.
+macro_rules! sql {
+    ($space:expr, $before:literal, $after:literal) => {
+        match $space {
+            Space::Rows => concat!($before, " rowfold_rows ", $after),
+            Space::State => concat!($before, " rowfold_state ", $after),
+        }
+    };
+}
+
+/// A store in one SQLite file: `sqlite:PATH`. Each projection is a SQL view of its name.
+pub struct SqliteStore(Database);
+
+impl SqliteStore {
+    /// Opens the file, or creates it. The tables are made by [`provision`](Store::provision).
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Database::open(path.as_ref(), true).map(Self)
+    }
+
+    pub(crate) fn open_existing(path: &Path) -> Result<Self> {
+        Database::open(path, false).map(Self)
+    }
+
+    /// A private store on disk that goes away when it is dropped, for work too large for memory.
+    pub(crate) fn scratch() -> Result<Self> {
+        let database = Database::open(Path::new(""), true)?;
+        database.provision(SCHEMA)?;
+        Ok(Self(database))
+    }
+
+    fn select(&self, space: Space, sql: &str, arguments: impl rusqlite::Params) -> Result<Vec<(Address, Arc<Record>)>> {
+        self.0.with(|connection| {
+            let entry = |row: &rusqlite::Row<'_>| {
+                Ok((Address::new(space, row.get_ref(4)?.as_str()?, row.get_ref(5)?.as_str()?), decode(row)?))
+            };
+            connection.prepare_cached(sql)?.query_map(arguments, entry)?.collect()
+        })
+    }
+}
+
+/// Columns are plain JSON, for SQL's sake. Those that JSON cannot hold exactly, sets and bytes, are
+/// repeated after the bookkeeping, and believed for as long as they agree with the JSON.
+fn encode(record: &Record, meta: &mut Vec<u8>) -> Option<String> {
+    meta.clear();
+    codec::put_item(meta, &record.meta);
+    let inexact = record.columns.iter().filter(|(_, value)| !json::survives(value));
+    let exact: Item = inexact.map(|(name, value)| (name, value.clone())).collect();
+    if !exact.is_empty() {
+        codec::put_item(meta, &exact);
+    }
+    (!record.columns.is_empty()).then(|| record.columns.to_string())
+}
+
+fn decode(row: &rusqlite::Row<'_>) -> rusqlite::Result<Arc<Record>> {
+    let contents = |columns: Option<&[u8]>, mut reader: Reader<'_>| -> Option<(Item, Item)> {
+        let mut columns = match columns.map(|json| Value::from_json(str::from_utf8(json).ok()?).ok()) {
+            None => Item::new(),
+            Some(Some(Value::Map(columns))) => columns,
+            Some(_) => return None,
+        };
+        let meta = reader.item().unwrap_or_default();
+        for (name, exact) in if reader.is_empty() { Item::new() } else { reader.item().ok()? } {
+            if columns.get(&name) == Value::from_json(&exact.to_string()).ok().as_ref() {
+                columns.insert(name, exact);
+            }
+        }
+        Some((columns, meta))
+    };
+    // A record that was mangled by hand comes back with no bookkeeping, which the engine calls damage.
+    let stored = (row.get_ref(2)?.as_bytes_or_null(), row.get_ref(3)?.as_bytes().unwrap_or_default());
+    let (columns, meta) = stored.0.ok().and_then(|columns| contents(columns, Reader(stored.1))).unwrap_or_default();
+    let token = Token(row.get::<_, i64>(0)?.cast_unsigned());
+    Ok(Arc::new(Record { token, owner: row.get_ref(1)?.as_str()?.into(), columns, meta }))
+}
+
+/// Keeps the last statement at hand, since looking one up costs about as much as running it.
+struct Statements<'a> {
+    connection: &'a Connection,
+    prepared: Vec<(&'static str, CachedStatement<'a>)>,
+}
+
+impl<'a> Statements<'a> {
+    fn new(connection: &'a Connection) -> Self {
+        Self { connection, prepared: Vec::new() }
+    }
+
+    fn prepare(&mut self, sql: &'static str) -> rusqlite::Result<&mut CachedStatement<'a>> {
+        let index = self.prepared.iter().position(|(known, _)| *known == sql).unwrap_or(self.prepared.len());
+        if index == self.prepared.len() {
+            self.prepared.push((sql, self.connection.prepare_cached(sql)?));
+        }
+        Ok(&mut self.prepared[index].1)
+    }
+
+    fn get(&mut self, Address { space, pk, sk }: &Address) -> rusqlite::Result<Option<Arc<Record>>> {
+        let sql = sql!(space, "SELECT token, owner, columns, meta FROM", "WHERE pk = ?1 AND sk = ?2");
+        self.prepare(sql)?.query_row([&**pk, sk], decode).optional()
+    }
+
+    /// Gives false, and writes nothing, if the condition fails.
+    fn write(&mut self, Write { address, expect, action }: &Write, meta: &mut Vec<u8>) -> rusqlite::Result<bool> {
+        let (space, pk, sk) = (address.space, &*address.pk, &*address.sk);
+        let Action::Put(record) = action else {
+            let holds = *expect == Expect::Anything || expect.holds(self.get(address)?.as_deref());
+            if holds && matches!(action, Action::Delete) {
+                self.prepare(sql!(space, "DELETE FROM", "WHERE pk = ?1 AND sk = ?2"))?.execute([pk, sk])?;
+            }
+            return Ok(holds);
+        };
+        let (columns, token, owner) = (encode(record, meta), record.token.0.cast_signed(), &*record.owner);
+        let changed = match expect {
+            Expect::Token(old) => {
+                let sql = sql!(
+                    space,
+                    "UPDATE",
+                    "SET token = ?3, owner = ?4, columns = ?5, meta = ?6 WHERE pk = ?1 AND sk = ?2 AND token = ?7"
+                );
+                self.prepare(sql)?.execute(params![pk, sk, token, owner, columns, &*meta, old.0.cast_signed()])?
+            }
+            Expect::Absent | Expect::Anything => {
+                let sql = match expect {
+                    Expect::Absent => sql!(space, "INSERT OR IGNORE INTO", "VALUES (?1, ?2, ?3, ?4, ?5, ?6)"),
+                    _ => sql!(space, "INSERT OR REPLACE INTO", "VALUES (?1, ?2, ?3, ?4, ?5, ?6)"),
+                };
+                self.prepare(sql)?.execute(params![pk, sk, token, owner, columns, &*meta])?
+            }
+        };
+        Ok(changed == 1)
+    }
+}
+
+fn quote(text: &str, mark: char) -> String {
+    format!("{mark}{}{mark}", text.replace(mark, &format!("{mark}{mark}")))
+}
+
+fn view_sql(projection: &str, columns: Option<&[Text]>) -> String {
+    let column = |name: &Text| match name.chars().any(|c| c == '"' || c == '\\' || c.is_control()) {
+        false => format!("json_extract(columns, {}) AS {}", quote(&format!("$.\"{name}\""), '\''), quote(name, '"')),
+        // No JSON path can spell such a name.
+        true => {
+            let bytes: String = name.bytes().map(|byte| format!("{byte:02x}")).collect();
+            let alias = quote(&name.replace('\0', ""), '"');
+            format!("(SELECT value FROM json_each(columns) WHERE key = CAST(x'{bytes}' AS TEXT)) AS {alias}")
+        }
+    };
+    let list = columns.map_or("columns AS item".into(), |names| names.iter().map(column).collect::<Vec<_>>().join(", "));
+    let (name, owner) = (quote(projection, '"'), quote(projection, '\''));
+    format!("CREATE VIEW {name} AS SELECT {list} FROM rowfold_rows WHERE owner = {owner} AND columns IS NOT NULL")
+}
+
+/// Replaces or drops a projection's view. Gives false if the name is something of the user's own.
+fn set_view(connection: &mut Connection, name: &str, wanted: Option<&str>) -> rusqlite::Result<bool> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let find = "SELECT coalesce(sql, '') FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE";
+    let existing: Option<String> = transaction.query_row(find, [name], |row| row.get(0)).optional()?;
+    if existing.as_deref() == wanted {
+        return Ok(true);
+    }
+    if let Some(existing) = existing {
+        if !existing.contains(&format!("FROM rowfold_rows WHERE owner = {}", quote(name, '\''))) {
+            return Ok(false);
+        }
+        transaction.execute(&format!("DROP VIEW {}", quote(name, '"')), [])?;
+    }
+    wanted.map(|sql| transaction.execute(sql, [])).transpose()?;
+    transaction.commit().map(|()| true)
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    fn limits(&self) -> Limits {
+        Limits::BULK
+    }
+
+    async fn provision(&self) -> Result<()> {
+        self.0.provision(SCHEMA)
+    }
+
+    async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
+        self.0.with(|connection| {
+            let snapshot = connection.transaction()?;
+            let mut statements = Statements::new(&snapshot);
+            addresses.iter().map(|address| statements.get(address)).collect()
+        })
+    }
+
+    async fn range(&self, Range { space, pk, after, descending, limit }: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
+        let limit = i64::try_from(*limit).unwrap_or(i64::MAX);
+        // A blob sorts above all text.
+        let sql = match descending {
+            true => sql!(
+                space,
+                "SELECT token, owner, columns, meta, pk, sk FROM",
+                "WHERE pk = ?1 AND sk < coalesce(?2, x'') ORDER BY sk DESC LIMIT ?3"
+            ),
+            false => sql!(
+                space,
+                "SELECT token, owner, columns, meta, pk, sk FROM",
+                "WHERE pk = ?1 AND sk > coalesce(?2, '') ORDER BY sk LIMIT ?3"
+            ),
+        };
+        self.select(*space, sql, params![&**pk, after.as_deref(), limit])
+    }
+
+    async fn list(&self, space: Space, owner: &str, cursor: Option<&str>) -> Result<Page<(Address, Arc<Record>)>> {
+        let (pk, sk): (String, String) = cursor.map_or(Ok(Default::default()), serde_json::from_str).map_err(Error::misuse)?;
+        let sql = sql!(
+            space,
+            "SELECT token, owner, columns, meta, pk, sk FROM",
+            "WHERE owner = ?1 AND (pk, sk) > (?2, ?3) ORDER BY pk, sk LIMIT ?4"
+        );
+        let items = self.select(space, sql, params![owner, pk, sk, PAGE])?;
+        let last = items.last().filter(|_| items.len() == PAGE);
+        Ok(Page { next: last.map(|(at, _)| serde_json::json!([&*at.pk, &*at.sk]).to_string()), items })
+    }
+
+    async fn commit(&self, writes: &[Write]) -> Result<Commit> {
+        self.0.with(|connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let (mut statements, mut conflicts, mut meta) = (Statements::new(&transaction), Vec::new(), Vec::new());
+            for (index, write) in writes.iter().enumerate() {
+                if !statements.write(write, &mut meta)? {
+                    conflicts.push((index, statements.get(&write.address)?.into()));
+                }
+            }
+            drop(statements);
+            if conflicts.is_empty() { transaction.commit().map(|()| Commit::Done) } else { Ok(Commit::Conflict(conflicts)) }
+        })
+    }
+
+    async fn expose(&self, projection: &str, columns: Option<&[Text]>) -> Result<()> {
+        match self.0.with(|connection| set_view(connection, projection, Some(&view_sql(projection, columns))))? {
+            true => Ok(()),
+            false => Err(Error::misuse(format_args!(
+                "the SQLite file already has a table or view named `{projection}`; rename the projection"
+            ))),
+        }
+    }
+
+    async fn withdraw(&self, projection: &str) -> Result<()> {
+        self.0.with(|connection| set_view(connection, projection, None)).map(drop)
+    }
+}

@@ -1,0 +1,178 @@
+//! Row keys and their text form. docs/formats.md describes it for readers in other languages.
+
+use std::fmt::{self, Write};
+
+use sha2::{Digest, Sha256};
+
+use super::{Number, Text, Value};
+use crate::{Error, Result};
+
+const MAX_PK: usize = 2048;
+const MAX_SK: usize = 1024;
+/// How much of an overlong key is kept before its hash.
+const KEPT: usize = 900;
+
+/// Which row of a projection: one or more parts, each a string, number, boolean, bytes or NULL.
+///
+/// ```
+/// use rowfold::Key;
+///
+/// let key = Key::new("alice").and("2026-01-01");
+/// assert_eq!(key.locate("daily")?, ("daily#alice".into(), "2026-01-01".into()));
+/// # Ok::<(), rowfold::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub(crate) parts: Vec<Value>,
+    /// How many leading parts make up `pk`, or `None` for a raw key.
+    pub(crate) partition: Option<usize>,
+}
+
+impl Key {
+    /// A key whose first part picks the partition.
+    pub fn new(part: impl Into<Value>) -> Self {
+        Self { parts: vec![part.into()], partition: Some(1) }
+    }
+
+    /// The key of a projection's only row. Parts added to it all share one partition.
+    pub fn single() -> Self {
+        Self { parts: Vec::new(), partition: Some(0) }
+    }
+
+    /// Exactly this `pk` and `sk`, with no prefix and no escaping.
+    pub fn raw(pk: impl Into<Text>, sk: impl Into<Text>) -> Self {
+        Self { parts: vec![pk.into().into(), sk.into().into()], partition: None }
+    }
+
+    /// Adds a part to the sort key.
+    #[must_use]
+    pub fn and(mut self, part: impl Into<Value>) -> Self {
+        self.parts.push(part.into());
+        self
+    }
+
+    /// Makes all the parts so far pick the partition.
+    #[must_use]
+    pub fn as_partition(mut self) -> Self {
+        self.partition = self.partition.map(|_| self.parts.len());
+        self
+    }
+
+    /// The `pk` and `sk` under which the named projection stores this row.
+    pub fn locate(&self, projection: &str) -> Result<(String, String)> {
+        RowKey::new(projection, &self.parts, self.partition).map(|key| (key.pk.into(), key.sk.into()))
+    }
+}
+
+/// A row's `pk` and `sk`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RowKey {
+    pub pk: Text,
+    pub sk: Text,
+}
+
+impl RowKey {
+    pub fn new(projection: &str, parts: &[Value], partition: Option<usize>) -> Result<Self> {
+        let Some(partition) = partition else { return Self::raw(parts) };
+        let (in_pk, in_sk) = parts.split_at(partition.min(parts.len()));
+        let pk = encode_parts(projection, in_pk)?;
+        let mut sk = Text::default();
+        for (index, part) in in_sk.iter().enumerate() {
+            if index > 0 {
+                sk.push('#');
+            }
+            encode_part(&mut sk, part, true)?;
+        }
+        Ok(Self { pk, sk: if in_sk.is_empty() { "#".into() } else { shorten(sk, MAX_SK) } })
+    }
+
+    fn raw(parts: &[Value]) -> Result<Self> {
+        match parts {
+            [Value::String(pk), Value::String(sk)]
+                if (1..=MAX_PK).contains(&pk.len()) && (1..=MAX_SK).contains(&sk.len()) =>
+            {
+                Ok(Self { pk: pk.clone(), sk: sk.clone() })
+            }
+            _ => Err(Error::poison(format_args!(
+                "a raw key is a pk of 1 to {MAX_PK} bytes and an sk of 1 to {MAX_SK}, with no further parts"
+            ))),
+        }
+    }
+}
+
+/// A partition key: the prefix as it is, then each part after a `#`.
+pub(crate) fn encode_parts<'a>(prefix: &str, parts: impl IntoIterator<Item = &'a Value>) -> Result<Text> {
+    let mut text = Text::from(prefix);
+    for part in parts {
+        text.push('#');
+        encode_part(&mut text, part, false)?;
+    }
+    Ok(shorten(text, MAX_PK))
+}
+
+/// Strings escape every byte up to `%`. That keeps their order, puts the `#` between parts below
+/// all of them, and frees `!` and `$` to mark the other types.
+fn encode_part(out: &mut Text, part: &Value, sortable: bool) -> Result<()> {
+    let written = match part {
+        Value::String(text) if text.is_empty() => out.write_str("%"),
+        Value::String(text) if text.bytes().all(|byte| byte > b'%') => out.write_str(text),
+        Value::String(text) => text.chars().try_for_each(|c| match c {
+            ..='%' => write!(out, "%{:02X}", c as u32),
+            _ => out.write_char(c),
+        }),
+        Value::Null => out.write_str("!"),
+        Value::Bool(flag) => write!(out, "!{flag}"),
+        Value::Binary(bytes) => out.write_str("!x").and_then(|()| write_hex(out, bytes)),
+        Value::Number(number) => {
+            number.check_storable()?;
+            if sortable { write_sortable(out, number) } else { write!(out, "${number}") }
+        }
+        other => return Err(Error::poison(format_args!("{} cannot be part of a key", other.type_name()))),
+    };
+    written.map_err(Error::poison)
+}
+
+fn write_sortable(out: &mut Text, number: &Number) -> fmt::Result {
+    let (digits, magnitude) = number.digits();
+    if *number == Number::ZERO {
+        out.write_str("$350")
+    } else if number.is_negative() {
+        let complement: String = digits.bytes().map(|digit| char::from(b'9' - digit + b'0')).collect();
+        write!(out, "${:03}.{complement}~", 200 - magnitude)
+    } else {
+        write!(out, "${}.{digits}", 500 + magnitude)
+    }
+}
+
+fn write_hex(out: &mut Text, bytes: &[u8]) -> fmt::Result {
+    bytes.iter().try_for_each(|byte| write!(out, "{byte:02x}"))
+}
+
+fn shorten(key: Text, limit: usize) -> Text {
+    if key.len() <= limit {
+        return key;
+    }
+    let mut short = Text::from(&key[..key.floor_char_boundary(KEPT)]);
+    short.push_str("%%");
+    // Writing to a string cannot fail.
+    let _ = write_hex(&mut short, &Sha256::digest(key.as_bytes()));
+    short
+}
+
+/// Text that sorts rows by their key parts. Only numbers in `pk` are not in that order already.
+pub(crate) fn natural_order(pk: &str, sk: &str) -> Text {
+    let mut order = Text::default();
+    for part in pk.split('#') {
+        match part.strip_prefix('$').and_then(|number| number.parse().ok()) {
+            Some(number) => drop(write_sortable(&mut order, &number)),
+            None => order.push_str(part),
+        }
+        order.push('#');
+    }
+    order + sk
+}
+
+/// A hash that is the same on every machine and in every release.
+pub(crate) fn stable_hash(bytes: &[u8]) -> u64 {
+    Sha256::digest(bytes).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+}
