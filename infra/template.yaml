@@ -1,0 +1,394 @@
+# Intrinsic functions are in their long form, so that scripts/deploy can read this as plain YAML.
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: A rowfold function with its store, stream mappings, alarms and dashboard
+
+Parameters:
+  CodeBucket:
+    Type: String
+    Description: The bucket that holds the zip from scripts/package
+  CodeKey:
+    Type: String
+    Description: The key of that zip
+  Architecture:
+    Type: String
+    Default: x86_64
+    AllowedValues: [x86_64, arm64]
+  Store:
+    Type: String
+    Description: The table for rows. The rest goes in a second table, with -state after this name
+    AllowedPattern: "[A-Za-z0-9_.-]{3,100}"
+  CreateStore:
+    Type: String
+    Description: Set to false if the two tables exist already
+    Default: "true"
+    AllowedValues: ["true", "false"]
+  StreamArns:
+    Type: CommaDelimitedList
+    Description: The streams that the function may read
+  SourceTableArns:
+    Type: CommaDelimitedList
+    Description: The tables that views read
+    Default: ""
+  Sources:
+    Type: String
+    Description: Real table names, as name=RealName,...
+    Default: ""
+  EventsTable:
+    Type: String
+    Description: The table of events that folds read
+    Default: ""
+  OnPoison:
+    Type: String
+    Default: halt
+    AllowedValues: [halt, park]
+  LogLevel:
+    Type: String
+    Default: info
+    AllowedValues: [error, warn, info, debug, trace]
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+  MemorySize:
+    Type: Number
+    Default: 512
+    MinValue: 128
+  Timeout:
+    Type: Number
+    Default: 120
+    MinValue: 10
+  BatchSize:
+    Type: Number
+    Default: 1000
+    MinValue: 1
+    MaxValue: 10000
+  BatchingWindowSeconds:
+    Type: Number
+    Default: 1
+    MinValue: 0
+    MaxValue: 300
+  ParallelizationFactor:
+    Type: Number
+    Default: 1
+    MinValue: 1
+    MaxValue: 10
+  IteratorAgeAlarmMilliseconds:
+    Type: Number
+    Default: 300000
+  AlarmTopicArn:
+    Type: String
+    Description: An SNS topic that the alarms notify
+    Default: ""
+
+Conditions:
+  OwnsStore: {Fn::Equals: [{Ref: CreateStore}, "true"]}
+  HasViews: {Fn::Not: [{Fn::Equals: [{Fn::Join: ["", {Ref: SourceTableArns}]}, ""]}]}
+  HasSources: {Fn::Not: [{Fn::Equals: [{Ref: Sources}, ""]}]}
+  HasEvents: {Fn::Not: [{Fn::Equals: [{Ref: EventsTable}, ""]}]}
+  HasAlarmTopic: {Fn::Not: [{Fn::Equals: [{Ref: AlarmTopicArn}, ""]}]}
+
+Resources:
+  RowsTable:
+    Type: AWS::DynamoDB::Table
+    Condition: OwnsStore
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      TableName: {Ref: Store}
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+
+  StateTable:
+    Type: AWS::DynamoDB::Table
+    Condition: OwnsStore
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      TableName: {Fn::Sub: "${Store}-state"}
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+
+  # S3 is the only failure destination that keeps the records themselves.
+  FailureBucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          - {Status: Enabled, ExpirationInDays: 30}
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: {Fn::Sub: "/aws/lambda/${AWS::StackName}"}
+      RetentionInDays: {Ref: LogRetentionDays}
+
+  Role:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: rowfold
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              # TransactWriteItems has no action of its own: each of its parts is authorized.
+              - Sid: Store
+                Effect: Allow
+                Action:
+                  - dynamodb:BatchGetItem
+                  - dynamodb:GetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:ConditionCheckItem
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Store}
+                  - Fn::Sub: arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Store}-state
+              - Fn::If:
+                  - HasViews
+                  - Sid: SourceTables
+                    Effect: Allow
+                    Action: [dynamodb:DescribeTable, dynamodb:Scan, dynamodb:BatchGetItem]
+                    Resource: {Ref: SourceTableArns}
+                  - Ref: AWS::NoValue
+              - Fn::If:
+                  - HasEvents
+                  - Sid: Events
+                    Effect: Allow
+                    Action: [dynamodb:Query, dynamodb:Scan]
+                    Resource:
+                      Fn::Sub: arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${EventsTable}
+                  - Ref: AWS::NoValue
+              - Sid: Streams
+                Effect: Allow
+                Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
+                Resource: {Ref: StreamArns}
+              # Lambda demands this action, and it cannot be limited to a resource.
+              - Sid: ListStreams
+                Effect: Allow
+                Action: dynamodb:ListStreams
+                Resource: "*"
+              - Sid: Failures
+                Effect: Allow
+                Action: [s3:PutObject, s3:ListBucket]
+                Resource:
+                  - Fn::GetAtt: [FailureBucket, Arn]
+                  - Fn::Sub: ${FailureBucket.Arn}/*
+                Condition:
+                  StringEquals:
+                    s3:ResourceAccount: {Ref: AWS::AccountId}
+              - Sid: Logs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: {Fn::GetAtt: [Logs, Arn]}
+
+  Function:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: {Ref: AWS::StackName}
+      CodeUri: {Bucket: {Ref: CodeBucket}, Key: {Ref: CodeKey}}
+      Runtime: provided.al2023
+      Handler: bootstrap
+      Architectures: [{Ref: Architecture}]
+      MemorySize: {Ref: MemorySize}
+      Timeout: {Ref: Timeout}
+      Role: {Fn::GetAtt: [Role, Arn]}
+      # Naming the tables makes the function wait for them. DependsOn cannot be conditional.
+      Description:
+        Fn::If:
+          - OwnsStore
+          - Fn::Sub: rowfold, writing to ${RowsTable} and ${StateTable}
+          - Fn::Sub: rowfold, writing to ${Store} and ${Store}-state
+      Environment:
+        Variables:
+          ROWFOLD_STORE: {Fn::Sub: "dynamodb://${Store}"}
+          ROWFOLD_EVENTS: {Fn::If: [HasEvents, {Fn::Sub: "dynamodb://${EventsTable}"}, {Ref: AWS::NoValue}]}
+          ROWFOLD_SOURCES: {Fn::If: [HasSources, {Ref: Sources}, {Ref: AWS::NoValue}]}
+          ROWFOLD_ON_POISON: {Ref: OnPoison}
+          ROWFOLD_LOG: {Ref: LogLevel}
+
+  # scripts/deploy repeats each resource whose name starts with StreamMapping for every table, and
+  # fills in EventSourceArn and FilterCriteria. As it stands, it maps the first stream unfiltered.
+  StreamMapping:
+    Type: AWS::Lambda::EventSourceMapping
+    Properties:
+      FunctionName: {Ref: Function}
+      EventSourceArn: {Fn::Select: [0, {Ref: StreamArns}]}
+      # LATEST can miss records while a mapping is being created or updated.
+      StartingPosition: TRIM_HORIZON
+      # Without this, Lambda takes a reply that lists failures for a success.
+      FunctionResponseTypes: [ReportBatchItemFailures]
+      BisectBatchOnFunctionError: true
+      # Only age ends the retries: 23 hours, so that a record reaches S3 before the stream drops it.
+      MaximumRetryAttempts: -1
+      MaximumRecordAgeInSeconds: 82800
+      DestinationConfig:
+        OnFailure:
+          Destination: {Fn::GetAtt: [FailureBucket, Arn]}
+      BatchSize: {Ref: BatchSize}
+      MaximumBatchingWindowInSeconds: {Ref: BatchingWindowSeconds}
+      ParallelizationFactor: {Ref: ParallelizationFactor}
+      MetricsConfig:
+        Metrics: [EventCount]
+
+  StreamMappingDiscardAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Lambda gave up on records and put them in the failure bucket. Replay them.
+      Namespace: AWS/Lambda
+      MetricName: OnFailureDestinationDeliveredEventCount
+      Dimensions: [{Name: EventSourceMappingUUID, Value: {Ref: StreamMapping}}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  LostRecordsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Lambda gave up on records and could not put them in the failure bucket.
+      Namespace: AWS/Lambda
+      MetricName: DestinationDeliveryFailures
+      Dimensions: [{Name: FunctionName, Value: {Ref: Function}}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  IteratorAgeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The rows are falling behind the stream.
+      Namespace: AWS/Lambda
+      MetricName: IteratorAge
+      Dimensions: [{Name: FunctionName, Value: {Ref: Function}}]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: {Ref: IteratorAgeAlarmMilliseconds}
+      TreatMissingData: notBreaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  ErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The function crashes, times out or refuses to start. Read its log.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: {Ref: Function}}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  # A reply that lists failed records does not count in Lambda's Errors.
+  FailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Records keep failing and hold up their shard. Run `rowfold parked`.
+      Namespace: rowfold
+      MetricName: Failed
+      Dimensions: [{Name: FunctionName, Value: {Ref: Function}}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  ParkedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Records were parked. Run `rowfold parked`, fix the cause, then `rowfold redrive`.
+      Namespace: rowfold
+      MetricName: Parked
+      Dimensions: [{Name: FunctionName, Value: {Ref: Function}}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      # Dashboard names are shared by all regions.
+      DashboardName: {Fn::Sub: "${AWS::StackName}-${AWS::Region}"}
+      DashboardBody:
+        Fn::Sub: |
+          {"widgets": [
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Records", "stat": "Sum", "period": 60, "region": "${AWS::Region}", "metrics": [
+              ["rowfold", "Applied", "FunctionName", "${Function}"],
+              ["rowfold", "Duplicate", "FunctionName", "${Function}"],
+              ["rowfold", "Rejected", "FunctionName", "${Function}"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Trouble", "stat": "Sum", "period": 60, "region": "${AWS::Region}", "metrics": [
+              ["rowfold", "Failed", "FunctionName", "${Function}"],
+              ["rowfold", "Parked", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${Function}"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Lag (ms)", "stat": "Maximum", "period": 60, "region": "${AWS::Region}", "metrics": [
+              ["rowfold", "Lag", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "IteratorAge", "FunctionName", "${Function}"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Capacity units", "stat": "Sum", "period": 60, "region": "${AWS::Region}", "metrics": [
+              ["rowfold", "ReadUnits", "FunctionName", "${Function}"],
+              ["rowfold", "WriteUnits", "FunctionName", "${Function}"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Extra work", "stat": "Sum", "period": 60, "region": "${AWS::Region}", "metrics": [
+              ["rowfold", "Conflicts", "FunctionName", "${Function}"],
+              ["rowfold", "GapReads", "FunctionName", "${Function}"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Duration (ms)", "stat": "p99", "period": 60, "region": "${AWS::Region}", "metrics": [
+              ["AWS/Lambda", "Duration", "FunctionName", "${Function}"]]}}
+          ]}
+
+Outputs:
+  Function:
+    Value: {Ref: Function}
+  Store:
+    Value: {Fn::Sub: "dynamodb://${Store}"}
+  FailureBucket:
+    Value: {Ref: FailureBucket}
+  Dashboard:
+    Value: {Ref: Dashboard}
