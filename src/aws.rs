@@ -10,7 +10,8 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::{
     AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, KeysAndAttributes,
-    ReturnConsumedCapacity, ScalarAttributeType, StreamSpecification, StreamViewType, TableDescription, TableStatus,
+    ReturnConsumedCapacity, ScalarAttributeType, StreamSpecification, StreamViewType, TableDescription,
+    TableStatus,
 };
 use backon::{BackoffBuilder, ExponentialBuilder};
 
@@ -28,7 +29,8 @@ pub(crate) async fn config() -> Result<SdkConfig> {
         .connect_timeout(Duration::from_secs(3))
         .operation_attempt_timeout(Duration::from_secs(10))
         .operation_timeout(Duration::from_secs(30));
-    let config = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build()).load().await;
+    let config =
+        aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build()).load().await;
     match config.region() {
         Some(_) => Ok(config),
         None => Err(Error::misuse("no AWS region is set; set AWS_REGION, or a region in your AWS profile")),
@@ -54,11 +56,20 @@ where
 
 pub(crate) fn kind_of(code: &str, message: &str) -> ErrorKind {
     const SETUP: [&str; 9] = [
-        "NotFound", "NoSuch", "AccessDenied", "UnrecognizedClient", "InvalidSignature", "MissingAuthentication",
-        "IncompleteSignature", "InvalidAccessKey", "InvalidParameter",
+        "NotFound",
+        "NoSuch",
+        "AccessDenied",
+        "UnrecognizedClient",
+        "InvalidSignature",
+        "MissingAuthentication",
+        "IncompleteSignature",
+        "InvalidAccessKey",
+        "InvalidParameter",
     ];
     // A table with other keys than ours refuses every write alike. That is no input's fault.
-    let is_about_the_table = ["schema", "Missing the key", "Type mismatch for key", "ableName"].iter().any(|s| message.contains(s));
+    let is_about_the_table = ["schema", "Missing the key", "Type mismatch for key", "ableName"]
+        .iter()
+        .any(|s| message.contains(s));
     match code {
         "ValidationException" | "ValidationError" if is_about_the_table => ErrorKind::Misuse,
         "ValidationException" | "ValidationError" => ErrorKind::Poison,
@@ -102,7 +113,9 @@ pub(crate) fn to_attribute(value: &Value) -> AttributeValue {
         Value::Map(item) => AttributeValue::M(to_attributes(item)),
         Value::Set(members) => match members.first() {
             Some(Value::Number(_)) => AttributeValue::Ns(members.iter().map(Value::to_string).collect()),
-            Some(Value::Binary(_)) => AttributeValue::Bs(members.iter().filter_map(Value::as_bytes).map(Blob::new).collect()),
+            Some(Value::Binary(_)) => {
+                AttributeValue::Bs(members.iter().filter_map(Value::as_bytes).map(Blob::new).collect())
+            }
             _ => AttributeValue::Ss(members.iter().filter_map(Value::as_str).map(String::from).collect()),
         },
     }
@@ -125,19 +138,31 @@ macro_rules! value_reader {
                 A::N(text) => number(text)?,
                 A::S(text) => text.into(),
                 A::B(bytes) => Value::Binary(bytes.into_inner()),
-                A::L(values) => Value::List(values.into_iter().map(from_attribute).collect::<$crate::Result<_>>()?),
+                A::L(values) => {
+                    Value::List(values.into_iter().map(from_attribute).collect::<$crate::Result<_>>()?)
+                }
                 A::M(attributes) => from_attributes(attributes)?.into(),
                 A::Ss(texts) => Value::set(texts.into_iter().map(Value::from).collect()),
                 A::Ns(texts) => Value::set(texts.into_iter().map(number).collect::<$crate::Result<_>>()?),
-                A::Bs(blobs) => Value::set(blobs.into_iter().map(|blob| Value::Binary(blob.into_inner())).collect()),
-                _ => return Err($crate::Error::input("an attribute has a type that this rowfold does not know")),
+                A::Bs(blobs) => {
+                    Value::set(blobs.into_iter().map(|blob| Value::Binary(blob.into_inner())).collect())
+                }
+                _ => {
+                    return Err($crate::Error::input(
+                        "an attribute has a type that this rowfold does not know",
+                    ))
+                }
             })
         }
 
         /// Sorted by name, since a hash map's order would differ from run to run.
-        pub(crate) fn from_attributes(attributes: std::collections::HashMap<String, $attribute>) -> $crate::Result<$crate::Item> {
-            let attributes = attributes.into_iter().map(|(name, value)| Ok((name.into(), from_attribute(value)?)));
-            let mut attributes: Vec<($crate::Text, $crate::Value)> = attributes.collect::<$crate::Result<_>>()?;
+        pub(crate) fn from_attributes(
+            attributes: std::collections::HashMap<String, $attribute>,
+        ) -> $crate::Result<$crate::Item> {
+            let attributes =
+                attributes.into_iter().map(|(name, value)| Ok((name.into(), from_attribute(value)?)));
+            let mut attributes: Vec<($crate::Text, $crate::Value)> =
+                attributes.collect::<$crate::Result<_>>()?;
             attributes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
             Ok($crate::Item::from_distinct(attributes))
         }
@@ -160,13 +185,28 @@ pub(crate) fn from_cursor(cursor: Option<&str>) -> Result<Option<Attributes>> {
 
 /// Reads up to [`BATCH_GET`] distinct keys consistently. Gives the items that exist, in no order,
 /// and the read units that it cost.
-pub(crate) async fn batch_get(client: &Client, table: &str, mut keys: Vec<Attributes>) -> Result<(Vec<Attributes>, f64)> {
-    let mut pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(20)).with_max_times(7).with_jitter().build();
+pub(crate) async fn batch_get(
+    client: &Client,
+    table: &str,
+    mut keys: Vec<Attributes>,
+) -> Result<(Vec<Attributes>, f64)> {
+    let mut pauses = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(20))
+        .with_max_times(7)
+        .with_jitter()
+        .build();
     let (mut items, mut units) = (Vec::new(), 0.0);
     while !keys.is_empty() {
         let asked = keys.len();
-        let request = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build().map_err(Error::misuse)?;
-        let call = client.batch_get_item().request_items(table, request).return_consumed_capacity(ReturnConsumedCapacity::Total);
+        let request = KeysAndAttributes::builder()
+            .set_keys(Some(keys))
+            .consistent_read(true)
+            .build()
+            .map_err(Error::misuse)?;
+        let call = client
+            .batch_get_item()
+            .request_items(table, request)
+            .return_consumed_capacity(ReturnConsumedCapacity::Total);
         let reply = call.send().await.map_err(|failure| read_error(table, &failure))?;
         units += reply.consumed_capacity().iter().filter_map(|used| used.capacity_units).sum::<f64>();
         items.extend(reply.responses.into_iter().flatten().flat_map(|(_, found)| found));
@@ -189,15 +229,31 @@ pub(crate) async fn describe(client: &Client, table: &str) -> Result<Option<Tabl
 }
 
 /// Creates a table unless it exists, waits for it, and checks its keys.
-pub(crate) async fn ensure_table(client: &Client, table: &str, keys: (&str, &str, bool), stream: bool) -> Result<()> {
+pub(crate) async fn ensure_table(
+    client: &Client,
+    table: &str,
+    keys: (&str, &str, bool),
+    stream: bool,
+) -> Result<()> {
     let (partition, sort, sort_is_number) = keys;
     let sort_type = if sort_is_number { ScalarAttributeType::N } else { ScalarAttributeType::S };
     let (mut schema, mut types) = (Vec::new(), Vec::new());
-    for (name, role, scalar) in [(partition, KeyType::Hash, ScalarAttributeType::S), (sort, KeyType::Range, sort_type.clone())] {
-        schema.push(KeySchemaElement::builder().attribute_name(name).key_type(role).build().map_err(Error::misuse)?);
-        types.push(AttributeDefinition::builder().attribute_name(name).attribute_type(scalar).build().map_err(Error::misuse)?);
+    for (name, role, scalar) in
+        [(partition, KeyType::Hash, ScalarAttributeType::S), (sort, KeyType::Range, sort_type.clone())]
+    {
+        schema.push(
+            KeySchemaElement::builder().attribute_name(name).key_type(role).build().map_err(Error::misuse)?,
+        );
+        types.push(
+            AttributeDefinition::builder()
+                .attribute_name(name)
+                .attribute_type(scalar)
+                .build()
+                .map_err(Error::misuse)?,
+        );
     }
-    let images = StreamSpecification::builder().stream_enabled(true).stream_view_type(StreamViewType::NewImage);
+    let images =
+        StreamSpecification::builder().stream_enabled(true).stream_view_type(StreamViewType::NewImage);
     let create = (client.create_table().table_name(table).billing_mode(BillingMode::PayPerRequest))
         .set_key_schema(Some(schema.clone()))
         .set_attribute_definitions(Some(types.clone()))
@@ -205,7 +261,10 @@ pub(crate) async fn ensure_table(client: &Client, table: &str, keys: (&str, &str
     for attempt in 0..300 {
         match describe(client, table).await? {
             Some(found) if found.table_status == Some(TableStatus::Creating) => {}
-            Some(found) if found.key_schema() == schema && types.iter().all(|t| found.attribute_definitions().contains(t)) => {
+            Some(found)
+                if found.key_schema() == schema
+                    && types.iter().all(|t| found.attribute_definitions().contains(t)) =>
+            {
                 return Ok(());
             }
             Some(_) => {
@@ -214,7 +273,9 @@ pub(crate) async fn ensure_table(client: &Client, table: &str, keys: (&str, &str
                 )));
             }
             None => match create.clone().send().await {
-                Err(failure) if failure.code() != Some("ResourceInUseException") => return Err(read_error(table, &failure)),
+                Err(failure) if failure.code() != Some("ResourceInUseException") => {
+                    return Err(read_error(table, &failure));
+                }
                 _ => {}
             },
         }

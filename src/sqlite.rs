@@ -19,9 +19,13 @@ impl Database {
     pub fn open(path: &Path, create: bool) -> Result<Self> {
         let name = format!("sqlite:{}", path.display());
         if !create && !path.exists() {
-            return Err(Error::misuse(format_args!("there is no {name}; check the path, or run `init` or `replay` first")));
+            return Err(Error::misuse(format_args!(
+                "there is no {name}; check the path, or run `init` or `replay` first"
+            )));
         }
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
+            | OpenFlags::SQLITE_OPEN_CREATE
+            | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags).map_err(|error| sort(&name, &error))?;
         let database = Self { connection: Mutex::new(connection), name };
         database.with(|connection| {
@@ -41,7 +45,8 @@ impl Database {
             }
         }
         self.with(|connection| {
-            let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+            let transaction =
+                connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
             transaction.execute_batch(schema)?;
             transaction.commit()
         })

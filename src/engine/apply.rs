@@ -22,13 +22,20 @@ impl Engine {
     ///
     /// Those that [failed](Outcome::Failed) must be delivered again. Delivering others again is
     /// harmless, and so is dropping this future halfway.
-    pub fn apply_batch<I: Into<Input>>(&self, inputs: impl IntoIterator<Item = I>) -> impl Future<Output = Report> + Send {
+    pub fn apply_batch<I: Into<Input>>(
+        &self,
+        inputs: impl IntoIterator<Item = I>,
+    ) -> impl Future<Output = Report> + Send {
         self.commit_batch(self.router.route(inputs.into_iter().map(Into::into)), None)
     }
 
     /// Like [`apply_batch`](Self::apply_batch), but it returns by the deadline, and reports what it
     /// did not finish as failed.
-    pub fn apply_batch_until<I: Into<Input>>(&self, inputs: impl IntoIterator<Item = I>, deadline: Instant) -> impl Future<Output = Report> + Send {
+    pub fn apply_batch_until<I: Into<Input>>(
+        &self,
+        inputs: impl IntoIterator<Item = I>,
+        deadline: Instant,
+    ) -> impl Future<Output = Report> + Send {
         self.commit_batch(self.router.route(inputs.into_iter().map(Into::into)), Some(deadline))
     }
 
@@ -41,13 +48,16 @@ impl Engine {
     }
 
     pub(crate) async fn commit_batch(&self, batch: Batch, deadline: Option<Instant>) -> Report {
-        let Batch { streams, items, feeds, mut progress, is_quiet, holds_nothing } = batch;
+        let Batch { streams, items, feeds, mut progress, is_quiet, holding } = batch;
         // A quarter of the time, up to two seconds, is kept for notes and the registry.
-        let kept = |deadline: Instant| (deadline.saturating_duration_since(Instant::now()) / 4).min(std::time::Duration::from_secs(2));
+        let kept = |deadline: Instant| {
+            (deadline.saturating_duration_since(Instant::now()) / 4).min(std::time::Duration::from_secs(2))
+        };
         let cutoff = deadline.map(|deadline| deadline - kept(deadline));
         let generations = self.generations();
 
-        let (mut by_folds, mut fold_cells, mut view_cells) = (Progress::default(), Cells::default(), Cells::default());
+        let (mut by_folds, mut fold_cells, mut view_cells) =
+            (Progress::default(), Cells::default(), Cells::default());
         let folds = Folds::new(self, streams, is_quiet, &mut fold_cells, &mut by_folds);
         let views = Views::new(self, &generations, items, &mut view_cells, &mut progress);
         let ((), (), watches_registry) = tokio::join!(
@@ -58,15 +68,18 @@ impl Engine {
         );
         progress.absorb(by_folds);
 
-        if !holds_nothing && let Err(error) = until(deadline, self.hold(&mut progress)).await {
+        if let Err(error) = until(deadline, self.hold(&mut progress, holding)).await {
             tracing::warn!(%error, "could not store a note about a failed record");
         }
-        let reconciled = async { if watches_registry? { self.reconcile(&feeds, &generations).await } else { Ok(()) } };
+        let reconciled =
+            async { if watches_registry? { self.reconcile(&feeds, &generations).await } else { Ok(()) } };
         let mut report = progress.report;
         if let Err(error) = until(deadline, reconciled).await {
             // Unless the registry has been checked, nothing may be acknowledged.
             for line in 0..report.lines.len() {
-                if report.lines[line].about.input.is_some() && !matches!(report.lines[line].outcome, Outcome::Failed(_)) {
+                if report.lines[line].about.input.is_some()
+                    && !matches!(report.lines[line].outcome, Outcome::Failed(_))
+                {
                     report.amend(line, Outcome::Failed(error.clone()));
                 }
             }
@@ -76,7 +89,13 @@ impl Engine {
         report
     }
 
-    async fn drive<W: Work>(&self, mut work: W, cells: Cells, progress: &mut Progress, deadline: Option<Instant>) {
+    async fn drive<W: Work>(
+        &self,
+        mut work: W,
+        cells: Cells,
+        progress: &mut Progress,
+        deadline: Option<Instant>,
+    ) {
         if let Err(error) = until(deadline, Driver::new(self, &mut work, cells, progress).run()).await {
             work.abandon(&error, progress);
         }
@@ -92,7 +111,10 @@ async fn until<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T
 impl Progress {
     fn absorb(&mut self, mut other: Self) {
         let offset = self.report.lines.len();
-        other.troubles.iter_mut().for_each(|trouble| trouble.lines = trouble.lines.start + offset..trouble.lines.end + offset);
+        other
+            .troubles
+            .iter_mut()
+            .for_each(|trouble| trouble.lines = trouble.lines.start + offset..trouble.lines.end + offset);
         self.troubles.append(&mut other.troubles);
         self.report.lines.append(&mut other.report.lines);
         self.report.counts += other.report.counts;

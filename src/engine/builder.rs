@@ -99,7 +99,10 @@ impl EngineBuilder {
     pub async fn start(self) -> Result<Engine> {
         let engine = self.build()?;
         // A fold's rows guard their own definition, so a worker with no views starts without a request.
-        if engine.start != Start::Worker || !engine.app.views.is_empty() || !engine.store.limits().single_writes_are_cheaper {
+        if engine.start != Start::Worker
+            || !engine.app.views.is_empty()
+            || !engine.store.limits().single_writes_are_cheaper
+        {
             engine.register(engine.start).await?;
         }
         Ok(engine)
@@ -112,7 +115,10 @@ impl EngineBuilder {
         self.bindings.sort();
         self.bindings.dedup();
         if let Some(pair) = self.bindings.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            return Err(Error::misuse(format_args!("`{}` is bound to two tables; keep one --source for it", pair[0].0)));
+            return Err(Error::misuse(format_args!(
+                "`{}` is bound to two tables; keep one --source for it",
+                pair[0].0
+            )));
         }
         let mut router = Router {
             names: app.names().map(Text::from).collect(),
@@ -126,17 +132,22 @@ impl EngineBuilder {
         for name in app.tables() {
             let table = Table::new(&app, name, router.real_name(name))?;
             if let Some(twin) = router.tables.iter().find(|other| other.real_name == table.real_name) {
-                return Err(Error::misuse(format_args!("`{}` and `{name}` are one table; use one name for it", twin.name)));
+                return Err(Error::misuse(format_args!(
+                    "`{}` and `{name}` are one table; use one name for it",
+                    twin.name
+                )));
             }
             router.tables.push(table);
         }
-        let seed = self.seed.map_or_else(getrandom::u64, Ok).map_err(|error| Error::misuse(format_args!("no randomness: {error}")))?;
+        let seed = self
+            .seed
+            .map_or_else(getrandom::u64, Ok)
+            .map_err(|error| Error::misuse(format_args!("no randomness: {error}")))?;
         Ok(Engine {
             generations: Mutex::new(vec![0; app.views.len()]),
             app,
             router: Arc::new(router),
             store: self.store,
-            expects_holes: false,
             estimates_cost: self.start == Start::Replay,
             journal: self.journal,
             sources: self.sources,

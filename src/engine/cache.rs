@@ -58,7 +58,8 @@ mod tests {
 
     #[test]
     fn it_keeps_the_newest_records_that_fit() {
-        let record = Arc::new(Record { columns: Item::new().with("text", "x".repeat(1000)), ..Record::default() });
+        let record =
+            Arc::new(Record { columns: Item::new().with("text", "x".repeat(1000)), ..Record::default() });
         let mut cache = Cache::new(10_000);
         let address = |n: u32| Address::state(n.to_string(), "#");
         (0..100).for_each(|n| cache.set(address(n % 50), Some(&record)));

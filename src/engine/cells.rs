@@ -80,7 +80,10 @@ impl Cells {
     /// One wrong guess means that others are likely, and a read costs less than a failed write.
     pub fn forget_guesses(&mut self) {
         self.has_lost = true;
-        self.cells.iter_mut().filter(|cell| cell.basis == Basis::Guess).for_each(|cell| cell.basis = Basis::Unknown);
+        self.cells
+            .iter_mut()
+            .filter(|cell| cell.basis == Basis::Guess)
+            .for_each(|cell| cell.basis = Basis::Unknown);
     }
 }
 

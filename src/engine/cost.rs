@@ -18,7 +18,8 @@ pub(super) fn write_units<T>(
     is_ordered: bool,
 ) -> f64 {
     let units = |write: &Write, old: Option<&Record>| {
-        let sizes = [write.record().map(AsRef::as_ref), old].map(|record| record.map_or(1, |record| record.size(&write.address)));
+        let sizes = [write.record().map(AsRef::as_ref), old]
+            .map(|record| record.map_or(1, |record| record.size(&write.address)));
         sizes[0].max(sizes[1]).div_ceil(1024)
     };
     let mut price = vec![0; cells.len()];
@@ -36,7 +37,8 @@ pub(super) fn write_units<T>(
             serial += 1;
             let touched = commit.iter().flat_map(|step| &steps[*step].cells).map(|cell| *cell as usize);
             let distinct = touched.filter(|cell| std::mem::replace(&mut counted_in[*cell], serial) != serial);
-            let (count, units) = distinct.fold((0, 0), |(count, units), cell| (count + 1, units + price[cell]));
+            let (count, units) =
+                distinct.fold((0, 0), |(count, units), cell| (count + 1, units + price[cell]));
             total += if count > 1 { 2 * units } else { units };
         }
         strike(&mut waiting, commits.iter().flatten(), steps.len());

@@ -74,7 +74,8 @@ impl<'a, W: Work> Driver<'a, W> {
 
     fn consult_cache(&mut self) {
         let cache = self.engine.cache();
-        for id in std::mem::replace(&mut self.cells.consulted, self.cells.len())..self.cells.len() {
+        let end = self.cells.len();
+        for id in std::mem::replace(&mut self.cells.consulted, end)..end {
             let id = id as CellId;
             if let Some(record) = cache.get(&self.cells[id].address) {
                 self.cells.set(id, Some(record), Basis::Guess);
@@ -136,20 +137,31 @@ impl<'a, W: Work> Driver<'a, W> {
         if self.turn.is_some() {
             return;
         }
-        let Some(hottest) = self.engine.heat().hottest(rows().map(|row| &self.cells[row].address)) else { return };
+        let Some(hottest) = self.engine.heat().hottest(rows().map(|row| &self.cells[row].address)) else {
+            return;
+        };
         self.turn = Some(Turn::wait(self.engine, hottest).await);
         rows().for_each(|row| self.cells.set(row, None, Basis::Unknown));
     }
 
     /// The longest start of a group that can be committed. `None` if the plan has to change first.
-    fn prepare(&mut self, steps: &[Step<W::Task>], mut group: Vec<usize>, limits: Limits) -> Result<Option<Transaction<W::Effects>>> {
+    fn prepare(
+        &mut self,
+        steps: &[Step<W::Task>],
+        mut group: Vec<usize>,
+        limits: Limits,
+    ) -> Result<Option<Transaction<W::Effects>>> {
         group.truncate(self.most_steps);
         loop {
             let stamp = self.engine.stamp();
             let members: Vec<_> = group.iter().map(|step| &steps[*step]).collect();
-            let result = self.work.draft(&members, &self.cells, stamp).and_then(|draft| self.assemble(draft, stamp.token, limits));
+            let result = self
+                .work
+                .draft(&members, &self.cells, stamp)
+                .and_then(|draft| self.assemble(draft, stamp.token, limits));
             if result.as_ref().map_or(true, |transaction| transaction.has_failure) {
-                let unconfirmed = members.iter().flat_map(|step| &step.cells).filter(|cell| !self.cells.confirm(**cell));
+                let unconfirmed =
+                    members.iter().flat_map(|step| &step.cells).filter(|cell| !self.cells.confirm(**cell));
                 if unconfirmed.count() > 0 {
                     return Ok(None);
                 }
@@ -165,7 +177,12 @@ impl<'a, W: Work> Driver<'a, W> {
         }
     }
 
-    fn assemble(&self, draft: Draft<W::Effects>, token: Token, limits: Limits) -> Result<Transaction<W::Effects>> {
+    fn assemble(
+        &self,
+        draft: Draft<W::Effects>,
+        token: Token,
+        limits: Limits,
+    ) -> Result<Transaction<W::Effects>> {
         let Draft { changes, riders, has_failure, effects } = draft;
         let cells = changes.iter().map(|(cell, _)| *cell).collect();
         let conditional = |(cell, action): (CellId, Action)| {
@@ -177,11 +194,20 @@ impl<'a, W: Work> Driver<'a, W> {
         Ok(Transaction { steps: Vec::new(), cells, writes, token, has_failure, effects })
     }
 
-    async fn commit_round(&mut self, steps: &[Step<W::Task>], transactions: Vec<Transaction<W::Effects>>, limits: Limits) -> Result<Plan> {
+    async fn commit_round(
+        &mut self,
+        steps: &[Step<W::Task>],
+        transactions: Vec<Transaction<W::Effects>>,
+        limits: Limits,
+    ) -> Result<Plan> {
         let (engine, is_down) = (self.engine, &AtomicBool::new(false));
         let send = |transaction: Transaction<W::Effects>| async move {
             // Once the store has failed for good, every further commit would only wait out its retries.
-            let result = if is_down.load(Relaxed) { None } else { Some(engine.send(&transaction.writes, transaction.token).await) };
+            let result = if is_down.load(Relaxed) {
+                None
+            } else {
+                Some(engine.send(&transaction.writes, transaction.token).await)
+            };
             (transaction, result)
         };
         let mut results = stream::iter(transactions).map(send).buffer_unordered(limits.concurrency.max(1));
@@ -219,7 +245,8 @@ impl<'a, W: Work> Driver<'a, W> {
     fn won(&mut self, steps: &[Step<W::Task>], transaction: Transaction<W::Effects>) {
         let Transaction { steps: group, cells, writes, effects, .. } = transaction;
         if self.engine.estimates_cost {
-            self.progress.report.estimate.write += cost::write_units((steps, &group), &self.cells, (&cells, &writes), W::IS_ORDERED);
+            self.progress.report.estimate.write +=
+                cost::write_units((steps, &group), &self.cells, (&cells, &writes), W::IS_ORDERED);
         }
         let mut cache = self.engine.cache();
         for (cell, write) in cells.into_iter().zip(writes) {
@@ -238,7 +265,10 @@ impl<'a, W: Work> Driver<'a, W> {
     /// Takes in what the store found, and gives the cells on which a real race was lost.
     fn lost(&mut self, transaction: &Transaction<W::Effects>, found: Vec<(usize, Found)>) -> Vec<CellId> {
         self.progress.report.counts.conflicts += 1;
-        let mut found: Vec<_> = found.into_iter().filter_map(|(index, found)| Some((*transaction.cells.get(index)?, found))).collect();
+        let mut found: Vec<_> = found
+            .into_iter()
+            .filter_map(|(index, found)| Some((*transaction.cells.get(index)?, found)))
+            .collect();
         if found.is_empty() {
             found = transaction.cells.iter().map(|cell| (*cell, Found::Unknown)).collect();
         }
@@ -292,12 +322,17 @@ pub(crate) fn check_limits(writes: &[Write], limits: Limits) -> Result<()> {
         let size = write.record().map_or(address.pk.len() + address.sk.len(), |record| record.size(address));
         if size > limits.record_bytes {
             let limit = limits.record_bytes / 1024;
-            return Err(Error::too_large(format_args!("`{address}` would be {size} bytes, and the limit is {limit} KB")));
+            return Err(Error::too_large(format_args!(
+                "`{address}` would be {size} bytes, and the limit is {limit} KB"
+            )));
         }
         total += size;
     }
     if writes.len() > limits.commit_writes || total > limits.commit_bytes {
-        return Err(Error::too_large(format_args!("{} writes of {total} bytes do not fit one commit", writes.len())));
+        return Err(Error::too_large(format_args!(
+            "{} writes of {total} bytes do not fit one commit",
+            writes.len()
+        )));
     }
     Ok(())
 }

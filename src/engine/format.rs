@@ -19,7 +19,12 @@ pub(crate) fn check(address: &Address, record: &Record) -> Result<()> {
     }
 }
 
-pub(crate) fn record<const N: usize>(stamp: Stamp, owner: Text, columns: Item, fields: [(&'static str, Value); N]) -> Record {
+pub(crate) fn record<const N: usize>(
+    stamp: Stamp,
+    owner: Text,
+    columns: Item,
+    fields: [(&'static str, Value); N],
+) -> Record {
     let fields = [("format", FORMAT.into())].into_iter().chain(fields).filter(|(_, value)| !value.is_null());
     let mut meta = Vec::with_capacity(N + 1);
     meta.extend(fields.map(|(name, value)| (Text::const_new(name), value)));
@@ -42,7 +47,10 @@ pub(crate) fn check_owner(address: &Address, record: &Record, projection: &str) 
     if record.owner == projection || record.meta.is_empty() {
         return Ok(());
     }
-    Err(Error::poison(format_args!("the row `{address}` belongs to `{}`; give the two projections different keys", record.owner)))
+    Err(Error::poison(format_args!(
+        "the row `{address}` belongs to `{}`; give the two projections different keys",
+        record.owner
+    )))
 }
 
 /// A row's write counter and creation time, for the write that follows `before`.

@@ -4,6 +4,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Engine;
 use super::cache::Cache;
@@ -81,7 +82,12 @@ impl Engine {
     }
 
     /// The next page of a listing. `cursor` starts as [`Cursor::Start`], and `None` comes at the end.
-    pub(crate) async fn next_of(&self, space: Space, owner: &str, cursor: &mut Cursor) -> Result<Option<Vec<(Address, Arc<Record>)>>> {
+    pub(crate) async fn next_of(
+        &self,
+        space: Space,
+        owner: &str,
+        cursor: &mut Cursor,
+    ) -> Result<Option<Vec<(Address, Arc<Record>)>>> {
         let Some(at) = cursor.position() else { return Ok(None) };
         let page = self.retry(|| self.store.list(space, owner, at)).await?;
         Ok(Some(cursor.advance(page)))
@@ -93,11 +99,31 @@ impl Engine {
         if writes.is_empty() {
             return Ok(Commit::Done);
         }
-        let is_ours = |(_, found): &(usize, Found)| matches!(found, Found::Record(record) if record.token == token);
+        let is_ours =
+            |(_, found): &(usize, Found)| matches!(found, Found::Record(record) if record.token == token);
         Ok(match self.retry(|| self.store.commit(writes)).await? {
             Commit::Conflict(found) if found.iter().any(is_ours) => Commit::Done,
             other => other,
         })
+    }
+
+    /// Commits writes that do not depend on each other, and gives the addresses of those that lost.
+    pub(crate) async fn send_each(&self, writes: Vec<Write>, token: Token) -> Result<Vec<Address>> {
+        let limits = self.store.limits();
+        let is_bulk =
+            !limits.single_writes_are_cheaper && super::drive::check_limits(&writes, limits).is_ok();
+        if is_bulk && self.send(&writes, token).await? == Commit::Done {
+            return Ok(Vec::new());
+        }
+        let send = |write: Write| async move {
+            Ok::<_, Error>(
+                (self.send(std::slice::from_ref(&write), token).await? != Commit::Done)
+                    .then_some(write.address),
+            )
+        };
+        let lost: Vec<_> =
+            stream::iter(writes).map(send).buffer_unordered(limits.concurrency.max(1)).try_collect().await?;
+        Ok(lost.into_iter().flatten().collect())
     }
 
     /// Commits writes that have no conditions, and so can only be delayed by another writer.

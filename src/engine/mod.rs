@@ -17,7 +17,7 @@ mod report;
 pub(crate) mod route;
 mod turn;
 pub(crate) mod views;
-mod work;
+pub(crate) mod work;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -56,8 +56,6 @@ pub struct Engine {
     pub(crate) journal: Option<Arc<dyn Journal>>,
     pub(crate) sources: Option<Arc<dyn SourceTables>>,
     pub(crate) on_poison: OnPoison,
-    /// Whether the caller keeps early events for later, so that a hole is no poison yet.
-    pub(crate) expects_holes: bool,
     estimates_cost: bool,
     start: Start,
     clock: Clock,
@@ -113,7 +111,9 @@ impl Engine {
     }
 
     pub(crate) fn journal(&self) -> Result<&dyn Journal> {
-        self.journal.as_deref().ok_or_else(|| Error::misuse("this needs the journal; give its URL with --events"))
+        self.journal
+            .as_deref()
+            .ok_or_else(|| Error::misuse("this needs the journal; give its URL with --events"))
     }
 
     pub(crate) fn sources(&self) -> Result<&dyn SourceTables> {

@@ -19,6 +19,8 @@ use crate::{Error, ErrorKind, Event, Item, Result, StreamId, Value};
 /// Notes are spread over this many partitions: few enough to list without a Scan.
 const PARTITIONS: u64 = 8;
 const MAX_REASON: usize = 1000;
+/// A halted input comes again, so its note only informs. A batch in which all fail needs few.
+const MAX_HALTED: usize = 20;
 
 /// Each kind of note has its own keys, so that a late worker cannot overwrite one with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,24 +69,51 @@ pub(crate) struct Note {
 }
 
 impl Note {
-    fn new(projection: &str, subject: &str, key: String, position: Option<&Position>, reason: &dyn Display) -> Self {
+    fn new(
+        projection: &str,
+        subject: &str,
+        key: String,
+        position: Option<&Position>,
+        reason: &dyn Display,
+    ) -> Self {
         let mut reason = reason.to_string();
         reason.truncate(reason.floor_char_boundary(MAX_REASON));
         let (sequence, made) = (position.map(Position::to_string), position.and_then(Position::at));
-        Self { projection: projection.into(), subject: subject.into(), key, sequence, made, reason, ..Self::default() }
+        Self {
+            projection: projection.into(),
+            subject: subject.into(),
+            key,
+            sequence,
+            made,
+            reason,
+            ..Self::default()
+        }
     }
 
-    pub fn of_event(fold: &FoldDef, stream: &StreamId, version: u64, origin: Option<&Position>, reason: &dyn Display) -> Self {
+    pub fn of_event(
+        fold: &FoldDef,
+        stream: &StreamId,
+        version: u64,
+        origin: Option<&Position>,
+        reason: &dyn Display,
+    ) -> Self {
         let row = fold.keyed_by_stream.then(|| fold.row_of_stream(stream).ok().flatten()).flatten();
         let checkpoint = row.map(|row| (row.pk.into(), row.sk.into()));
-        Self { version: Some(version), checkpoint, ..Self::new(&fold.name, &stream.to_text(), stream.to_string(), origin, reason) }
+        Self {
+            version: Some(version),
+            checkpoint,
+            ..Self::new(&fold.name, &stream.to_text(), stream.to_string(), origin, reason)
+        }
     }
 
     pub fn of_item(view: &ViewDef, item: &ItemChange, reason: &dyn Display) -> Self {
         let mut position = Vec::new();
         item.position.put(&mut position);
         let payload = Item::new().with("keys", item.keys()).with("position", Value::Binary(position));
-        Self { payload, ..Self::new(&view.name, &item.entry, item.keys().to_string(), Some(&item.position), reason) }
+        Self {
+            payload,
+            ..Self::new(&view.name, &item.entry, item.keys().to_string(), Some(&item.position), reason)
+        }
     }
 
     pub fn of_unreadable(record: &Unreadable) -> Self {
@@ -95,11 +124,7 @@ impl Note {
     }
 
     pub fn holding_event(mut self, event: Option<&Event>) -> Self {
-        if let Some(Event { event_type, data, meta, at, defect, .. }) = event {
-            let body = Item::new().with("type", &**event_type).with("data", data.clone()).with("meta", meta.clone());
-            let body = body.with("at", at.map(|at| at.to_string())).with("defect", defect.as_ref().map(Error::to_string));
-            self.payload.insert("body", body);
-        }
+        event.into_iter().for_each(|event| self.payload.insert("body", event.to_item()));
         self
     }
 
@@ -126,18 +151,24 @@ impl Note {
         }
         let Value::Map(body) = self.payload.get("body")? else { return None };
         let map = |name| if let Some(Value::Map(item)) = body.get(name) { Some(item.clone()) } else { None };
-        if let Some(version) = self.version {
-            let mut event = Event::new(self.subject.parse().ok()?, version, body.text("type")?, body.get("data")?.clone());
-            (event.meta, event.at) = (map("meta")?, body.text("at").and_then(|at| at.parse().ok()));
-            event.defect = body.text("defect").map(Error::poison);
-            return Some(event.into());
+        if self.version.is_some() {
+            return Event::from_item(body).map(Input::Event);
         }
         let kind = match body.text("kind")? {
             "remove" => ChangeKind::Remove,
             "expire" => ChangeKind::Expire,
             _ => ChangeKind::Modify,
         };
-        Some(Change { table: None, kind, keys: self.keys()?.clone(), image: map("image"), position: self.position()? }.into())
+        Some(
+            Change {
+                table: None,
+                kind,
+                keys: self.keys()?.clone(),
+                image: map("image"),
+                position: self.position()?,
+            }
+            .into(),
+        )
     }
 
     /// An item has one rejection to a view, the latest. Anything else has a note to each input.
@@ -167,6 +198,19 @@ impl Note {
     }
 }
 
+/// What becomes of a batch's inputs that fail through no passing fault.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Holding {
+    /// They are noted as halted or parked.
+    #[default]
+    Notes,
+    /// Likewise, but events that are only early go back to the caller, in the report.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    NotesButEarly,
+    /// They are only reported.
+    Nothing,
+}
+
 /// An input that failed through no passing fault.
 pub(super) struct Trouble {
     error: Error,
@@ -178,7 +222,12 @@ pub(super) struct Trouble {
 }
 
 impl Trouble {
-    pub fn new(error: &Error, lines: Range<usize>, is_culprit: bool, note: impl FnOnce() -> Note) -> Option<Self> {
+    pub fn new(
+        error: &Error,
+        lines: Range<usize>,
+        is_culprit: bool,
+        note: impl FnOnce() -> Note,
+    ) -> Option<Self> {
         (!error.is_transient()).then(|| Self { error: error.clone(), lines, is_culprit, note: note() })
     }
 }
@@ -186,17 +235,23 @@ impl Trouble {
 impl Engine {
     /// Notes each culprit, and under [`OnPoison::Park`] all that waits behind it. An input counts as
     /// parked only once its note is stored; until then it has failed.
-    pub(super) async fn hold(&self, progress: &mut Progress) -> Result<()> {
+    pub(super) async fn hold(&self, progress: &mut Progress, holding: Holding) -> Result<()> {
+        let mut halted = 0..MAX_HALTED;
         for Trouble { error, lines, is_culprit, mut note } in std::mem::take(&mut progress.troubles) {
+            if holding == Holding::NotesButEarly && error.kind() == ErrorKind::Hole {
+                lines.for_each(|line| progress.report.postpone(line));
+                progress.report.early.push(note);
+                continue;
+            }
             note.is_parked = self.on_poison == OnPoison::Park && error.is_poison();
-            let is_early = self.expects_holes && error.kind() == ErrorKind::Hole;
-            if is_early || !(note.is_parked || is_culprit) {
+            if holding == Holding::Nothing || !(note.is_parked || (is_culprit && halted.next().is_some())) {
                 continue;
             }
             let mut write = note.put(Shelf::Held, self.stamp())?;
             if super::drive::check_limits(std::slice::from_ref(&write), self.store.limits()).is_err() {
                 // Too large to keep. It can be parked only if it can be read again from where it came.
-                note.is_parked &= if note.version.is_some() { self.journal.is_some() } else { self.can_reread(&note) };
+                note.is_parked &=
+                    if note.version.is_some() { self.journal.is_some() } else { self.can_reread(&note) };
                 note.payload.remove("body");
                 note.payload.remove("json");
                 write = note.put(Shelf::Held, self.stamp())?;

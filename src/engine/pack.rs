@@ -14,7 +14,11 @@ pub(super) fn cluster<T>(steps: &[Step<T>], waiting: &mut [usize], cell_count: u
     let mut uses = vec![0u32; cell_count];
     waiting.iter().flat_map(|step| &steps[*step].cells).for_each(|cell| uses[*cell as usize] += 1);
     waiting.sort_by_cached_key(|step| {
-        let shared = steps[*step].cells.iter().map(|cell| (Reverse(uses[*cell as usize]), *cell)).filter(|(uses, _)| uses.0 > 1);
+        let shared = steps[*step]
+            .cells
+            .iter()
+            .map(|cell| (Reverse(uses[*cell as usize]), *cell))
+            .filter(|(uses, _)| uses.0 > 1);
         let mut shared: smallvec::SmallVec<[_; 8]> = shared.collect();
         shared.sort_unstable();
         shared
@@ -76,7 +80,13 @@ impl Families {
 
 /// The commits that can run now, each with its steps in the order of `waiting`. Other steps must
 /// wait for a later round.
-pub(super) fn pack<T>(steps: &[Step<T>], waiting: &[usize], cell_count: usize, limits: Limits, is_ordered: bool) -> Vec<Vec<usize>> {
+pub(super) fn pack<T>(
+    steps: &[Step<T>],
+    waiting: &[usize],
+    cell_count: usize,
+    limits: Limits,
+    is_ordered: bool,
+) -> Vec<Vec<usize>> {
     if !limits.single_writes_are_cheaper && cell_count <= limits.commit_writes {
         return vec![waiting.to_vec()];
     }
@@ -99,10 +109,12 @@ pub(super) fn pack<T>(steps: &[Step<T>], waiting: &[usize], cell_count: usize, l
         if commit_of[root] == NONE {
             let size = families.families[root].cells;
             let stays_alone = size == 1 && limits.single_writes_are_cheaper;
-            let (commit, used) = open.filter(|(_, used)| !stays_alone && used + size <= limits.commit_writes).unwrap_or_else(|| {
-                commits.push(Vec::new());
-                (commits.len() as u32 - 1, 0)
-            });
+            let (commit, used) = open
+                .filter(|(_, used)| !stays_alone && used + size <= limits.commit_writes)
+                .unwrap_or_else(|| {
+                    commits.push(Vec::new());
+                    (commits.len() as u32 - 1, 0)
+                });
             commit_of[root] = commit;
             if !stays_alone {
                 open = Some((commit, used + size));
@@ -114,7 +126,11 @@ pub(super) fn pack<T>(steps: &[Step<T>], waiting: &[usize], cell_count: usize, l
 }
 
 /// Takes the steps of these commits off the waiting list.
-pub(super) fn strike<'a>(waiting: &mut Vec<usize>, done: impl IntoIterator<Item = &'a usize>, step_count: usize) {
+pub(super) fn strike<'a>(
+    waiting: &mut Vec<usize>,
+    done: impl IntoIterator<Item = &'a usize>,
+    step_count: usize,
+) {
     let mut is_done = vec![false; step_count];
     done.into_iter().for_each(|step| is_done[*step] = true);
     waiting.retain(|step| !is_done[*step]);

@@ -10,6 +10,7 @@ use super::io::contended;
 use super::registry::{Catalog, Definition, Flaw, Registered, mark};
 use super::views::OpenRow;
 use super::{Engine, Start, format};
+use crate::projection::ViewDef;
 use crate::store::{Address, Commit, Expect, Segment, Write};
 use crate::value::RowKey;
 use crate::{Error, Result, Text};
@@ -27,13 +28,21 @@ struct Own<'a> {
 
 impl Engine {
     fn own(&self) -> impl Iterator<Item = Own<'_>> {
-        let folds = self.app.folds.iter().map(|fold| (None, format!("(fold (keyed-by-stream {}))", fold.keyed_by_stream)));
-        let views = self.app.views.iter().enumerate().map(|(index, view)| (Some(index), view.definition.clone()));
+        let folds = self
+            .app
+            .folds
+            .iter()
+            .map(|fold| (None, format!("(fold (keyed-by-stream {}))", fold.keyed_by_stream)));
+        let views =
+            self.app.views.iter().enumerate().map(|(index, view)| (Some(index), view.definition.clone()));
         self.app.columns().zip(folds.chain(views)).map(|((name, columns), (view, text))| Own {
             name,
             view,
             digest: Sha256::digest(&text).iter().take(16).map(|byte| format!("{byte:02x}")).collect(),
-            definition: Definition { text, columns: columns.map(|names| names.iter().map(Text::to_string).collect()) },
+            definition: Definition {
+                text,
+                columns: columns.map(|names| names.iter().map(Text::to_string).collect()),
+            },
         })
     }
 
@@ -58,7 +67,10 @@ impl Engine {
 
     pub(crate) fn adopt(&self, catalog: &Catalog) -> Vec<u64> {
         let generation = |own: Own<'_>| {
-            let entry = catalog.projections.get(own.name).filter(|entry| !entry.is_dropped && entry.digest == own.digest);
+            let entry = catalog
+                .projections
+                .get(own.name)
+                .filter(|entry| !entry.is_dropped && entry.digest == own.digest);
             entry.map_or(0, |entry| entry.generation)
         };
         let generations: Vec<_> = self.own().filter(|own| own.view.is_some()).map(generation).collect();
@@ -71,7 +83,9 @@ impl Engine {
         self.check_definitions(&catalog)?;
         if start != Start::Inspect {
             for (name, columns) in self.app.columns() {
-                if start != Start::Worker || catalog.projections.get(name).is_none_or(|entry| !entry.is_dropped) {
+                if start != Start::Worker
+                    || catalog.projections.get(name).is_none_or(|entry| !entry.is_dropped)
+                {
                     self.retry(|| self.store.expose(name, columns)).await?;
                 }
             }
@@ -86,7 +100,10 @@ impl Engine {
     async fn add_missing(&self, mut catalog: Catalog, start: Start, lost: Option<&str>) -> Result<Catalog> {
         for own in self.own() {
             let is_missing = |catalog: &Catalog| {
-                catalog.projections.get(own.name).is_none_or(|old| old.is_dropped && (start != Start::Worker || old.digest != own.digest))
+                catalog
+                    .projections
+                    .get(own.name)
+                    .is_none_or(|old| old.is_dropped && (start != Start::Worker || old.digest != own.digest))
             };
             let mut attempts = self.attempts();
             while is_missing(&catalog) {
@@ -100,34 +117,55 @@ impl Engine {
         Ok(catalog)
     }
 
-    async fn add(&self, own: &Own<'_>, mut catalog: Catalog, start: Start, lost: Option<&str>) -> Result<bool> {
+    async fn add(
+        &self,
+        own: &Own<'_>,
+        mut catalog: Catalog,
+        start: Start,
+        lost: Option<&str>,
+    ) -> Result<bool> {
         let view = own.view.map(|view| &self.app.views[view]);
-        let missed = match (lost, view) {
-            (Some(reason), _) => Some(reason.to_owned()),
-            (_, Some(view)) if catalog.feeds.contains_key(&*view.table) => Some("it was added after its table's first changes".into()),
-            _ if start == Start::Replay => None,
-            (_, Some(view)) => self.probe_table(&view.table).await,
-            (_, None) => self.probe_journal().await,
+        let missed = match lost {
+            Some(reason) => Some(reason.to_owned()),
+            None if start == Start::Replay && view.is_none() => None,
+            None => self.would_miss(&catalog, view).await,
         };
         let stamp = self.stamp();
         let after_all = catalog.projections.values().map(|entry| entry.generation + 1).max().unwrap_or(1);
         let generation = after_all.max(stamp.now.as_millisecond().max(0).cast_unsigned());
         let table = view.map(|view| view.table.to_string());
-        catalog.projections.insert(own.name.into(), Registered { generation, digest: own.digest.clone(), table, is_dropped: false });
+        catalog.projections.insert(
+            own.name.into(),
+            Registered { generation, digest: own.digest.clone(), table, is_dropped: false },
+        );
 
         let definition = format::encode(stamp, "definitions", &own.definition)?;
-        let mut writes = vec![catalog.write(stamp)?, Write::put(Definition::address(own.name), Expect::Anything, definition)];
+        let mut writes = vec![
+            catalog.write(stamp)?,
+            Write::put(Definition::address(own.name), Expect::Anything, definition),
+        ];
         writes.extend(missed.map(|reason| mark(generation, Flaw::Incomplete, &reason, stamp)).transpose()?);
         if let Some(view) = view.filter(|view| view.always_has_row) {
             let address = Address::row(RowKey::new(&view.name, &[], Some(0))?);
-            let row = OpenRow::empty(view, &[])?.close()?.map(|row| row.into_record(view, generation, None, stamp));
+            let row =
+                OpenRow::empty(view, &[])?.close()?.map(|row| row.into_record(view, generation, None, stamp));
             writes.extend(row.map(|row| Write::put(address, Expect::Anything, row)));
         }
         Ok(self.send(&writes, stamp.token).await? == Commit::Done)
     }
 
-    /// Why a view of this table would start out incomplete.
-    pub(crate) async fn probe_table(&self, table: &str) -> Option<String> {
+    /// Why a view, or with `None` a fold, would start out incomplete.
+    pub(crate) async fn would_miss(&self, catalog: &Catalog, view: Option<&ViewDef>) -> Option<String> {
+        match view {
+            Some(view) if catalog.feeds.contains_key(&*view.table) => {
+                Some("it was added after its table's first changes".into())
+            }
+            Some(view) => self.probe_table(&view.table).await,
+            None => self.probe_journal().await,
+        }
+    }
+
+    async fn probe_table(&self, table: &str) -> Option<String> {
         let (sources, real_name) = (self.sources.as_ref()?, self.router.real_name(table));
         match self.retry(|| sources.scan(real_name, Segment::WHOLE, None, 1)).await {
             Ok(page) if page.items.is_empty() && page.next.is_none() => None,
@@ -148,7 +186,8 @@ impl Engine {
     /// An app of folds alone reads the registry once, to learn whether the store has views that it lacks.
     pub(super) async fn watches_registry(&self) -> Result<bool> {
         if self.app.views.is_empty() && !self.has_looked_for_views.load(Relaxed) {
-            self.store_has_views.store(self.catalog().await?.live().any(|(_, entry)| entry.table.is_some()), Relaxed);
+            self.store_has_views
+                .store(self.catalog().await?.live().any(|(_, entry)| entry.table.is_some()), Relaxed);
             self.has_looked_for_views.store(true, Relaxed);
         }
         Ok(!self.app.views.is_empty() || self.store_has_views.load(Relaxed))
@@ -156,37 +195,55 @@ impl Engine {
 
     /// Runs after a batch is committed and before it is acknowledged. `used` are the generations that
     /// the batch was committed under.
-    pub(super) async fn reconcile<F: AsRef<[Text]>, S>(&self, feeds: &IndexMap<Text, F, S>, used: &[u64]) -> Result<()> {
+    pub(super) async fn reconcile<F: AsRef<[Text]>, S>(
+        &self,
+        feeds: &IndexMap<Text, F, S>,
+        used: &[u64],
+    ) -> Result<()> {
         for attempt in self.attempts() {
             let mut catalog = self.catalog().await?;
-            if self.app.views.iter().any(|view| !catalog.projections.contains_key(&*view.name)) && self.start != Start::Inspect {
-                catalog = self.add_missing(catalog, Start::Worker, Some("the store was emptied while it was in use")).await?;
+            if self.app.views.iter().any(|view| !catalog.projections.contains_key(&*view.name))
+                && self.start != Start::Inspect
+            {
+                catalog = self
+                    .add_missing(catalog, Start::Worker, Some("the store was emptied while it was in use"))
+                    .await?;
             }
             let now = self.adopt(&catalog);
             if now.iter().zip(used).any(|(now, used)| *now != 0 && now != used) {
                 self.cache().clear();
-                return Err(Error::unavailable("the store's views changed during this batch; deliver it again"));
+                return Err(Error::unavailable(
+                    "the store's views changed during this batch; deliver it again",
+                ));
             }
             let before = catalog.feeds.clone();
             for (table, seen) in feeds {
                 let known = catalog.feeds.entry(table.to_string()).or_default();
                 let (count, unknown) = (known.len(), seen.as_ref().iter().filter(|feed| !feed.is_empty()));
-                known.extend(unknown.map(Text::to_string).filter(|feed| !known.contains(feed)).collect::<Vec<_>>());
+                known.extend(
+                    unknown.map(Text::to_string).filter(|feed| !known.contains(feed)).collect::<Vec<_>>(),
+                );
                 let has_switched = known.len() > count.max(1);
                 for (name, Registered { generation, .. }) in catalog.views_of(table) {
                     if !used.contains(generation) {
-                        tracing::warn!(view = name, "this deployment lacks a view of its table; the view is now incomplete");
+                        tracing::warn!(
+                            view = name,
+                            "this deployment lacks a view of its table; the view is now incomplete"
+                        );
                         self.set_mark(*generation, Flaw::Incomplete, LACKED).await?;
                     }
                     if has_switched {
-                        let reason = "its table has a new stream, and changes may have been lost between the two";
+                        let reason =
+                            "its table has a new stream, and changes may have been lost between the two";
                         self.set_mark(*generation, Flaw::NeedsRepair, reason).await?;
                     }
                 }
             }
             // This write also settles a race with a view being added: one of the two sees the other.
             let stamp = self.stamp();
-            if catalog.feeds == before || self.send(&[catalog.write(stamp)?], stamp.token).await? == Commit::Done {
+            if catalog.feeds == before
+                || self.send(&[catalog.write(stamp)?], stamp.token).await? == Commit::Done
+            {
                 return Ok(());
             }
             self.pause(attempt).await;

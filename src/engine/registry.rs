@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::work::Stamp;
 use super::{Engine, format};
-use crate::store::{Address, Expect, Record, Write};
 use crate::Result;
+use crate::store::{Action, Address, Commit, Expect, Record, Write};
 
 pub(crate) const MARKS: &str = "marks";
 
@@ -51,7 +51,11 @@ impl Catalog {
     }
 
     pub fn write(&self, stamp: Stamp) -> Result<Write> {
-        Ok(Write::put(Self::address(), Expect::unchanged(self.record.as_deref()), format::encode(stamp, "registry", self)?))
+        Ok(Write::put(
+            Self::address(),
+            Expect::unchanged(self.record.as_deref()),
+            format::encode(stamp, "registry", self)?,
+        ))
     }
 }
 
@@ -78,16 +82,33 @@ pub(crate) enum Flaw {
 
 impl Flaw {
     pub fn address(self, generation: u64) -> Address {
-        Address::state(MARKS, format!("{generation}#{}", if self == Self::Incomplete { "incomplete" } else { "repair" }))
+        Address::state(
+            MARKS,
+            format!("{generation}#{}", if self == Self::Incomplete { "incomplete" } else { "repair" }),
+        )
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Mark {
     pub reason: String,
     /// In epoch milliseconds. It is kept after the mark is cleared, since an export must be newer.
     pub at: i64,
     pub is_cleared: bool,
+}
+
+/// The place of a mark, as it was read.
+#[derive(PartialEq)]
+pub(crate) struct SeenMark {
+    address: Address,
+    pub expect: Expect,
+    pub mark: Option<Mark>,
+}
+
+impl SeenMark {
+    pub fn standing(&self) -> Option<&Mark> {
+        self.mark.as_ref().filter(|mark| !mark.is_cleared)
+    }
 }
 
 pub(crate) fn mark(generation: u64, flaw: Flaw, reason: &str, stamp: Stamp) -> Result<Write> {
@@ -102,9 +123,28 @@ impl Engine {
         Ok(Catalog { record: Some(record.clone()), ..format::decode(&address, &record)? })
     }
 
-    pub(crate) async fn read_mark(&self, generation: u64, flaw: Flaw) -> Result<Option<(Mark, Arc<Record>)>> {
-        let address = flaw.address(generation);
-        self.get_one(&address).await?.map(|record| Ok((format::decode(&address, &record)?, record))).transpose()
+    pub(crate) async fn marks(&self, generation: u64, flaws: &[Flaw]) -> Result<Vec<SeenMark>> {
+        let addresses: Vec<_> = flaws.iter().map(|flaw| flaw.address(generation)).collect();
+        let records = self.get(&addresses).await?;
+        let seen = |(address, record): (Address, Option<Arc<Record>>)| {
+            let mark = record.as_ref().map(|record| format::decode(&address, record)).transpose()?;
+            Ok(SeenMark { address, expect: Expect::unchanged(record.as_deref()), mark })
+        };
+        addresses.into_iter().zip(records).map(seen).collect()
+    }
+
+    /// Gives false, and clears none, if any has been set anew since it was read.
+    pub(crate) async fn clear_marks(&self, marks: &[SeenMark]) -> Result<bool> {
+        let stamp = self.stamp();
+        let clear = |seen: &SeenMark| {
+            let cleared = seen
+                .standing()
+                .map(|mark| format::encode(stamp, MARKS, &Mark { is_cleared: true, ..mark.clone() }));
+            let action = cleared.transpose()?.map_or(Action::Check, |record| Action::Put(record.into()));
+            Ok(Write { address: seen.address.clone(), expect: seen.expect, action })
+        };
+        Ok(self.send(&marks.iter().map(clear).collect::<Result<Vec<_>>>()?, stamp.token).await?
+            == Commit::Done)
     }
 
     pub(crate) async fn set_mark(&self, generation: u64, flaw: Flaw, reason: &str) -> Result<()> {

@@ -24,6 +24,19 @@ pub enum Outcome {
     Failed(Error),
 }
 
+impl Outcome {
+    /// A word for an outcome that a person should hear of, and the reason.
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub(crate) fn trouble(&self) -> Option<(&'static str, String)> {
+        match self {
+            Self::Rejected(reason) => Some(("rejected", reason.to_string())),
+            Self::Parked(error) => Some(("parked", error.to_string())),
+            Self::Failed(error) => Some(("failed", error.to_string())),
+            _ => None,
+        }
+    }
+}
+
 /// An [`Outcome`], with what it is about.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -97,6 +110,8 @@ pub struct Report {
     pub(crate) estimate: Units,
     /// When the oldest change in the batch was made, in epoch microseconds.
     pub(crate) oldest: Option<i64>,
+    /// Events that came before their turn, if the caller asked to keep those. They are not counted.
+    pub(crate) early: Vec<super::notes::Note>,
 }
 
 /// What an outcome is about.
@@ -129,7 +144,9 @@ impl Report {
     /// The verdicts that are [`Failed`](Outcome::Failed), each with its error.
     pub fn failures(&self) -> impl Iterator<Item = (Verdict<'_>, &Error)> {
         let verdicts = self.verdicts().take(if self.is_complete() { 0 } else { usize::MAX });
-        verdicts.filter_map(|verdict| if let Outcome::Failed(error) = verdict.outcome { Some((verdict, error)) } else { None })
+        verdicts.filter_map(|verdict| {
+            if let Outcome::Failed(error) = verdict.outcome { Some((verdict, error)) } else { None }
+        })
     }
 
     /// Whether the whole batch can be acknowledged.
@@ -146,6 +163,30 @@ impl Report {
     pub fn into_result(self) -> crate::Result<Self> {
         let failure = self.failures().next().map(|(verdict, error)| error.clone().context(verdict));
         failure.map_or(Ok(self), Err)
+    }
+
+    /// How far behind its table the batch was, in milliseconds.
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub(crate) fn lag(&self, now: jiff::Timestamp) -> Option<i64> {
+        self.oldest.map(|oldest| (now.as_millisecond() - oldest / 1000).max(0))
+    }
+
+    /// Logs the totals, and the first few inputs that were not simply applied.
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub(crate) fn log(&self) {
+        let Counts { applied, duplicate, rejected, parked, failed, .. } = self.counts;
+        let troubles = self.verdicts().take(if rejected + parked + failed > 0 { usize::MAX } else { 0 });
+        let troubles = troubles.filter_map(|verdict| Some((verdict, verdict.outcome.trouble()?)));
+        for (Verdict { projection, subject, version, .. }, (what, reason)) in troubles.take(20) {
+            tracing::warn!(projection, key = subject, version, reason, "{what}");
+        }
+        tracing::debug!(applied, duplicate, rejected, parked, failed, "batch done");
+    }
+
+    /// Takes a line out of the counts.
+    pub(super) fn postpone(&mut self, line: usize) {
+        self.amend(line, Outcome::Ignored);
+        self.counts.ignored -= 1;
     }
 
     pub(super) fn add_subject(&mut self, subject: Text) -> u32 {

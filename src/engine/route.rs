@@ -8,7 +8,7 @@ use indexmap::map::Entry;
 use smallvec::{SmallVec, smallvec};
 
 use super::folds::{Arrival, Stream};
-use super::notes::{Note, Trouble};
+use super::notes::{Holding, Note, Trouble};
 use super::report::{About, Outcome};
 use super::views::{ItemChange, Origin};
 use super::work::Progress;
@@ -46,7 +46,8 @@ pub(crate) struct Table {
 
 impl Table {
     pub fn new(app: &App, name: &Text, real_name: &str) -> Result<Self> {
-        let views = (0..).zip(&app.views).filter(|(_, view)| view.table == name).map(|(index, _)| index).collect();
+        let views =
+            (0..).zip(&app.views).filter(|(_, view)| view.table == name).map(|(index, _)| index).collect();
         let prefix = encode_parts(ITEM.trim_end_matches('#'), [&name.clone().into()])?;
         Ok(Self { name: name.clone(), real_name: real_name.into(), ledger: ledger_of(name), views, prefix })
     }
@@ -59,7 +60,10 @@ impl Table {
     /// Each expiry has an entry of its own, so it outlasts overtaking its insert and the reuse of its key.
     fn expiry_entry(&self, keys: &Item, position: &Position) -> Result<Text> {
         let parts = [Value::from(&*self.name), position.feed().into(), position.to_string().into()];
-        encode_parts("expired", parts[..1].iter().chain(keys.sorted().into_iter().map(|(_, value)| value)).chain(&parts[1..]))
+        encode_parts(
+            "expired",
+            parts[..1].iter().chain(keys.sorted().into_iter().map(|(_, value)| value)).chain(&parts[1..]),
+        )
     }
 }
 
@@ -77,11 +81,26 @@ pub(crate) struct Batch {
     pub(super) progress: Progress,
     /// Whether events from the journal are only counted when all goes well with them.
     pub is_quiet: bool,
-    /// Whether the caller deals with failures itself, so that nothing is noted as halted or parked.
-    pub holds_nothing: bool,
+    pub holding: Holding,
 }
 
 impl Batch {
+    pub fn with_holding(holding: Holding) -> Self {
+        Self { holding, ..Self::default() }
+    }
+
+    /// Adds a stream, to be read to the end of the journal. Its events are only counted.
+    pub fn catch_up(&mut self, stream: StreamId) {
+        self.add_stream(stream).to_the_end = true;
+        self.is_quiet = true;
+    }
+
+    /// Keeps the batch's events from every fold but one.
+    pub fn for_fold(mut self, fold: usize) -> Self {
+        self.streams.iter_mut().for_each(|stream| stream.only_fold = Some(fold));
+        self
+    }
+
     pub fn add_item(&mut self, mut item: ItemChange) {
         item.subject = self.progress.report.add_subject(item.entry.clone());
         self.items.push(item);
@@ -119,13 +138,20 @@ impl Router {
     pub fn decoder(&self) -> Decoder {
         let reads = self.app.views.iter().map(|view| view.reads.as_ref()).collect::<Option<Vec<_>>>();
         let reads = reads.filter(|_| self.app.folds.is_empty() && !self.keeps_payloads);
-        let attributes = reads.map(|reads| reads.into_iter().flatten().cloned().collect::<indexmap::IndexSet<_>>());
+        let attributes =
+            reads.map(|reads| reads.into_iter().flatten().cloned().collect::<indexmap::IndexSet<_>>());
         let events = (!self.app.folds.is_empty()).then(|| self.app.layout.clone());
         Decoder { attributes: attributes.map(|names| names.into_iter().collect()), events, identify: false }
     }
 
     pub fn start(&self) -> Routing<'_> {
-        Routing { router: self, batch: Batch::default(), streams: Ordered::default(), items: Ordered::default(), count: 0 }
+        Routing {
+            router: self,
+            batch: Batch::default(),
+            streams: Ordered::default(),
+            items: Ordered::default(),
+            count: 0,
+        }
     }
 
     pub fn route(&self, inputs: impl IntoIterator<Item = Input>) -> Batch {
@@ -138,12 +164,27 @@ impl Router {
         self.bindings.iter().find(|(name, _)| name == table).map_or(table, |(_, real)| real)
     }
 
-    fn name_of<'a>(&'a self, real_name: &'a str) -> &'a str {
+    pub fn name_of<'a>(&'a self, real_name: &'a str) -> &'a str {
         self.bindings.iter().find(|(_, real)| real == real_name).map_or(real_name, |(name, _)| name)
     }
 
     pub fn table_of(&self, view: usize) -> usize {
         self.tables.iter().position(|table| table.views.contains(&(view as u32))).unwrap_or(0)
+    }
+
+    /// An item's state for one view alone, from anywhere but the feed.
+    pub fn item_for(
+        &self,
+        view: usize,
+        keys: &Item,
+        origin: Origin,
+        position: Position,
+        image: Option<&Item>,
+    ) -> Result<ItemChange> {
+        let table = self.table_of(view);
+        let mut change = ItemChange::new(table, self.tables[table].entry(keys)?, keys, origin, position);
+        change.offer(&self.app, [view as u32], keys, Ok(image));
+        Ok(change)
     }
 
     fn is_read(&self, stream: &StreamId) -> bool {
@@ -174,14 +215,21 @@ impl Routing<'_> {
     /// Settles an input that reaches no projection.
     fn settle(&mut self, subject: Text, outcome: Outcome) -> usize {
         let report = &mut self.batch.progress.report;
-        let about = About { input: Some(self.count), subject: report.add_subject(subject), ..About::default() };
+        let about =
+            About { input: Some(self.count), subject: report.add_subject(subject), ..About::default() };
         report.record(about, outcome)
     }
 
     fn unreadable(&mut self, record: &Unreadable) {
-        let subject = record.sequence.as_ref().map_or("a record".into(), |sequence| format!("record {sequence}").into());
+        let subject = record
+            .sequence
+            .as_ref()
+            .map_or("a record".into(), |sequence| format!("record {sequence}").into());
         let line = self.settle(subject, Outcome::Failed(record.error.clone()));
-        self.batch.progress.troubles.extend(Trouble::new(&record.error, line..line + 1, true, || Note::of_unreadable(record)));
+        self.batch
+            .progress
+            .troubles
+            .extend(Trouble::new(&record.error, line..line + 1, true, || Note::of_unreadable(record)));
     }
 
     fn event(&mut self, event: Event, origin: Option<Position>, is_discarded: bool) {
@@ -191,7 +239,10 @@ impl Routing<'_> {
         }
         let first = self.router.app.layout.first_version;
         if !(first..=i64::MAX as u64).contains(&event.version) {
-            let error = Error::misuse(format_args!("version {} is out of range: the layout's first is {first}", event.version));
+            let error = Error::misuse(format_args!(
+                "version {} is out of range: the layout's first is {first}",
+                event.version
+            ));
             self.settle(event.stream.to_text(), Outcome::Failed(error));
             return;
         }
@@ -199,7 +250,12 @@ impl Routing<'_> {
             self.batch.add_stream(event.stream.clone());
             *self.streams.entry(event.stream.clone()).or_insert(self.batch.streams.len() - 1)
         });
-        self.batch.streams[index].arrivals.push(Arrival { event, inputs: smallvec![self.count], origin, is_discarded });
+        self.batch.streams[index].arrivals.push(Arrival {
+            event,
+            inputs: smallvec![self.count],
+            origin,
+            is_discarded,
+        });
     }
 
     fn change(&mut self, mut change: Change) {
@@ -210,18 +266,26 @@ impl Routing<'_> {
             Some(real) => router.tables.iter().position(|table| table.real_name == real),
             None => (router.tables.len() == 1).then_some(0),
         };
-        let is_other_table = router.events_table.as_ref().zip(change.table.as_ref()).is_some_and(|(events, real)| events != real);
+        let is_other_table = router
+            .events_table
+            .as_ref()
+            .zip(change.table.as_ref())
+            .is_some_and(|(events, real)| events != real);
         let is_for_folds = !router.app.folds.is_empty() && !is_other_table;
         let was_event = is_for_folds && self.item_as_event(&mut change, table.is_some());
         if table.is_some() || is_for_folds {
-            let name = table.map(|table| &*router.tables[table].name).or(change.table.as_deref().map(|real| router.name_of(real)));
+            let name = table
+                .map(|table| &*router.tables[table].name)
+                .or(change.table.as_deref().map(|real| router.name_of(real)));
             name.into_iter().for_each(|name| self.note_feed(name, change.position.feed()));
         }
         match (table, &change.table) {
             (Some(table), _) => self.item(table, change),
             _ if was_event => {}
             (None, None) if !router.tables.is_empty() => {
-                let error = Error::misuse("the record names no table, and the views read several; say which with --table");
+                let error = Error::misuse(
+                    "the record names no table, and the views read several; say which with --table",
+                );
                 self.settle(change.keys.to_string().into(), Outcome::Failed(error));
             }
             _ if is_for_folds && (router.events_table.is_some() || router.tables.is_empty()) => {
@@ -253,10 +317,18 @@ impl Routing<'_> {
     /// Gives whether the item is an event that a fold reads.
     fn item_as_event(&mut self, change: &mut Change, is_needed_after: bool) -> bool {
         let layout = &self.router.app.layout;
-        let Some((stream, version)) = layout.identify(&change.keys).filter(|(stream, _)| self.router.is_read(stream)) else {
+        let Some((stream, version)) =
+            layout.identify(&change.keys).filter(|(stream, _)| self.router.is_read(stream))
+        else {
             let stream = layout.stream_of(&change.keys).filter(|stream| self.router.is_read(stream));
-            let stream = stream.filter(|_| change.image.as_ref().is_some_and(|item| layout.is_near_miss(&change.keys, item)));
-            let error = || Error::misuse("the item looks like an event, but its sort key is not as the app's layout says");
+            let stream = stream.filter(|_| {
+                change.image.as_ref().is_some_and(|item| layout.is_near_miss(&change.keys, item))
+            });
+            let error = || {
+                Error::misuse(
+                    "the item looks like an event, but its sort key is not as the app's layout says",
+                )
+            };
             return stream.map(|stream| self.settle(stream.to_text(), Outcome::Failed(error()))).is_some();
         };
         if change.kind != ChangeKind::Insert {
@@ -272,12 +344,16 @@ impl Routing<'_> {
             self.settle(stream.to_text(), Outcome::Failed(lacks_image("NewImage")));
             return true;
         };
-        layout.read_as(stream, version, image).map(|event| self.event(event, Some(change.position.clone()), false)).is_some()
+        layout
+            .read_as(stream, version, image)
+            .map(|event| self.event(event, Some(change.position.clone()), false))
+            .is_some()
     }
 
     fn item(&mut self, index: usize, change: Change) {
         let (table, views) = (&self.router.tables[index], &self.router.app.views);
-        let is_kept = change.kind == ChangeKind::Expire && table.views.iter().any(|view| views[*view as usize].keep_expired);
+        let is_kept = change.kind == ChangeKind::Expire
+            && table.views.iter().any(|view| views[*view as usize].keep_expired);
         let expiry = is_kept.then(|| table.expiry_entry(&change.keys, &change.position)).transpose();
         match table.entry(&change.keys).and_then(|entry| Ok((entry, expiry?))) {
             Ok((entry, expiry)) => {
@@ -285,8 +361,14 @@ impl Routing<'_> {
                 self.keep_newest(entry, index, change, false);
             }
             Err(error) => {
-                let (sequence, json) = (Some(change.position.to_string().into()), change.keys.to_typed_json());
-                self.unreadable(&Unreadable { error: error.context("Keys"), table: change.table, sequence, json });
+                let (sequence, json) =
+                    (Some(change.position.to_string().into()), change.keys.to_typed_json());
+                self.unreadable(&Unreadable {
+                    error: error.context("Keys"),
+                    table: change.table,
+                    sequence,
+                    json,
+                });
             }
         }
     }
@@ -296,14 +378,22 @@ impl Routing<'_> {
         let newest = match self.items.entry(entry) {
             Entry::Occupied(newest) => newest.into_mut(),
             Entry::Vacant(place) => {
-                place.insert(Newest { table, change, input, covers: SmallVec::new(), is_in_doubt: false, is_expiry_entry });
+                place.insert(Newest {
+                    table,
+                    change,
+                    input,
+                    covers: SmallVec::new(),
+                    is_in_doubt: false,
+                    is_expiry_entry,
+                });
                 return;
             }
         };
         match change.position.against(&newest.change.position) {
             order @ (Order::Older | Order::Same) => newest.covers.push((input, order == Order::Same)),
             order => {
-                newest.is_in_doubt = order == Order::Unclear && (newest.is_in_doubt || change.image != newest.change.image);
+                newest.is_in_doubt =
+                    order == Order::Unclear && (newest.is_in_doubt || change.image != newest.change.image);
                 newest.covers.iter_mut().for_each(|(_, is_repeat)| *is_repeat = false);
                 newest.covers.push((std::mem::replace(&mut newest.input, input), false));
                 newest.change = change;
@@ -317,8 +407,15 @@ impl Routing<'_> {
         self.batch.items.reserve(self.items.len());
         for (entry, Newest { table, mut change, input, covers, is_in_doubt, is_expiry_entry }) in self.items {
             let payload = router.keeps_payloads.then(|| Box::new(change.clone()));
-            let mut item = ItemChange::new(table, entry, &change.keys, Origin::Feed, std::mem::take(&mut change.position));
-            (item.input, item.covers, item.is_in_doubt, item.payload) = (Some(input), covers, is_in_doubt, payload);
+            let mut item = ItemChange::new(
+                table,
+                entry,
+                &change.keys,
+                Origin::Feed,
+                std::mem::take(&mut change.position),
+            );
+            (item.input, item.covers, item.is_in_doubt, item.payload) =
+                (Some(input), covers, is_in_doubt, payload);
             let image = match (change.kind, &change.image) {
                 (ChangeKind::Remove, _) => Ok(None),
                 (ChangeKind::Expire, _) if !is_expiry_entry => Ok(None),
@@ -339,5 +436,7 @@ fn lacks_image(image: &str) -> Error {
         "NewImage" => ("KEYS_ONLY or OLD_IMAGE", "NEW_IMAGE or NEW_AND_OLD_IMAGES"),
         _ => ("KEYS_ONLY or NEW_IMAGE", "NEW_AND_OLD_IMAGES for expired = 'keep'"),
     };
-    Error::misuse(format_args!("the record has no {image}: its stream's view type is {found}, and must be {cure}"))
+    Error::misuse(format_args!(
+        "the record has no {image}: its stream's view type is {found}, and must be {cure}"
+    ))
 }

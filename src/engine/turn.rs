@@ -41,7 +41,9 @@ impl Heat {
 
     pub fn hottest<'a>(&self, rows: impl Iterator<Item = &'a Address>) -> Option<Address> {
         let rows = rows.take(if self.0.is_empty() { 0 } else { usize::MAX });
-        let hot = rows.filter_map(|row| Some((*self.0.peek(row).filter(|heat| **heat >= HOT)?, std::cmp::Reverse(row))));
+        let hot = rows.filter_map(|row| {
+            Some((*self.0.peek(row).filter(|heat| **heat >= HOT)?, std::cmp::Reverse(row)))
+        });
         hot.max().map(|(_, row)| row.0.clone())
     }
 
@@ -78,7 +80,8 @@ impl Turn {
     async fn reach_head(&mut self, engine: &Engine) -> Result<()> {
         let worker = self.worker;
         loop {
-            let join = |workers: &mut Vec<u64>| workers.extend((!workers.contains(&worker)).then_some(worker));
+            let join =
+                |workers: &mut Vec<u64>| workers.extend((!workers.contains(&worker)).then_some(worker));
             let ahead = self.update(engine, join).await?.iter().take_while(|other| **other != worker).count();
             if ahead == 0 {
                 return Ok(());
@@ -102,7 +105,8 @@ impl Turn {
     /// Changes the queue, and drops its head if that has overstayed.
     async fn update(&mut self, engine: &Engine, change: impl Fn(&mut Vec<u64>)) -> Result<Vec<u64>> {
         for attempt in 0..50 {
-            let before: Queue = self.seen.as_ref().and_then(|record| record.meta.parse().ok()).unwrap_or_default();
+            let before: Queue =
+                self.seen.as_ref().and_then(|record| record.meta.parse().ok()).unwrap_or_default();
             let (stamp, mut after) = (engine.stamp(), before.clone());
             let now = stamp.now.as_millisecond();
             if !after.workers.is_empty() && now.abs_diff(after.since) > LONGEST_TURN.as_millis() as u64 {
@@ -116,9 +120,18 @@ impl Turn {
             if after.workers.first() != before.workers.first() {
                 after.since = now;
             }
-            let record = Record { token: stamp.token, owner: "turn".into(), meta: Item::from_serde(&after)?, ..Record::default() };
+            let record = Record {
+                token: stamp.token,
+                owner: "turn".into(),
+                meta: Item::from_serde(&after)?,
+                ..Record::default()
+            };
             let (address, expect) = (self.address.clone(), Expect::unchanged(self.seen.as_deref()));
-            let write = if after.workers.is_empty() { Write::delete(address, expect) } else { Write::put(address, expect, record) };
+            let write = if after.workers.is_empty() {
+                Write::delete(address, expect)
+            } else {
+                Write::put(address, expect, record)
+            };
             match engine.send(std::slice::from_ref(&write), stamp.token).await? {
                 Commit::Done => {
                     self.seen = write.record().cloned();

@@ -59,7 +59,8 @@ pub(super) trait Work {
     async fn fetch(&mut self, engine: &Engine, cells: &Cells, progress: &mut Progress) -> Result<bool>;
 
     /// After an error the driver tries fewer steps, until one alone is to blame.
-    fn draft(&self, steps: &[&Step<Self::Task>], cells: &Cells, stamp: Stamp) -> Result<Draft<Self::Effects>>;
+    fn draft(&self, steps: &[&Step<Self::Task>], cells: &Cells, stamp: Stamp)
+    -> Result<Draft<Self::Effects>>;
 
     fn committed(&mut self, effects: Self::Effects, progress: &mut Progress);
 

@@ -54,10 +54,18 @@ pub(crate) struct Pointer {
 }
 
 impl Piece {
+    fn forget_identifier(&mut self) {
+        if let Self::Record { id, .. } = self {
+            *id = Identifier::default();
+        }
+    }
+
     pub fn into_input(self) -> Result<Input> {
         match self {
             Self::Record { input, .. } => Ok(input),
-            Self::Pointer(_) => Err(Error::input("this failure message holds no records; `rowfold replay` rereads them")),
+            Self::Pointer(_) => {
+                Err(Error::input("this failure message holds no records; `rowfold replay` rereads them"))
+            }
         }
     }
 }
@@ -110,7 +118,9 @@ impl Decoder {
             Some(result) => result,
             None if is_listed || object.event_id.is_some() => {
                 let error = match object.body {
-                    Some(_) => Error::input(format_args!("the record is larger than {MAX_RECORD_BYTES} bytes")),
+                    Some(_) => {
+                        Error::input(format_args!("the record is larger than {MAX_RECORD_BYTES} bytes"))
+                    }
                     None => Error::input("the record has no `dynamodb` member"),
                 };
                 out.push(self.unreadable(&object, json, error));
@@ -121,7 +131,13 @@ impl Decoder {
     }
 
     /// `None` if the object is nothing that holds records.
-    fn wrapper(&self, object: &Object<'_>, json: &str, depth: usize, out: &mut Vec<Piece>) -> Option<Result<()>> {
+    fn wrapper(
+        &self,
+        object: &Object<'_>,
+        json: &str,
+        depth: usize,
+        out: &mut Vec<Piece>,
+    ) -> Option<Result<()>> {
         let any = |names: &[&str]| names.iter().find_map(|name| object.member(name));
         if let Some(event) = self.bare_event(json, object) {
             out.push(Piece::Record { input: event, id: Identifier::default() });
@@ -132,17 +148,30 @@ impl Decoder {
         if let Some(sequence) = kinesis.member("sequenceNumber").or(kinesis.member("SequenceNumber"))
             && let Some(data) = text(kinesis.member("data").or(kinesis.member("Data")))
         {
-            let id = Identifier { sequence: text(Some(sequence)).map(Into::into), event_id: text(object.event_id).map(Into::into) };
+            let id = Identifier {
+                sequence: text(Some(sequence)).map(Into::into),
+                event_id: text(object.event_id).map(Into::into),
+            };
             out.push(self.kinesis(&data, json, id));
             return Some(Ok(()));
         }
         if let Some(inner) = any(&["Records", "payload", "Messages", "Sns", "Message", "Body", "body"]) {
             // A message's body is JSON inside a string.
             let inner = text(Some(inner)).unwrap_or(inner.get().into());
-            return inner.trim_start().starts_with(['{', '[']).then(|| self.unwrap(&inner, depth + 1, false, out));
+            let before = out.len();
+            let result = inner
+                .trim_start()
+                .starts_with(['{', '['])
+                .then(|| self.unwrap(&inner, depth + 1, false, out));
+            if object.member("Records").is_none() {
+                // Whoever delivered the message does not know the records in it by name.
+                out[before..].iter_mut().for_each(Piece::forget_identifier);
+            }
+            return result;
         }
         let pointer = serde_json::from_str(object.member("DDBStreamBatchInfo")?.get());
-        let pointer = pointer.map_err(|error| Error::input(format_args!("DDBStreamBatchInfo: {}", cause(&error))));
+        let pointer =
+            pointer.map_err(|error| Error::input(format_args!("DDBStreamBatchInfo: {}", cause(&error))));
         Some(pointer.map(|pointer| out.push(Piece::Pointer(pointer))))
     }
 
@@ -156,17 +185,30 @@ impl Decoder {
         match item {
             Ok(Value::Map(item)) => layout.read(&item.clone(), item).map(Input::Event),
             Ok(_) => None,
-            Err(error) => Some(Input::Unreadable(Unreadable { error, table: None, sequence: None, json: json.into() })),
+            Err(error) => {
+                Some(Input::Unreadable(Unreadable { error, table: None, sequence: None, json: json.into() }))
+            }
         }
     }
 
     fn kinesis(&self, data: &str, json: &str, id: Identifier) -> Piece {
         let payload = BASE64_STANDARD.decode(data).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        let change = payload.ok_or_else(|| Error::input("the Kinesis data is not JSON in base64")).and_then(|payload| {
-            let images = self.images(true);
-            Object::parse(&payload, Some(images)).map_err(|error| Error::input(cause(&error)))?.take_change(images)
-        });
-        let unreadable = |error| Input::Unreadable(Unreadable { error, table: None, sequence: id.sequence.clone(), json: json.into() });
+        let change = payload.ok_or_else(|| Error::input("the Kinesis data is not JSON in base64")).and_then(
+            |payload| {
+                let images = self.images(true);
+                Object::parse(&payload, Some(images))
+                    .map_err(|error| Error::input(cause(&error)))?
+                    .take_change(images)
+            },
+        );
+        let unreadable = |error| {
+            Input::Unreadable(Unreadable {
+                error,
+                table: None,
+                sequence: id.sequence.clone(),
+                json: json.into(),
+            })
+        };
         Piece::Record { input: change.map_or_else(unreadable, Input::Change), id }
     }
 
@@ -174,7 +216,9 @@ impl Decoder {
         let images = self.images(object.is_from_kinesis());
         // That a bare record came through Kinesis shows only once it has been read.
         let change = match images.double_base64 {
-            true => Object::parse(json, Some(images)).map_err(|e| Error::input(cause(&e))).and_then(|mut o| o.take_change(images)),
+            true => Object::parse(json, Some(images))
+                .map_err(|e| Error::input(cause(&e)))
+                .and_then(|mut o| o.take_change(images)),
             false => object.take_change(images),
         };
         match change {
@@ -187,11 +231,19 @@ impl Decoder {
         if !self.identify {
             return Identifier::default();
         }
-        Identifier { sequence: object.sequence().map(Into::into), event_id: text(object.event_id).map(Into::into) }
+        Identifier {
+            sequence: object.sequence().map(Into::into),
+            event_id: text(object.event_id).map(Into::into),
+        }
     }
 
     fn unreadable(&self, object: &Object<'_>, json: &str, error: Error) -> Piece {
-        let record = Unreadable { error, table: object.table(), sequence: object.sequence().map(Into::into), json: json.into() };
+        let record = Unreadable {
+            error,
+            table: object.table(),
+            sequence: object.sequence().map(Into::into),
+            json: json.into(),
+        };
         Piece::Record { input: Input::Unreadable(record), id: self.identifier(object) }
     }
 }

@@ -16,7 +16,8 @@ pub(crate) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
         let before = files.len();
-        collect(path, 0, &mut files).map_err(|error| Error::input(format_args!("{}: {error}", path.display())))?;
+        collect(path, 0, &mut files)
+            .map_err(|error| Error::input(format_args!("{}: {error}", path.display())))?;
         if files.len() == before {
             return Err(Error::input(format_args!("{}: the folder holds no files", path.display())));
         }
@@ -42,55 +43,70 @@ pub(crate) fn open(path: &Path) -> Result<Box<dyn Read>> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdin()));
     }
-    Ok(Box::new(File::open(path).map_err(|error| Error::input(format_args!("{}: {error}", path.display())))?))
+    Ok(Box::new(File::open(path).map_err(Error::input)?))
 }
 
 /// Gzip is told by its first bytes, since standard input has no name.
-pub(crate) fn text<'a>(mut bytes: impl Read + 'a) -> io::Result<impl Read + 'a> {
+fn text<'a>(mut bytes: impl Read + 'a) -> io::Result<impl Read + 'a> {
     let mut start = Vec::new();
     bytes.by_ref().take(2).read_to_end(&mut start)?;
     let (is_gzip, whole) = (start == b"\x1f\x8b", Cursor::new(start).chain(bytes));
-    let plain: Box<dyn Read + 'a> = if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+    let plain: Box<dyn Read + 'a> =
+        if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
     crate::value::utf8(plain)
 }
 
-/// Hands over each piece with its line, until `take` breaks. An error names the line and the cause,
+/// Hands over each piece with its line and rough size, until `take` breaks. An error names the line and the cause,
 /// and comes after every piece before it has been handed over.
-pub(crate) fn read(bytes: impl Read, decoder: &Decoder, mut take: impl FnMut(Piece, u64) -> ControlFlow<()>) -> Result<()> {
-    let mut frames = Frames::new(text(bytes).map_err(|error| Error::input(format_args!("cannot be read: {error}")))?);
+pub(crate) fn read(
+    bytes: impl Read,
+    decoder: &Decoder,
+    mut take: impl FnMut(Piece, u64, usize) -> ControlFlow<()>,
+) -> Result<()> {
+    let mut frames =
+        Frames::new(text(bytes).map_err(|error| Error::input(format_args!("cannot be read: {error}")))?);
     let mut pieces = Vec::new();
     loop {
-        let line = match next(&mut frames, decoder, &mut pieces) {
-            Ok(Some(line)) => line,
+        let (line, length) = match next(&mut frames, decoder, &mut pieces) {
+            Ok(Some((line, length))) => (line, length / pieces.len().max(1)),
             Ok(None) => return Ok(()),
             Err(error) => return Err(error.context(format_args!("line {}", frames.line))),
         };
-        if pieces.drain(..).try_for_each(|piece| take(piece, line)).is_break() {
+        if pieces.drain(..).try_for_each(|piece| take(piece, line, length)).is_break() {
             return Ok(());
         }
     }
 }
 
-/// Decodes the next value and gives its line. After an error, `frames.line` is the line at fault.
-fn next(frames: &mut Frames<impl Read>, decoder: &Decoder, pieces: &mut Vec<Piece>) -> Result<Option<u64>> {
+/// Decodes the next value and gives its line and length. After an error, `frames.line` is the line at fault.
+fn next(
+    frames: &mut Frames<impl Read>,
+    decoder: &Decoder,
+    pieces: &mut Vec<Piece>,
+) -> Result<Option<(u64, usize)>> {
     if let Some(line) = frames.likely_line()?
         && str::from_utf8(line).is_ok_and(|json| decoder.decode(json, pieces).is_ok())
     {
         let length = line.len();
         frames.skip_line(length);
-        return Ok(Some(frames.line));
+        return Ok(Some((frames.line, length)));
     }
     let Some(Frame { json, is_listed }) = frames.value()? else { return Ok(None) };
     let (length, result) = match str::from_utf8(json) {
-        Err(error) => (error.valid_up_to(), Err(Error::input("the text is not UTF-8 or UTF-16, or the file is not JSON"))),
-        Ok(text) => match if is_listed { decoder.decode_listed(text, pieces) } else { decoder.decode(text, pieces) } {
-            Ok(()) => (text.len(), Ok(())),
-            Err(error) => (start_of_bad_line(text), Err(error)),
-        },
+        Err(error) => (
+            error.valid_up_to(),
+            Err(Error::input("the text is not UTF-8 or UTF-16, or the file is not JSON")),
+        ),
+        Ok(text) => {
+            match if is_listed { decoder.decode_listed(text, pieces) } else { decoder.decode(text, pieces) } {
+                Ok(()) => (text.len(), Ok(())),
+                Err(error) => (start_of_bad_line(text), Err(error)),
+            }
+        }
     };
     let line = frames.line;
     frames.skip(length);
-    result.map(|()| Some(line))
+    result.map(|()| Some((line, length)))
 }
 
 /// In a pretty-printed value, the line with the syntax error. A value that merely never ends is

@@ -53,7 +53,9 @@ impl<R: Read> Frames<R> {
             return Ok(None);
         }
         let rest = &self.buffer[self.start..self.buffer.len().min(self.start + READ)];
-        Ok(memchr::memchr(b'\n', rest).map(|end| &rest[..end]).filter(|line| line.trim_ascii_end().ends_with(b"}")))
+        Ok(memchr::memchr(b'\n', rest)
+            .map(|end| &rest[..end])
+            .filter(|line| line.trim_ascii_end().ends_with(b"}")))
     }
 
     pub fn skip_line(&mut self, length: usize) {
@@ -81,7 +83,10 @@ impl<R: Read> Frames<R> {
                 },
             }
         };
-        Ok(Some(Frame { json: &self.buffer[self.start..self.start + length], is_listed: self.within != Within::Nothing }))
+        Ok(Some(Frame {
+            json: &self.buffer[self.start..self.start + length],
+            is_listed: self.within != Within::Nothing,
+        }))
     }
 
     pub fn skip(&mut self, length: usize) {
@@ -100,7 +105,7 @@ impl<R: Read> Frames<R> {
             match self.buffer[self.start..] {
                 [b' ' | b'\t' | b'\r' | b'\n', ..] => self.skip(1),
                 [0xef, 0xbb, 0xbf, ..] => self.skip(3),
-                [] | [0xef] | [0xef, 0xbb] if self.fill()? => {}
+                [] | [0xef] | [0xef, 0xbb] if !self.at_end => drop(self.fill()?),
                 ref rest => return Ok(rest.first().copied()),
             }
         }
@@ -143,16 +148,23 @@ impl<R: Read> Frames<R> {
                     }
                     (Some(_), _) => {}
                     (None, b'"') => string_start = Some(at - 1),
-                    (None, b'[') if may_enter && after_records && depth == 1 => return Ok(Scanned::Records(at)),
+                    (None, b'[') if may_enter && after_records && depth == 1 => {
+                        return Ok(Scanned::Records(at));
+                    }
                     (None, b'{' | b'[') => depth += 1,
                     (None, b'}' | b']') if depth == 1 => return Ok(Scanned::Value(at)),
-                    (None, b'}' | b']' | b',' | b'\n') if depth == 0 => return Ok(Scanned::Value((at - 1).max(1))),
+                    (None, b'}' | b']' | b',' | b'\n') if depth == 0 => {
+                        return Ok(Scanned::Value((at - 1).max(1)));
+                    }
                     (None, b'}' | b']') => depth -= 1,
                     (None, _) => {}
                 }
             }
             if at > MAX_FRAME {
-                return Err(Error::input(format_args!("one JSON value is larger than the limit of {} MB", MAX_FRAME >> 20)));
+                return Err(Error::input(format_args!(
+                    "one JSON value is larger than the limit of {} MB",
+                    MAX_FRAME >> 20
+                )));
             }
             if !self.fill()? {
                 return Ok(Scanned::Unfinished);

@@ -30,8 +30,12 @@ pub(crate) enum Order {
 
 impl Position {
     pub fn in_stream(label: &str, sequence: &str, at: Option<i64>) -> Result<Self> {
-        if !(1..=MAX_SEQUENCE_DIGITS).contains(&sequence.len()) || !sequence.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Err(Error::input(format_args!("SequenceNumber must be 1 to {MAX_SEQUENCE_DIGITS} decimal digits")));
+        if !(1..=MAX_SEQUENCE_DIGITS).contains(&sequence.len())
+            || !sequence.bytes().all(|byte| byte.is_ascii_digit())
+        {
+            return Err(Error::input(format_args!(
+                "SequenceNumber must be 1 to {MAX_SEQUENCE_DIGITS} decimal digits"
+            )));
         }
         let zeros = sequence.bytes().take(sequence.len() - 1).take_while(|digit| *digit == b'0').count();
         Ok(Self::Stream { label: label.into(), sequence: sequence[zeros..].into(), at })
@@ -99,10 +103,13 @@ impl Position {
     }
 
     pub fn read(reader: &mut Reader<'_>) -> Result<Self> {
-        let at = |reader: &mut Reader<'_>| Ok::<_, Error>(reader.count()?.checked_sub(1).map(u64::cast_signed));
+        let at =
+            |reader: &mut Reader<'_>| Ok::<_, Error>(reader.count()?.checked_sub(1).map(u64::cast_signed));
         Ok(match reader.byte()? {
             0 => Self::Snapshot,
-            1 => Self::Stream { label: reader.str()?.into(), sequence: reader.str()?.into(), at: at(reader)? },
+            1 => {
+                Self::Stream { label: reader.str()?.into(), sequence: reader.str()?.into(), at: at(reader)? }
+            }
             2 => Self::Kinesis { id: reader.count()?, at: at(reader)? },
             _ => return Err(Error::damaged("the stored position is malformed")),
         })

@@ -89,22 +89,33 @@ impl<'a> Object<'a> {
             _ => return Err(Error::input("eventName must be INSERT, MODIFY or REMOVE")),
         };
         let body = self.body.as_mut().ok_or_else(|| Error::input("the record has no `dynamodb` member"))?;
-        let created = text(body.created).and_then(|time| time.parse::<f64>().ok()).filter(|time| *time >= 0.0);
+        let created =
+            text(body.created).and_then(|time| time.parse::<f64>().ok()).filter(|time| *time >= 0.0);
         let position = match text(body.sequence) {
-            Some(sequence) => Position::in_stream(label, &sequence, created.map(|seconds| (seconds * 1e6) as i64))?,
+            Some(sequence) => {
+                Position::in_stream(label, &sequence, created.map(|seconds| (seconds * 1e6) as i64))?
+            }
             None if is_from_kinesis => {
                 let per_unit = if text(body.precision).as_deref() == Some("MICROSECOND") { 1.0 } else { 1e3 };
-                let id = text(self.event_id).ok_or_else(|| Error::input("the Kinesis record has no eventID"))?;
-                Position::Kinesis { at: created.map(|time| (time * per_unit) as i64), id: stable_hash(id.as_bytes()) }
+                let id =
+                    text(self.event_id).ok_or_else(|| Error::input("the Kinesis record has no eventID"))?;
+                Position::Kinesis {
+                    at: created.map(|time| (time * per_unit) as i64),
+                    id: stable_hash(id.as_bytes()),
+                }
             }
             None => return Err(Error::input("the record has no SequenceNumber")),
         };
-        let keys = body.keys.take().filter(|keys| !keys.is_empty()).ok_or_else(|| Error::input("the record has no Keys"))?;
+        let keys = body
+            .keys
+            .take()
+            .filter(|keys| !keys.is_empty())
+            .ok_or_else(|| Error::input("the record has no Keys"))?;
         let image = match (kind, body.old_image) {
             (ChangeKind::Insert | ChangeKind::Modify, _) => body.new_image.take(),
-            (ChangeKind::Expire, Some(old)) => {
-                Image(images).deserialize(old).map_err(|error| Error::input(format_args!("OldImage: {}", cause(&error))))?
-            }
+            (ChangeKind::Expire, Some(old)) => Image(images)
+                .deserialize(old)
+                .map_err(|error| Error::input(format_args!("OldImage: {}", cause(&error))))?,
             _ => None,
         };
         Ok(Change { table, kind, keys, image, position })
@@ -120,7 +131,9 @@ impl<'a> Object<'a> {
             principal: String,
         }
         let identity = self.user_identity.and_then(|raw| serde_json::from_str::<Identity>(raw.get()).ok());
-        identity.is_some_and(|identity| identity.kind == "Service" && identity.principal == "dynamodb.amazonaws.com")
+        identity.is_some_and(|identity| {
+            identity.kind == "Service" && identity.principal == "dynamodb.amazonaws.com"
+        })
     }
 }
 
@@ -181,9 +194,12 @@ impl<'de> Visitor<'de> for BodyReader<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Body<'de>, A::Error> {
         let mut body = Body::default();
         while let Some(Str(name)) = map.next_key()? {
-            let within = |error: A::Error| serde::de::Error::custom(format_args!("{name}: {}", cause(&error)));
+            let within =
+                |error: A::Error| serde::de::Error::custom(format_args!("{name}: {}", cause(&error)));
             match &*name {
-                "Keys" => body.keys = map.next_value_seed(ItemReader { only: None, ..self.0 }).map_err(within)?,
+                "Keys" => {
+                    body.keys = map.next_value_seed(ItemReader { only: None, ..self.0 }).map_err(within)?
+                }
                 "NewImage" => body.new_image = map.next_value_seed(Image(self.0)).map_err(within)?,
                 "OldImage" => body.old_image = map.next_value()?,
                 "SequenceNumber" => body.sequence = map.next_value()?,

@@ -2,7 +2,9 @@
 
 use aws_sdk_dynamodbstreams::Client;
 use aws_sdk_dynamodbstreams::error::ProvideErrorMetadata;
-use aws_sdk_dynamodbstreams::types::{AttributeValue, OperationType, Record, ShardIteratorType, StreamStatus};
+use aws_sdk_dynamodbstreams::types::{
+    AttributeValue, OperationType, Record, ShardIteratorType, StreamStatus,
+};
 
 use super::{Change, ChangeKind, Input, Order, Pointer, Position, Unreadable, split_arn};
 use crate::{Error, Result, aws};
@@ -48,11 +50,20 @@ impl Stream {
     pub async fn shards(&self) -> Result<(Vec<Shard>, bool)> {
         let (mut shards, mut after) = (Vec::new(), None);
         loop {
-            let reply = self.client.describe_stream().stream_arn(&self.arn).set_exclusive_start_shard_id(after).send().await;
+            let reply = self
+                .client
+                .describe_stream()
+                .stream_arn(&self.arn)
+                .set_exclusive_start_shard_id(after)
+                .send()
+                .await;
             let page = reply.map_err(|failure| aws::error(&self.arn, &failure))?.stream_description;
-            let page = page.ok_or_else(|| Error::unavailable(format_args!("{}: no description", self.arn)))?;
+            let page =
+                page.ok_or_else(|| Error::unavailable(format_args!("{}: no description", self.arn)))?;
             let listed = page.shards.into_iter().flatten();
-            shards.extend(listed.filter_map(|shard| Some(Shard { id: shard.shard_id?, parent: shard.parent_shard_id })));
+            shards.extend(
+                listed.filter_map(|shard| Some(Shard { id: shard.shard_id?, parent: shard.parent_shard_id })),
+            );
             after = page.last_evaluated_shard_id;
             if after.is_none() {
                 return Ok((shards, page.stream_status == Some(StreamStatus::Disabled)));
@@ -78,7 +89,8 @@ impl Stream {
     pub async fn read(&self, iterator: &str) -> Result<Read> {
         match self.client.get_records().shard_iterator(iterator).send().await {
             Ok(reply) => {
-                let records = reply.records.into_iter().flatten().map(|record| self.convert(record)).collect();
+                let records =
+                    reply.records.into_iter().flatten().map(|record| self.convert(record)).collect();
                 Ok(Read::Records { records, next: reply.next_shard_iterator })
             }
             Err(failure) if failure.code() == Some("ExpiredIteratorException") => Ok(Read::Expired),
@@ -89,9 +101,12 @@ impl Stream {
 
     fn convert(&self, record: Record) -> (String, Input) {
         let (table, label) = split_arn(&self.arn);
-        let body = record.dynamodb.unwrap_or_else(|| aws_sdk_dynamodbstreams::types::StreamRecord::builder().build());
+        let body = record
+            .dynamodb
+            .unwrap_or_else(|| aws_sdk_dynamodbstreams::types::StreamRecord::builder().build());
         let sequence = body.sequence_number.unwrap_or_default();
-        let is_by_ttl = record.user_identity.is_some_and(|who| who.principal_id() == Some("dynamodb.amazonaws.com"));
+        let is_by_ttl =
+            record.user_identity.is_some_and(|who| who.principal_id() == Some("dynamodb.amazonaws.com"));
         let change = || {
             let (kind, image) = match record.event_name {
                 Some(OperationType::Insert) => (ChangeKind::Insert, body.new_image),
@@ -110,8 +125,14 @@ impl Stream {
             })
         };
         let input = change().map(Input::Change).unwrap_or_else(|error| {
-            let (table, sequence) = (table.map(Into::into), Some(sequence.as_str().into()));
-            Input::Unreadable(Unreadable { error, table, sequence, json: String::new() })
+            let json =
+                serde_json::json!({ "eventSourceARN": self.arn, "SequenceNumber": sequence }).to_string();
+            Input::Unreadable(Unreadable {
+                error,
+                table: table.map(Into::into),
+                sequence: Some(sequence.as_str().into()),
+                json,
+            })
         });
         (sequence, input)
     }
@@ -131,7 +152,10 @@ pub(crate) async fn reread(pointer: &Pointer, now: jiff::Timestamp) -> Result<Ve
     };
     let in_message = |error: Error| error.context("the failure message");
     let last = Position::in_stream("", &pointer.end_sequence_number, None).map_err(in_message)?;
-    let arrival = pointer.approximate_arrival_of_first_record.as_ref().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+    let arrival = pointer
+        .approximate_arrival_of_first_record
+        .as_ref()
+        .and_then(|time| time.parse::<jiff::Timestamp>().ok());
     // A stream keeps 24 hours and trims lazily. Past two days there is no point in asking.
     if let Some(arrival) = arrival.filter(|arrival| now.duration_since(*arrival).as_hours() > 48) {
         return Err(expired(&format!("they arrived at {arrival}, and it keeps 24 hours")));
@@ -144,7 +168,8 @@ pub(crate) async fn reread(pointer: &Pointer, now: jiff::Timestamp) -> Result<Ve
         empty_pages = if records.is_empty() { empty_pages + 1 } else { 0 };
         for (sequence, input) in records {
             let position = Position::in_stream("", &sequence, None)?;
-            if inputs.is_empty() && position != Position::in_stream("", &pointer.start_sequence_number, None)? {
+            if inputs.is_empty() && position != Position::in_stream("", &pointer.start_sequence_number, None)?
+            {
                 return Err(expired("its first record is gone"));
             }
             inputs.push(input);

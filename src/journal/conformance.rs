@@ -31,7 +31,12 @@ async fn versions(journal: &dyn Journal, id: &str) -> Vec<u64> {
 
 async fn events_come_back_exactly(journal: &dyn Journal, first: u64) {
     let long: Number = "0.12345678901234567890123456789012345678".parse().unwrap();
-    let mut written = Event::new(stream("a#'b é"), first, "It's \"odd\"", Item::new().with("long", long).with("text", "\0"));
+    let mut written = Event::new(
+        stream("a#'b é"),
+        first,
+        "It's \"odd\"",
+        Item::new().with("long", long).with("text", "\0"),
+    );
     written.meta = Item::new().with("by", "suite");
     written.at = Some("2026-01-02T03:04:05.678Z".parse().unwrap());
     journal.append(std::slice::from_ref(&written)).await.unwrap();
@@ -48,7 +53,10 @@ async fn appends_are_atomic_and_leave_no_gap(journal: &dyn Journal, first: u64) 
     assert_eq!(refusal(&[event("y", first + 1), event("y", first + 3)]).await, ErrorKind::Misuse);
     let huge = Event::new(stream("y"), first + 1, "Happened", "x".repeat(500_000));
     assert_eq!(refusal(&[huge]).await, ErrorKind::TooLarge);
-    assert_eq!((versions(journal, "x").await, versions(journal, "y").await), (vec![first, first + 1], vec![first]));
+    assert_eq!(
+        (versions(journal, "x").await, versions(journal, "y").await),
+        (vec![first, first + 1], vec![first])
+    );
 }
 
 async fn reads_keep_to_their_bounds(journal: &dyn Journal, first: u64) {
@@ -74,7 +82,12 @@ async fn streams_are_listed_once(journal: &dyn Journal, first: u64) {
     let padded = |id: &str, version| Event::new(stream(id), version, "Happened", "x".repeat(600));
     let ids: Vec<_> = (0..1100).map(|n| format!("many{n}")).collect();
     for chunk in ids.chunks(50) {
-        journal.append(&chunk.iter().flat_map(|id| [padded(id, first), padded(id, first + 1)]).collect::<Vec<_>>()).await.unwrap();
+        journal
+            .append(
+                &chunk.iter().flat_map(|id| [padded(id, first), padded(id, first + 1)]).collect::<Vec<_>>(),
+            )
+            .await
+            .unwrap();
     }
     let (mut cursor, mut seen) = (None, Vec::new());
     loop {
@@ -85,7 +98,8 @@ async fn streams_are_listed_once(journal: &dyn Journal, first: u64) {
             break;
         }
     }
-    let mut expected: Vec<_> = ids.iter().map(String::as_str).chain(["a#'b é", "x", "y", "long", "race"]).map(stream).collect();
+    let mut expected: Vec<_> =
+        ids.iter().map(String::as_str).chain(["a#'b é", "x", "y", "long", "race"]).map(stream).collect();
     seen.sort();
     expected.sort();
     assert!(seen == expected, "listed {} streams of {}", seen.len(), expected.len());

@@ -33,23 +33,33 @@ impl DynamoDbJournal {
                     .set_key(Some(to_attributes(&Item::new().with(partition, pk).with(sort, sk))))
                     .condition_expression("attribute_exists(#pk)")
                     .expression_attribute_names("#pk", partition);
-                actions.push((TransactWriteItem::builder().condition_check(check.build().map_err(Error::misuse)?).build(), first));
+                actions.push((
+                    TransactWriteItem::builder()
+                        .condition_check(check.build().map_err(Error::misuse)?)
+                        .build(),
+                    first,
+                ));
             }
         }
         for event in events {
             let item = self.layout.write(event);
             if self.layout.identify(&item) != Some((event.stream.clone(), event.version)) {
                 let (stream, version) = (&event.stream, event.version);
-                return Err(Error::misuse(format_args!("the layout's keys cannot hold version {version} of `{stream}`")));
+                return Err(Error::misuse(format_args!(
+                    "the layout's keys cannot hold version {version} of `{stream}`"
+                )));
             }
             bytes += item.size();
             let put = (Put::builder().table_name(&self.table).set_item(Some(to_attributes(&item))))
                 .condition_expression("attribute_not_exists(#pk)")
                 .expression_attribute_names("#pk", partition);
-            actions.push((TransactWriteItem::builder().put(put.build().map_err(Error::misuse)?).build(), event));
+            actions
+                .push((TransactWriteItem::builder().put(put.build().map_err(Error::misuse)?).build(), event));
         }
         if actions.len() > Limits::DYNAMODB.commit_writes || bytes > Limits::DYNAMODB.commit_bytes {
-            return Err(Error::too_large("one append holds at most 4 MB, and 100 events less one for each stream that exists"));
+            return Err(Error::too_large(
+                "one append holds at most 4 MB, and 100 events less one for each stream that exists",
+            ));
         }
         Ok(actions)
     }
@@ -61,12 +71,20 @@ impl Journal for DynamoDbJournal {
         aws::ensure_table(&self.client, &self.table, self.layout.key_schema(), true).await
     }
 
-    async fn read(&self, stream: &StreamId, versions: RangeInclusive<u64>, limit: usize) -> Result<Vec<Event>> {
+    async fn read(
+        &self,
+        stream: &StreamId,
+        versions: RangeInclusive<u64>,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
         if versions.is_empty() {
             return Ok(Vec::new());
         }
         let (partition, sort, _) = self.layout.key_schema();
-        let ((pk, from), (_, to)) = (self.layout.key_values(stream, *versions.start()), self.layout.key_values(stream, *versions.end()));
+        let ((pk, from), (_, to)) = (
+            self.layout.key_values(stream, *versions.start()),
+            self.layout.key_values(stream, *versions.end()),
+        );
         let mut query = (self.client.query().table_name(&self.table).consistent_read(true))
             .key_condition_expression("#pk = :pk AND #sk BETWEEN :from AND :to")
             .expression_attribute_names("#pk", partition)
@@ -76,12 +94,15 @@ impl Journal for DynamoDbJournal {
             .expression_attribute_values(":to", to_attribute(&to))
             .limit(i32::try_from(limit).unwrap_or(i32::MAX));
         loop {
-            let reply = query.clone().send().await.map_err(|failure| aws::read_error(&self.table, &failure))?;
+            let reply =
+                query.clone().send().await.map_err(|failure| aws::read_error(&self.table, &failure))?;
             let mut events = Vec::new();
             for item in reply.items.into_iter().flatten() {
                 let item = from_attributes(item)?;
                 let keys = item.iter().filter(|(name, _)| [partition, sort].contains(name));
-                events.extend(self.layout.read(&keys.map(|(name, value)| (name, value.clone())).collect(), item));
+                events.extend(
+                    self.layout.read(&keys.map(|(name, value)| (name, value.clone())).collect(), item),
+                );
             }
             events.retain(|event| event.stream == *stream && versions.contains(&event.version));
             if !events.is_empty() || reply.last_evaluated_key.is_none() {
@@ -98,19 +119,29 @@ impl Journal for DynamoDbJournal {
             return Ok(());
         }
         let (actions, blamed): (Vec<_>, Vec<_>) = self.actions(events)?.into_iter().unzip();
-        let Err(failure) = self.client.transact_write_items().set_transact_items(Some(actions)).send().await else {
+        let Err(failure) = self.client.transact_write_items().set_transact_items(Some(actions)).send().await
+        else {
             return Ok(());
         };
-        let Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) = failure.as_service_error() else {
+        let Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) =
+            failure.as_service_error()
+        else {
             return Err(aws::table_error(&self.table, &failure));
         };
         let reasons = || cancelled.cancellation_reasons().iter().zip(&blamed);
-        if let Some((_, event)) = reasons().find(|(reason, _)| reason.code() == Some("ConditionalCheckFailed")) {
+        if let Some((_, event)) =
+            reasons().find(|(reason, _)| reason.code() == Some("ConditionalCheckFailed"))
+        {
             return Err(wrong_version(event));
         }
-        let cause = reasons().find_map(|(reason, _)| Some((reason.code().filter(|code| *code != "None")?, reason.message())));
-        let (code, message) = cause.map_or(("Cancelled", ""), |(code, message)| (code, message.unwrap_or_default()));
-        Err(Error::new(aws::kind_of(code, message), format_args!("table `{}`: {code}: {message}", self.table)))
+        let cause = reasons()
+            .find_map(|(reason, _)| Some((reason.code().filter(|code| *code != "None")?, reason.message())));
+        let (code, message) =
+            cause.map_or(("Cancelled", ""), |(code, message)| (code, message.unwrap_or_default()));
+        Err(Error::new(
+            aws::kind_of(code, message),
+            format_args!("table `{}`: {code}: {message}", self.table),
+        ))
     }
 
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {
@@ -130,7 +161,8 @@ impl Journal for DynamoDbJournal {
         }
         let newest = items.last().map(ToString::to_string).or(last.clone());
         items.retain(|stream| Some(stream.to_string()) != last);
-        let next = aws::to_cursor(reply.last_evaluated_key)?.map(|key| serde_json::json!([newest, key]).to_string());
+        let next =
+            aws::to_cursor(reply.last_evaluated_key)?.map(|key| serde_json::json!([newest, key]).to_string());
         Ok(Page { items: items.into_iter().collect(), next })
     }
 }

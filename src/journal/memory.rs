@@ -39,7 +39,12 @@ impl Journal for MemoryJournal {
         Ok(())
     }
 
-    async fn read(&self, stream: &StreamId, versions: RangeInclusive<u64>, limit: usize) -> Result<Vec<Event>> {
+    async fn read(
+        &self,
+        stream: &StreamId,
+        versions: RangeInclusive<u64>,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
         let streams = self.lock();
         let events = streams.get(stream).map_or(&[][..], Vec::as_slice);
         let from = &events[events.partition_point(|event| event.version < *versions.start())..];
@@ -61,7 +66,8 @@ impl Journal for MemoryJournal {
 
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {
         let start = cursor.map(str::parse::<StreamId>).transpose()?.map_or(Bound::Unbounded, Bound::Excluded);
-        let items: Vec<_> = self.lock().range((start, Bound::Unbounded)).take(PAGE).map(|(id, _)| id.clone()).collect();
+        let items: Vec<_> =
+            self.lock().range((start, Bound::Unbounded)).take(PAGE).map(|(id, _)| id.clone()).collect();
         Ok(Page { next: items.last().filter(|_| items.len() == PAGE).map(ToString::to_string), items })
     }
 }

@@ -28,7 +28,12 @@ pub trait Journal: Send + Sync {
 
     /// The first of a stream's events among these versions, in order: at least one if there is any,
     /// and at most `limit`. It sees every append that finished before it began.
-    async fn read(&self, stream: &StreamId, versions: RangeInclusive<u64>, limit: usize) -> Result<Vec<Event>>;
+    async fn read(
+        &self,
+        stream: &StreamId,
+        versions: RangeInclusive<u64>,
+        limit: usize,
+    ) -> Result<Vec<Event>>;
 
     /// Appends all of these events or none. They may belong to several streams.
     ///
@@ -44,9 +49,13 @@ pub trait Journal: Send + Sync {
 fn first_of_each_stream(events: &[Event], first_version: u64) -> Result<Vec<&Event>> {
     let mut streams = indexmap::IndexMap::<&StreamId, (&Event, u64)>::new();
     for event in events {
-        let refuse = |reason| Error::misuse(format_args!("version {} of `{}`: {reason}", event.version, event.stream));
-        if event.event_type.is_empty() || event.stream.kind().is_empty() || event.stream.kind().contains('#') {
-            return Err(refuse("an event needs a type, and a stream whose kind is not empty and holds no `#`"));
+        let refuse =
+            |reason| Error::misuse(format_args!("version {} of `{}`: {reason}", event.version, event.stream));
+        if event.event_type.is_empty() || event.stream.kind().is_empty() || event.stream.kind().contains('#')
+        {
+            return Err(refuse(
+                "an event needs a type, and a stream whose kind is not empty and holds no `#`",
+            ));
         }
         let (_, next) = streams.entry(&event.stream).or_insert((event, event.version));
         if event.version != *next || !(first_version..i64::MAX as u64).contains(&event.version) {
@@ -62,5 +71,8 @@ fn first_of_each_stream(events: &[Event], first_version: u64) -> Result<Vec<&Eve
 }
 
 fn wrong_version(event: &Event) -> Error {
-    Error::new(ErrorKind::WrongVersion, format_args!("the next version of `{}` is not {}", event.stream, event.version))
+    Error::new(
+        ErrorKind::WrongVersion,
+        format_args!("the next version of `{}` is not {}", event.stream, event.version),
+    )
 }

@@ -39,7 +39,9 @@ fn decode(stream: &StreamId, row: &rusqlite::Row<'_>) -> rusqlite::Result<Event>
     let mut event = Event::new(stream.clone(), row.get(0)?, row.get_ref(1)?.as_str()?, Value::Null);
     event.at = row.get::<_, Option<String>>(2)?.and_then(|at| at.parse().ok());
     match Item::from_typed_json(row.get_ref(3)?.as_str()?) {
-        Err(error) => event.defect = Some(Error::poison(format_args!("the stored event cannot be read: {error}"))),
+        Err(error) => {
+            event.defect = Some(Error::poison(format_args!("the stored event cannot be read: {error}")))
+        }
         Ok(mut body) => {
             event.data = body.remove("data").unwrap_or_default();
             if let Some(Value::Map(meta)) = body.remove("meta") {
@@ -56,10 +58,16 @@ impl Journal for SqliteJournal {
         self.database.provision(SCHEMA)
     }
 
-    async fn read(&self, stream: &StreamId, versions: RangeInclusive<u64>, limit: usize) -> Result<Vec<Event>> {
+    async fn read(
+        &self,
+        stream: &StreamId,
+        versions: RangeInclusive<u64>,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
         let sql = "SELECT version, type, at, body FROM rowfold_events
                    WHERE stream = ?1 AND version BETWEEN ?2 AND ?3 ORDER BY version LIMIT ?4";
-        let [from, to, limit] = [*versions.start(), *versions.end(), limit as u64].map(|n| i64::try_from(n).unwrap_or(i64::MAX));
+        let [from, to, limit] =
+            [*versions.start(), *versions.end(), limit as u64].map(|n| i64::try_from(n).unwrap_or(i64::MAX));
         self.database.with(|connection| {
             let arguments = params![stream.to_string(), from, to, limit];
             connection.prepare_cached(sql)?.query_map(arguments, |row| decode(stream, row))?.collect()
@@ -72,15 +80,20 @@ impl Journal for SqliteJournal {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for first in firsts {
                 let sql = "SELECT max(version) + 1 FROM rowfold_events WHERE stream = ?1";
-                let next: Option<u64> = transaction.prepare_cached(sql)?.query_row([first.stream.to_string()], |row| row.get(0))?;
+                let next: Option<u64> = transaction
+                    .prepare_cached(sql)?
+                    .query_row([first.stream.to_string()], |row| row.get(0))?;
                 if first.version != next.unwrap_or(self.first_version) {
                     return Ok(Err(wrong_version(first)));
                 }
             }
             for Event { stream, version, event_type, data, meta, at, .. } in events {
                 let body = Item::new().with("data", data.clone()).with("meta", meta.clone()).to_typed_json();
-                let values = params![stream.to_string(), version, &**event_type, at.map(|at| at.to_string()), body];
-                transaction.prepare_cached("INSERT INTO rowfold_events VALUES (?1, ?2, ?3, ?4, ?5)")?.execute(values)?;
+                let values =
+                    params![stream.to_string(), version, &**event_type, at.map(|at| at.to_string()), body];
+                transaction
+                    .prepare_cached("INSERT INTO rowfold_events VALUES (?1, ?2, ?3, ?4, ?5)")?
+                    .execute(values)?;
             }
             transaction.commit().map(Ok)
         })?
@@ -89,7 +102,10 @@ impl Journal for SqliteJournal {
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {
         let sql = "SELECT DISTINCT stream FROM rowfold_events WHERE stream > ?1 ORDER BY stream LIMIT ?2";
         let names: Vec<String> = self.database.with(|connection| {
-            connection.prepare_cached(sql)?.query_map(params![cursor.unwrap_or(""), PAGE], |row| row.get(0))?.collect()
+            connection
+                .prepare_cached(sql)?
+                .query_map(params![cursor.unwrap_or(""), PAGE], |row| row.get(0))?
+                .collect()
         })?;
         let next = names.last().filter(|_| names.len() == PAGE).cloned();
         Ok(Page { items: names.iter().map(|name| name.parse()).collect::<Result<_>>()?, next })

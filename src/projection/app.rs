@@ -60,7 +60,8 @@ impl App {
     pub(crate) fn check(&self) -> Result<()> {
         self.layout.check()?;
         let names: Vec<_> = self.names().collect();
-        let flaws = self.folds.iter().map(FoldDef::flaw).chain(self.views.iter().map(|view| view.flaw.clone()));
+        let flaws =
+            self.folds.iter().map(FoldDef::flaw).chain(self.views.iter().map(|view| view.flaw.clone()));
         for (index, (name, flaw)) in names.iter().zip(flaws).enumerate() {
             if let Some(flaw) = name_flaw(name, &names[..index]).or(flaw) {
                 return Err(Error::misuse(format_args!("projection `{name}`: {flaw}")));
@@ -86,5 +87,7 @@ fn name_flaw(name: &str, earlier: &[&str]) -> Option<String> {
 
 pub(super) fn reserved_field<'a>(mut fields: impl Iterator<Item = &'a Text>) -> Option<String> {
     let field = fields.find(|field| is_reserved(field))?;
-    Some(format!("`{field}` is a reserved attribute; rename the field, or set the row's own key with `Key::raw`"))
+    Some(format!(
+        "`{field}` is a reserved attribute; rename the field, or set the row's own key with `Key::raw`"
+    ))
 }

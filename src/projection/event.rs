@@ -71,7 +71,38 @@ pub struct Event<T = Value> {
 impl Event {
     /// An event with no metadata and no time.
     pub fn new(stream: StreamId, version: u64, event_type: impl Into<Text>, data: impl Into<Value>) -> Self {
-        Self { stream, version, event_type: event_type.into(), data: data.into(), meta: Item::new(), at: None, defect: None }
+        Self {
+            stream,
+            version,
+            event_type: event_type.into(),
+            data: data.into(),
+            meta: Item::new(),
+            at: None,
+            defect: None,
+        }
+    }
+
+    /// The whole event, for keeping it a while.
+    pub(crate) fn to_item(&self) -> Item {
+        let Self { stream, version, event_type, data, meta, at, defect } = self;
+        let item = Item::new()
+            .with("stream", stream.to_text())
+            .with("version", *version)
+            .with("type", &**event_type);
+        let item = item.with("data", data.clone()).with("meta", meta.clone());
+        item.with("at", at.map(|at| at.to_string())).with("defect", defect.as_ref().map(Error::to_string))
+    }
+
+    pub(crate) fn from_item(item: &Item) -> Option<Self> {
+        let Value::Map(meta) = item.get("meta")? else { return None };
+        let event = Self::new(
+            item.text("stream")?.parse().ok()?,
+            item.count("version")?,
+            item.text("type")?,
+            item.get("data")?.clone(),
+        );
+        let at = item.text("at").and_then(|at| at.parse().ok());
+        Some(Self { meta: meta.clone(), at, defect: item.text("defect").map(Error::poison), ..event })
     }
 
     pub(crate) fn typed<T: serde::de::DeserializeOwned>(&self) -> Result<Event<T>> {

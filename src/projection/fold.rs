@@ -165,14 +165,22 @@ impl FoldSpec {
 
     /// Reads these event types from streams of this kind. Other types are counted and passed.
     #[must_use]
-    pub fn events<T: Into<Text>>(self, kind: impl Into<Text>, event_types: impl IntoIterator<Item = T>) -> Self {
+    pub fn events<T: Into<Text>>(
+        self,
+        kind: impl Into<Text>,
+        event_types: impl IntoIterator<Item = T>,
+    ) -> Self {
         self.source(kind.into(), event_types, false)
     }
 
     /// Like [`events`](Self::events), for events that each carry a whole state: only the newest
     /// is applied, and missing versions are never read.
     #[must_use]
-    pub fn latest<T: Into<Text>>(self, kind: impl Into<Text>, event_types: impl IntoIterator<Item = T>) -> Self {
+    pub fn latest<T: Into<Text>>(
+        self,
+        kind: impl Into<Text>,
+        event_types: impl IntoIterator<Item = T>,
+    ) -> Self {
         self.source(kind.into(), event_types, true)
     }
 
@@ -184,8 +192,17 @@ impl FoldSpec {
         self
     }
 
-    fn source<T: Into<Text>>(mut self, kind: Text, types: impl IntoIterator<Item = T>, latest_only: bool) -> Self {
-        self.sources.push(Source { kind, event_types: types.into_iter().map(Into::into).collect(), latest_only });
+    fn source<T: Into<Text>>(
+        mut self,
+        kind: Text,
+        types: impl IntoIterator<Item = T>,
+        latest_only: bool,
+    ) -> Self {
+        self.sources.push(Source {
+            kind,
+            event_types: types.into_iter().map(Into::into).collect(),
+            latest_only,
+        });
         self
     }
 }
@@ -225,7 +242,8 @@ impl<F: Fold> FoldLogic for F {
 /// The row passes through its stored form at every event, so batch boundaries cannot matter.
 pub(super) fn step<F: Fold>(fold: &F, row: Option<&Item>, event: &Event<F::Event>) -> Result<Step<Item>> {
     let row = match row {
-        Some(row) => from_map(row).map_err(|error| error.context("the stored row does not fit the fold; rebuild it"))?,
+        Some(row) => from_map(row)
+            .map_err(|error| error.context("the stored row does not fit the fold; rebuild it"))?,
         None => fold.initial(event),
     };
     Ok(match fold.evolve(row, event).map_err(Error::poison)? {
@@ -292,9 +310,12 @@ impl FoldDef {
             if event_types.is_empty() {
                 return Some(format!("it reads no event type of `{kind}`; list at least one"));
             }
-            let is_unknown = |name: &&Text| self.variants.is_some_and(|known| !known.contains(&name.as_str()));
+            let is_unknown =
+                |name: &&Text| self.variants.is_some_and(|known| !known.contains(&name.as_str()));
             if let Some(name) = event_types.iter().find(is_unknown) {
-                return Some(format!("its event enum has no variant `{name}`; add it, or take it out of the spec"));
+                return Some(format!(
+                    "its event enum has no variant `{name}`; add it, or take it out of the spec"
+                ));
             }
         }
         super::app::reserved_field(self.fields.iter().chain(self.columns.iter().flatten()))

@@ -148,20 +148,25 @@ impl Layout {
     pub(crate) fn check(&self) -> Result<()> {
         let (partition, sort) = (&self.partition_key.1, self.sort_key.1.as_ref());
         let is_version = |hole| matches!(hole, Hole::Version(_));
-        let mut templates = [Some(partition), sort, self.marker.as_ref().map(|(_, value)| value)].into_iter().flatten();
-        let flaw = if let Some(bad) = templates.find(|t| t.has(|hole| hole == Hole::Unknown) || t.is_ambiguous()) {
-            format!("`{}` can hold {{kind}}, {{id}} and a padded {{version:N}}, with text between them", bad.text)
-        } else if !partition.has(|hole| hole == Hole::Id) || partition.has(is_version) {
-            "the partition key must hold {id} and no version".into()
-        } else if partition.has(|hole| hole == Hole::Kind) == self.only_kind.is_some() {
-            "put {kind} in the partition key, or call `only_kind`, but not both".into()
-        } else if sort.is_some_and(|sort| !sort.has(is_version)) {
-            "a string sort key must hold {version:N}".into()
-        } else if self.first_version > 1 {
-            "the first version is 0 or 1".into()
-        } else {
-            return Ok(());
-        };
+        let mut templates =
+            [Some(partition), sort, self.marker.as_ref().map(|(_, value)| value)].into_iter().flatten();
+        let flaw =
+            if let Some(bad) = templates.find(|t| t.has(|hole| hole == Hole::Unknown) || t.is_ambiguous()) {
+                format!(
+                    "`{}` can hold {{kind}}, {{id}} and a padded {{version:N}}, with text between them",
+                    bad.text
+                )
+            } else if !partition.has(|hole| hole == Hole::Id) || partition.has(is_version) {
+                "the partition key must hold {id} and no version".into()
+            } else if partition.has(|hole| hole == Hole::Kind) == self.only_kind.is_some() {
+                "put {kind} in the partition key, or call `only_kind`, but not both".into()
+            } else if sort.is_some_and(|sort| !sort.has(is_version)) {
+                "a string sort key must hold {version:N}".into()
+            } else if self.first_version > 1 {
+                "the first version is 0 or 1".into()
+            } else {
+                return Ok(());
+            };
         Err(Error::misuse(format_args!("event layout: {flaw}")))
     }
 
@@ -182,7 +187,8 @@ impl Layout {
     }
 
     pub(crate) fn key_values(&self, stream: &StreamId, version: u64) -> (Value, Value) {
-        let sort = self.sort_key.1.as_ref().map_or(version.into(), |shape| shape.fill(stream, version).into());
+        let sort =
+            self.sort_key.1.as_ref().map_or(version.into(), |shape| shape.fill(stream, version).into());
         (self.partition_key.1.fill(stream, version).into(), sort)
     }
 
@@ -199,13 +205,16 @@ impl Layout {
             None => sort.as_u64()?,
             Some(shape) => shape.read(sort.as_str()?)?.version?,
         };
-        Some((self.stream_of(keys)?, version)).filter(|_| (self.first_version..=i64::MAX as u64).contains(&version))
+        Some((self.stream_of(keys)?, version))
+            .filter(|_| (self.first_version..=i64::MAX as u64).contains(&version))
     }
 
     /// Whether an item that is no event looks like one whose version this layout cannot read.
     pub(crate) fn is_near_miss(&self, keys: &Item, item: &Item) -> bool {
         let has_body = item.text(&self.type_attribute).is_some() && item.get(&self.data.0).is_some();
-        let is_mistyped = keys.get(&self.sort_key.0).is_some_and(|sort| sort.as_number().is_some() != self.sort_key.1.is_none());
+        let is_mistyped = keys
+            .get(&self.sort_key.0)
+            .is_some_and(|sort| sort.as_number().is_some() != self.sort_key.1.is_none());
         has_body && is_mistyped
     }
 
@@ -217,17 +226,23 @@ impl Layout {
 
     /// Like [`read`](Self::read), for an item whose keys have been identified.
     pub(crate) fn read_as(&self, stream: StreamId, version: u64, mut item: Item) -> Option<Event> {
-        if self.marker.as_ref().is_some_and(|(name, value)| item.text(name) != Some(&value.fill(&stream, version))) {
+        if self
+            .marker
+            .as_ref()
+            .is_some_and(|(name, value)| item.text(name) != Some(&value.fill(&stream, version)))
+        {
             return None;
         }
-        let mut event = Event::new(stream, version, item.text(&self.type_attribute).unwrap_or(""), Value::Null);
+        let mut event =
+            Event::new(stream, version, item.text(&self.type_attribute).unwrap_or(""), Value::Null);
         event.at = item.text(&self.time_attribute).and_then(|text| text.parse().ok());
         if let Some(Value::Map(meta)) = item.remove(&self.meta_attribute) {
             event.meta = meta;
         }
         match self.decode_data(item.remove(&self.data.0).unwrap_or_default()) {
             _ if event.event_type.is_empty() => {
-                event.defect = Some(Error::poison(format_args!("the event has no string `{}`", self.type_attribute)));
+                event.defect =
+                    Some(Error::poison(format_args!("the event has no string `{}`", self.type_attribute)));
             }
             Ok(data) => event.data = data,
             Err(error) => event.defect = Some(Error::poison(format_args!("`{}`: {error}", self.data.0))),

@@ -11,8 +11,8 @@ mod view;
 
 pub use app::App;
 pub use event::{Event, StreamId};
-pub(crate) use fold::{FoldDef, Source};
 pub use fold::{Fold, FoldSpec, KeyedBy, Step};
+pub(crate) use fold::{FoldDef, Source};
 pub use layout::{DataEncoding, Layout};
 pub(crate) use share::Share;
 pub use trial::Trial;
@@ -32,7 +32,8 @@ pub(crate) fn is_reserved(column: &str) -> bool {
 /// Runs the user's code, so that a panic fails one input and not the process.
 fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(Error::poison(format_args!("`{what}` panicked: {}", text.unwrap_or("no message"))))
     })
 }
@@ -41,7 +42,9 @@ fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
 fn columns_of(row: &impl serde::Serialize) -> Result<crate::Item> {
     let columns = crate::value::to_item(row).map_err(|error| error.context("the row cannot be stored"))?;
     if let Some((name, _)) = columns.iter().find(|(name, _)| is_reserved(name)) {
-        return Err(Error::poison(format_args!("the row has a field `{name}`, which is reserved; rename it")));
+        return Err(Error::poison(format_args!(
+            "the row has a field `{name}`, which is reserved; rename it"
+        )));
     }
     if columns.is_empty() {
         return Err(Error::poison("the row has no fields, so readers would take it for a removed one"));

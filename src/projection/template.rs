@@ -103,7 +103,9 @@ impl Template {
             match hole {
                 Hole::Kind => filled.kind = Some(part),
                 Hole::Id => filled.id = Some(part),
-                _ if part.bytes().all(|byte| byte.is_ascii_digit()) => filled.version = Some(part.parse().ok()?),
+                _ if part.bytes().all(|byte| byte.is_ascii_digit()) => {
+                    filled.version = Some(part.parse().ok()?)
+                }
                 _ => return None,
             }
             rest = after;

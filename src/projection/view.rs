@@ -153,7 +153,8 @@ pub(crate) trait ViewLogic: Send + Sync {
     fn contribute(&self, keys: &Item, item: &Item, out: &mut Vec<u8>) -> Result<Contribution>;
 
     /// Opens a row from its columns and private state. `None` if each row is one item's alone.
-    fn open<'a>(&'a self, key: &[Value], row: Option<(&Item, &Value)>) -> Result<Option<Box<dyn Tally + 'a>>>;
+    fn open<'a>(&'a self, key: &[Value], row: Option<(&Item, &Value)>)
+    -> Result<Option<Box<dyn Tally + 'a>>>;
 }
 
 /// A row that shares are being added to and retracted from.
@@ -172,7 +173,9 @@ impl ViewDef {
         let ViewSpec { name, table, revision, keep_expired, columns } = view.spec();
         let fields = declared_columns::<V::Row>();
         Self {
-            definition: format!("(rust (from {table:?}) (revision {revision}) (keep-expired {keep_expired}))"),
+            definition: format!(
+                "(rust (from {table:?}) (revision {revision}) (keep-expired {keep_expired}))"
+            ),
             flaw: super::app::reserved_field(fields.iter().chain(&columns).flatten()),
             name,
             table,
@@ -209,7 +212,9 @@ impl<V: View> ViewLogic for Typed<V> {
 
     fn open<'a>(&'a self, _: &[Value], row: Option<(&Item, &Value)>) -> Result<Option<Box<dyn Tally + 'a>>> {
         let row = guarded("the row's constructor", || match row {
-            Some((columns, _)) => from_map(columns).map_err(|error| error.context("the stored row does not fit the view")),
+            Some((columns, _)) => {
+                from_map(columns).map_err(|error| error.context("the stored row does not fit the view"))
+            }
             None => Ok(V::Row::default()),
         })?;
         Ok(Some(Box::new(TypedTally { view: &self.0, row })))
@@ -222,7 +227,12 @@ struct TypedTally<'a, V: View> {
 }
 
 impl<V: View> TypedTally<'_, V> {
-    fn change(&mut self, what: &str, payload: &[u8], method: fn(&V, &mut V::Row, &V::Contribution)) -> Result<()> {
+    fn change(
+        &mut self,
+        what: &str,
+        payload: &[u8],
+        method: fn(&V, &mut V::Row, &V::Contribution),
+    ) -> Result<()> {
         guarded(what, || {
             let contribution = from_value(&Reader(payload).value()?)
                 .map_err(|error| error.context("a stored contribution does not fit the view"))?;

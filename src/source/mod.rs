@@ -13,11 +13,20 @@ use crate::{Item, Result};
 /// Reads source tables by their real names. Every read sees the writes that finished before it began.
 #[async_trait]
 pub trait SourceTables: Send + Sync {
+    /// The names of a table's key attributes.
+    async fn key_names(&self, table: &str) -> Result<Vec<String>>;
+
     /// The items with these distinct keys, in the same order.
     async fn get(&self, table: &str, keys: &[&Item]) -> Result<Vec<Option<Item>>>;
 
     /// A page of at most `limit` items of one segment. An item that stays put is listed exactly once.
-    async fn scan(&self, table: &str, segment: Segment, cursor: Option<&str>, limit: usize) -> Result<Page<SourceItem>>;
+    async fn scan(
+        &self,
+        table: &str,
+        segment: Segment,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<SourceItem>>;
 }
 
 /// An item of a source table.

@@ -42,11 +42,17 @@ impl<'a> Clauses<'a> {
     pub fn new(view: &'a ast::CreateView, start: Location) -> Result<Self> {
         let is_exotic = view.secure || view.temporary || view.with_no_schema_binding || view.copy_grants;
         let has_extras = view.to.is_some() || view.params.is_some() || !view.cluster_by.is_empty();
-        refuse_any(start, [
-            (view.or_replace || view.or_alter, "a view cannot be replaced in place; add the new one under a new name"),
-            (!view.columns.is_empty(), "name the columns with AS in the SELECT list"),
-            (is_exotic || has_extras, "this form of CREATE VIEW is not supported"),
-        ])?;
+        refuse_any(
+            start,
+            [
+                (
+                    view.or_replace || view.or_alter,
+                    "a view cannot be replaced in place; add the new one under a new name",
+                ),
+                (!view.columns.is_empty(), "name the columns with AS in the SELECT list"),
+                (is_exotic || has_extras, "this form of CREATE VIEW is not supported"),
+            ],
+        )?;
         let select = select(&view.query, start)?;
         let (table, alias) = table(select, start)?;
         let (name, options) = (single_name(&view.name, start)?, options(&view.options, start)?);
@@ -58,7 +64,12 @@ fn select(query: &ast::Query, start: Location) -> Result<&ast::Select> {
     let select = match &*query.body {
         ast::SetExpr::Select(select) => &**select,
         ast::SetExpr::Query(inner) => select(inner, start)?,
-        _ => return Err(refuse(start, "a view is one SELECT; UNION, EXCEPT, INTERSECT and VALUES are not supported")),
+        _ => {
+            return Err(refuse(
+                start,
+                "a view is one SELECT; UNION, EXCEPT, INTERSECT and VALUES are not supported",
+            ));
+        }
     };
     let at = or_start(select.select_token.0.span.start, start);
     if let Some(order) = &query.order_by {
@@ -67,24 +78,42 @@ fn select(query: &ast::Query, start: Location) -> Result<&ast::Select> {
         return Err(refuse(at, "ORDER BY is not supported; rows are kept in key order"));
     }
     if let Some(limit) = &query.limit_clause {
-        let count = if let ast::LimitClause::LimitOffset { limit, .. } = limit { limit.as_ref() } else { None };
-        return Err(refuse(count.map_or(at, |count| start_of(count, at)), "LIMIT is not supported; use `rows --limit`"));
+        let count =
+            if let ast::LimitClause::LimitOffset { limit, .. } = limit { limit.as_ref() } else { None };
+        return Err(refuse(
+            count.map_or(at, |count| start_of(count, at)),
+            "LIMIT is not supported; use `rows --limit`",
+        ));
     }
     let is_exotic = [
         query.fetch.is_some() || query.for_clause.is_some() || query.settings.is_some(),
         query.format_clause.is_some() || !query.locks.is_empty() || !query.pipe_operators.is_empty(),
-        select.top.is_some() || select.into.is_some() || select.exclude.is_some() || select.prewhere.is_some(),
-        select.select_modifiers.is_some() || select.value_table_mode.is_some() || !select.connect_by.is_empty(),
+        select.top.is_some()
+            || select.into.is_some()
+            || select.exclude.is_some()
+            || select.prewhere.is_some(),
+        select.select_modifiers.is_some()
+            || select.value_table_mode.is_some()
+            || !select.connect_by.is_empty(),
         !select.lateral_views.is_empty() || !select.cluster_by.is_empty(),
         !select.distribute_by.is_empty() || !select.sort_by.is_empty(),
     ];
-    refuse_any(at, [
-        (query.with.is_some(), "WITH queries are not supported"),
-        (select.distinct.as_ref().is_some_and(|d| *d != ast::Distinct::All), "DISTINCT is not supported; use GROUP BY"),
-        (!select.named_window.is_empty() || select.qualify.is_some(), "window functions are not supported"),
-        (select.projection.is_empty(), "the view selects nothing"),
-        (is_exotic.contains(&true), "a view's SELECT takes only FROM, WHERE, GROUP BY and HAVING"),
-    ])?;
+    refuse_any(
+        at,
+        [
+            (query.with.is_some(), "WITH queries are not supported"),
+            (
+                select.distinct.as_ref().is_some_and(|d| *d != ast::Distinct::All),
+                "DISTINCT is not supported; use GROUP BY",
+            ),
+            (
+                !select.named_window.is_empty() || select.qualify.is_some(),
+                "window functions are not supported",
+            ),
+            (select.projection.is_empty(), "the view selects nothing"),
+            (is_exotic.contains(&true), "a view's SELECT takes only FROM, WHERE, GROUP BY and HAVING"),
+        ],
+    )?;
     Ok(select)
 }
 
@@ -94,7 +123,10 @@ fn table(select: &ast::Select, start: Location) -> Result<(&str, Option<&str>)> 
         ast::TableFactor::Table { name, .. } => or_start(name.span().start, start),
         _ => start,
     };
-    let mut factors = select.from.iter().flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|j| &j.relation)));
+    let mut factors = select
+        .from
+        .iter()
+        .flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|j| &j.relation)));
     let first = factors.next().ok_or_else(|| refuse(start, "the view needs FROM and a table"))?;
     if let Some(second) = factors.next() {
         return Err(refuse(place(second), "JOIN is not supported: a view reads one table"));
@@ -102,7 +134,8 @@ fn table(select: &ast::Select, start: Location) -> Result<(&str, Option<&str>)> 
     let ast::TableFactor::Table { name, alias, .. } = first else {
         return Err(refuse(start, "FROM takes a table's name; subqueries are not supported"));
     };
-    let is_plain = first.to_string() == alias.as_ref().map_or(name.to_string(), |alias| format!("{name} {alias}"));
+    let is_plain =
+        first.to_string() == alias.as_ref().map_or(name.to_string(), |alias| format!("{name} {alias}"));
     if !is_plain || alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()) {
         return Err(refuse(place(first), "FROM takes only a table's name and an alias"));
     }
@@ -123,7 +156,9 @@ fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> 
         let (name, at) = (key.to_string().to_ascii_lowercase(), or_start(key.span().start, start));
         let text = if let ast::Expr::Value(value) = value { value.value.clone().into_string() } else { None };
         match (&*name, text.as_deref()) {
-            _ if seen.contains(&name) => return Err(refuse(at, format_args!("the option `{name}` is given twice"))),
+            _ if seen.contains(&name) => {
+                return Err(refuse(at, format_args!("the option `{name}` is given twice")));
+            }
             ("expired", Some(choice)) if choice.eq_ignore_ascii_case("keep") => options.keep_expired = true,
             ("expired", Some(choice)) if choice.eq_ignore_ascii_case("retract") => {}
             ("partition", Some(names)) => {

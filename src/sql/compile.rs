@@ -22,14 +22,26 @@ struct Column {
 
 pub(super) fn view(statement: &ast::CreateView, start: Location) -> Result<ViewDef> {
     let Clauses { name, table, qualifier, select, options } = Clauses::new(statement, start)?;
-    let mut lowering = Lowering { qualifier: Some(qualifier), aggregates: Vec::new(), at: start, scalar_clause: None, depth: 0 };
+    let mut lowering = Lowering {
+        qualifier: Some(qualifier),
+        aggregates: Vec::new(),
+        at: start,
+        scalar_clause: None,
+        depth: 0,
+    };
     let (columns, wildcard) = columns(select, &mut lowering)?;
     let filter = select.selection.as_ref().map(|filter| lowering.scalar(filter, "WHERE")).transpose()?;
     let mut key = group_by(&select.group_by, &columns, &mut lowering)?;
-    let having = select.having.as_ref().map(|having| Ok((lowering.lower(having)?, start_of(having, start)))).transpose()?;
+    let having = select
+        .having
+        .as_ref()
+        .map(|having| Ok((lowering.lower(having)?, start_of(having, start))))
+        .transpose()?;
     let is_grouped = !key.is_empty() || !lowering.aggregates.is_empty() || having.is_some();
     match wildcard {
-        Some(at) if is_grouped => return Err(refuse(at, "`*` cannot be selected from groups; list the columns")),
+        Some(at) if is_grouped => {
+            return Err(refuse(at, "`*` cannot be selected from groups; list the columns"));
+        }
         _ if options.keep_expired && !is_grouped => {
             return Err(refuse(start, "expired = 'keep' is for totals: the view needs an aggregate"));
         }
@@ -43,7 +55,8 @@ pub(super) fn view(statement: &ast::CreateView, start: Location) -> Result<ViewD
     let key_names = key_names(&key, &columns, partition, is_grouped);
     let mut outputs = Vec::new();
     for Column { name, expr, at } in &columns {
-        outputs.push((name.clone(), if is_grouped { over_group(expr, &key, &[], *at)? } else { expr.clone() }));
+        outputs
+            .push((name.clone(), if is_grouped { over_group(expr, &key, &[], *at)? } else { expr.clone() }));
     }
     let shape = if is_grouped {
         let having = having.map(|(having, at)| over_group(&having, &key, &columns, at)).transpose()?;
@@ -82,13 +95,18 @@ fn columns(select: &ast::Select, lowering: &mut Lowering<'_>) -> Result<(Vec<Col
                 wildcard = Some(at);
                 continue;
             }
-            ast::SelectItem::ExprWithAliases { .. } => return Err(refuse(lowering.at, "a column has one name")),
+            ast::SelectItem::ExprWithAliases { .. } => {
+                return Err(refuse(lowering.at, "a column has one name"));
+            }
         };
         let (at, expr) = (start_of(source, lowering.at), lowering.lower(source)?);
         let name = alias.or_else(|| default_name(source, &expr)).filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| refuse(at, "this column needs a name; add AS and one"))?;
         if name.starts_with(RESERVED_PREFIX) {
-            return Err(refuse(at, format_args!("names that start with `{RESERVED_PREFIX}` are reserved; pick another with AS")));
+            return Err(refuse(
+                at,
+                format_args!("names that start with `{RESERVED_PREFIX}` are reserved; pick another with AS"),
+            ));
         }
         if columns.iter().any(|column| column.name == name) {
             return Err(refuse(at, format_args!("there are two columns named `{name}`; rename one with AS")));
@@ -122,7 +140,11 @@ fn group_by(clause: &ast::GroupByExpr, columns: &[Column], lowering: &mut Loweri
     let parts = match clause {
         ast::GroupByExpr::Expressions(parts, modifiers) if modifiers.is_empty() => parts,
         ast::GroupByExpr::All(modifiers) if modifiers.is_empty() => {
-            return Ok(columns.iter().map(|column| column.expr.clone()).filter(|expr| !has_aggregate(expr)).collect());
+            return Ok(columns
+                .iter()
+                .map(|column| column.expr.clone())
+                .filter(|expr| !has_aggregate(expr))
+                .collect());
         }
         _ => return Err(refuse(lowering.at, "GROUP BY takes no modifiers")),
     };
@@ -131,10 +153,15 @@ fn group_by(clause: &ast::GroupByExpr, columns: &[Column], lowering: &mut Loweri
         let expr = lowering.scalar(part, "GROUP BY")?;
         // Items have no schema, so a name that is both an alias and an attribute means the alias.
         let column = match (part, &expr) {
-            (ast::Expr::Identifier(name), _) => columns.iter().find(|c| c.name == name.value && !has_aggregate(&c.expr)),
+            (ast::Expr::Identifier(name), _) => {
+                columns.iter().find(|c| c.name == name.value && !has_aggregate(&c.expr))
+            }
             (_, Expr::Literal(position)) => {
-                let column = position.as_u64().and_then(|n| columns.get(usize::try_from(n).ok()?.checked_sub(1)?));
-                Some(column.ok_or_else(|| refuse(at, format_args!("a position in GROUP BY is 1 to {}", columns.len())))?)
+                let column =
+                    position.as_u64().and_then(|n| columns.get(usize::try_from(n).ok()?.checked_sub(1)?));
+                Some(column.ok_or_else(|| {
+                    refuse(at, format_args!("a position in GROUP BY is 1 to {}", columns.len()))
+                })?)
             }
             _ => None,
         };
@@ -165,7 +192,9 @@ fn lead_key_with(
         let part = selected.or((has_wildcard || is_grouped).then_some(attribute));
         match part.filter(|part| !leading.contains(part) && (!is_grouped || key.contains(part))) {
             Some(part) => leading.push(part),
-            None if is_grouped => return Err(refuse(at, format_args!("partition: list `{name}` once, and in GROUP BY too"))),
+            None if is_grouped => {
+                return Err(refuse(at, format_args!("partition: list `{name}` once, and in GROUP BY too")));
+            }
             None => return Err(refuse(at, format_args!("partition: list `{name}` once, and select it"))),
         }
     }
@@ -175,10 +204,11 @@ fn lead_key_with(
 }
 
 fn key_names(key: &[Expr], columns: &[Column], partition: usize, is_grouped: bool) -> (Vec<Text>, Vec<Text>) {
-    let name = |(index, part): (usize, &Expr)| match (columns.iter().find(|column| column.expr == *part), part) {
-        (Some(Column { name, .. }), _) | (None, Expr::Path(name, _)) => name.clone(),
-        (None, _) => format!("group key {}", index + 1).into(),
-    };
+    let name =
+        |(index, part): (usize, &Expr)| match (columns.iter().find(|column| column.expr == *part), part) {
+            (Some(Column { name, .. }), _) | (None, Expr::Path(name, _)) => name.clone(),
+            (None, _) => format!("group key {}", index + 1).into(),
+        };
     let mut names: Vec<Text> = key.iter().enumerate().map(name).collect();
     if !is_grouped {
         names.extend((names.len() < partition).then(|| "first part of the item's key".into()));
@@ -198,18 +228,23 @@ fn over_group(expr: &Expr, key: &[Expr], aliases: &[Column], at: Location) -> Re
             let arguments = arguments.iter().map(|argument| over_group(argument, key, aliases, at));
             Ok(Expr::Call(*function, arguments.collect::<Result<_>>()?))
         }
-        Expr::Path(name, steps) => match aliases.iter().find(|column| column.name == name && steps.is_empty()) {
-            Some(column) => over_group(&column.expr, key, &[], at),
-            None => Err(refuse(at, format_args!("`{name}` must be in GROUP BY or inside an aggregate"))),
-        },
+        Expr::Path(name, steps) => {
+            match aliases.iter().find(|column| column.name == name && steps.is_empty()) {
+                Some(column) => over_group(&column.expr, key, &[], at),
+                None => Err(refuse(at, format_args!("`{name}` must be in GROUP BY or inside an aggregate"))),
+            }
+        }
         _ => Ok(expr.clone()),
     }
 }
 
 fn attributes_read(query: &Query) -> Vec<Text> {
-    let mut roots: Vec<_> = query.filter.iter().chain(&query.key).chain(query.columns.iter().map(|(_, expr)| expr)).collect();
+    let mut roots: Vec<_> =
+        query.filter.iter().chain(&query.key).chain(query.columns.iter().map(|(_, expr)| expr)).collect();
     if let Shape::Grouped { aggregates, .. } = &query.shape {
-        roots.extend(aggregates.iter().flat_map(|aggregate| aggregate.filter.iter().chain([&aggregate.argument])));
+        roots.extend(
+            aggregates.iter().flat_map(|aggregate| aggregate.filter.iter().chain([&aggregate.argument])),
+        );
     }
     let mut names = Vec::new();
     for root in roots {

@@ -81,10 +81,14 @@ impl Function {
     /// The functions that evaluate only some arguments, or that do not turn NULL into NULL.
     pub fn call<'a>(self, arguments: &'a [Expr], scope: Scope<'a>) -> Evaluated<'a> {
         let value = match (self, arguments) {
-            (Self::And | Self::Or, _) => settle(self == Self::Or, arguments.iter().map(|side| side.truth(scope)))?.into(),
+            (Self::And | Self::Or, _) => {
+                settle(self == Self::Or, arguments.iter().map(|side| side.truth(scope)))?.into()
+            }
             (Self::Not, [operand]) => operand.truth(scope)?.map(|flag| !flag).into(),
             (Self::IsNull, [operand]) => operand.eval(scope)?.is_null().into(),
-            (Self::IsTrue | Self::IsFalse, [operand]) => (operand.truth(scope)? == Some(self == Self::IsTrue)).into(),
+            (Self::IsTrue | Self::IsFalse, [operand]) => {
+                (operand.truth(scope)? == Some(self == Self::IsTrue)).into()
+            }
             (Self::IsDistinct, [a, b]) => (a.eval(scope)? != b.eval(scope)?).into(),
             (Self::Try, [operand]) => return Ok(operand.eval(scope).unwrap_or_default()),
             (Self::Case, [branches @ .., otherwise]) => {
@@ -97,7 +101,9 @@ impl Function {
             }
             (Self::Coalesce, _) => {
                 let mut values = arguments.iter().map(|argument| argument.eval(scope));
-                return values.find(|value| !value.as_ref().is_ok_and(|v| v.is_null())).unwrap_or(Ok(Cow::default()));
+                return values
+                    .find(|value| !value.as_ref().is_ok_and(|v| v.is_null()))
+                    .unwrap_or(Ok(Cow::default()));
             }
             (Self::In, [needle, list @ ..]) => {
                 let needle = needle.eval(scope)?;
@@ -124,14 +130,18 @@ impl Function {
             Self::LessOrEqual => order(0, 1, Ordering::is_le).into(),
             Self::Greater => order(0, 1, Ordering::is_gt).into(),
             Self::GreaterOrEqual => order(0, 1, Ordering::is_ge).into(),
-            Self::Between => settle(false, [order(0, 1, Ordering::is_ge), order(0, 2, Ordering::is_le)].map(Ok))?.into(),
+            Self::Between => {
+                settle(false, [order(0, 1, Ordering::is_ge), order(0, 2, Ordering::is_le)].map(Ok))?.into()
+            }
             Self::NullIf if equal(values[0], values[1]) == Some(true) => Value::Null,
             Self::NullIf => values[0].clone(),
             Self::Greatest | Self::Least => {
                 let better = if self == Self::Greatest { Ordering::Greater } else { Ordering::Less };
                 let pick = |best, next: &'_ Value| next.compare(best).map(|order| order == better);
                 let mut rest = present();
-                let best = rest.next().and_then(|first| rest.try_fold(first, |best, next| Some(if pick(best, next)? { next } else { best })));
+                let best = rest.next().and_then(|first| {
+                    rest.try_fold(first, |best, next| Some(if pick(best, next)? { next } else { best }))
+                });
                 best.cloned().into()
             }
             Self::Concat => text::join(present())?,
@@ -158,7 +168,9 @@ impl Function {
     /// `None` for a function that is not about numbers.
     fn arithmetic(self, arguments: Arguments<'_>) -> Result<Option<Value>, Refusal> {
         let number = |index| arguments.number(index);
-        let round = |mode| Ok::<_, Refusal>(number(0)?.round(arguments.optional(1, Arguments::whole)?.unwrap_or(0), mode));
+        let round = |mode| {
+            Ok::<_, Refusal>(number(0)?.round(arguments.optional(1, Arguments::whole)?.unwrap_or(0), mode))
+        };
         let result = match self {
             Self::Add => Some(number(0)? + number(1)?),
             Self::Subtract => Some(number(0)? - number(1)?),
@@ -180,7 +192,10 @@ impl Function {
 
 /// AND (`decisive` is false) or OR (true) in three-valued logic. A decisive operand outweighs one
 /// that cannot be evaluated, so the order in which a test and its guard are written does not matter.
-fn settle(decisive: bool, operands: impl IntoIterator<Item = Result<Option<bool>, Refusal>>) -> Result<Option<bool>, Refusal> {
+fn settle(
+    decisive: bool,
+    operands: impl IntoIterator<Item = Result<Option<bool>, Refusal>>,
+) -> Result<Option<bool>, Refusal> {
     let mut result = Ok(Some(!decisive));
     for operand in operands {
         match operand {
@@ -200,7 +215,9 @@ fn to_number(value: &Value) -> Result<Number, Refusal> {
     match value {
         Value::Number(number) => Ok(number.clone()),
         Value::Bool(flag) => Ok(i64::from(*flag).into()),
-        Value::String(text) => text.trim().parse().map_err(|error| format!("cannot cast to a number: {error}")),
+        Value::String(text) => {
+            text.trim().parse().map_err(|error| format!("cannot cast to a number: {error}"))
+        }
         other => Err(format!("cannot cast {} to a number", other.type_name())),
     }
 }
@@ -236,7 +253,11 @@ impl<'a> Arguments<'a> {
         self.values[index].as_str().ok_or_else(|| self.wrong(index, "a string"))
     }
 
-    pub fn optional<T>(self, index: usize, read: fn(Self, usize) -> Result<T, Refusal>) -> Result<Option<T>, Refusal> {
+    pub fn optional<T>(
+        self,
+        index: usize,
+        read: fn(Self, usize) -> Result<T, Refusal>,
+    ) -> Result<Option<T>, Refusal> {
         (index < self.values.len()).then(|| read(self, index)).transpose()
     }
 

@@ -55,7 +55,9 @@ pub(super) fn start_of(mut expr: &ast::Expr, fallback: Location) -> Location {
             }
             E::Function(function) => function.name.span().start,
             E::Case { case_token, .. } => case_token.0.span.start,
-            E::Subquery(query) => query.body.as_select().map_or(fallback, |select| select.select_token.0.span.start),
+            E::Subquery(query) => {
+                query.body.as_select().map_or(fallback, |select| select.select_token.0.span.start)
+            }
             E::Identifier(_) | E::CompoundIdentifier(_) | E::Value(_) => expr.span().start,
             _ => fallback,
         };
@@ -75,7 +77,10 @@ impl Lowering<'_> {
     pub fn lower(&mut self, expr: &ast::Expr) -> Result<Expr> {
         self.at = start_of(expr, self.at);
         if self.depth >= MAX_DEPTH {
-            return Err(refuse(self.at, format_args!("the expression nests deeper than the limit of {MAX_DEPTH}")));
+            return Err(refuse(
+                self.at,
+                format_args!("the expression nests deeper than the limit of {MAX_DEPTH}"),
+            ));
         }
         self.depth += 1;
         let lowered = self.node(expr, self.at);
@@ -84,13 +89,19 @@ impl Lowering<'_> {
     }
 
     fn apply<'e>(&mut self, function: F, arguments: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Expr> {
-        arguments.into_iter().map(|argument| self.lower(argument)).collect::<Result<Vec<_>>>().map(|all| call(function, all))
+        arguments
+            .into_iter()
+            .map(|argument| self.lower(argument))
+            .collect::<Result<Vec<_>>>()
+            .map(|all| call(function, all))
     }
 
     fn node(&mut self, expr: &ast::Expr, at: Location) -> Result<Expr> {
         use ast::Expr as E;
         match expr {
-            E::Identifier(_) | E::CompoundIdentifier(_) | E::CompoundFieldAccess { .. } => self.path(expr, at),
+            E::Identifier(_) | E::CompoundIdentifier(_) | E::CompoundFieldAccess { .. } => {
+                self.path(expr, at)
+            }
             E::Nested(inner) | E::UnaryOp { op: ast::UnaryOperator::Plus, expr: inner } => self.lower(inner),
             E::Value(value) => literal(&value.value, at),
             E::UnaryOp { op: ast::UnaryOperator::Not, expr } => self.apply(F::Not, [&**expr]),
@@ -98,10 +109,16 @@ impl Lowering<'_> {
             E::BinaryOp { op: op @ (Op::And | Op::Or), .. } => self.chain(expr, op),
             E::BinaryOp { left, op, right } => self.apply(operator(op, at)?, [&**left, right]),
             E::Function(function) => self.function(function, at),
-            E::Case { operand, conditions, else_result, .. } => self.case(operand.as_deref(), conditions, else_result.as_deref()),
+            E::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())
+            }
             E::Cast { kind, expr, data_type, format: None } => {
                 let cast = cast(self.lower(expr)?, data_type, at)?;
-                Ok(if matches!(kind, ast::CastKind::TryCast | ast::CastKind::SafeCast) { call(F::Try, [cast]) } else { cast })
+                Ok(if matches!(kind, ast::CastKind::TryCast | ast::CastKind::SafeCast) {
+                    call(F::Try, [cast])
+                } else {
+                    cast
+                })
             }
             _ => match self.test(expr, at)? {
                 Some(test) => Ok(test),
@@ -125,7 +142,9 @@ impl Lowering<'_> {
             E::In { expr, target: ast::InTarget::List(list), negated, global: false } => {
                 (*negated, F::In, [&**expr].into_iter().chain(list).collect())
             }
-            E::In { .. } => return Err(refuse(at, "IN takes a list of values; subqueries are not supported")),
+            E::In { .. } => {
+                return Err(refuse(at, "IN takes a list of values; subqueries are not supported"));
+            }
             E::Like { negated, any: false, expr: text, pattern, escape_char }
             | E::ILike { negated, any: false, expr: text, pattern, escape_char } => {
                 let function = if matches!(expr, E::Like { .. }) { F::Like } else { F::ILike };
@@ -144,11 +163,14 @@ impl Lowering<'_> {
             E::Floor { expr, field } if *field == plain => self.apply(F::Floor, [&**expr]),
             E::Position { expr, r#in } => self.apply(F::Position, [&**r#in, expr]),
             E::Substring { expr, substring_from, substring_for, .. } => {
-                let mut arguments = vec![self.lower(expr)?, substring_from.as_ref().map_or(Ok(whole(1)), |e| self.lower(e))?];
+                let mut arguments =
+                    vec![self.lower(expr)?, substring_from.as_ref().map_or(Ok(whole(1)), |e| self.lower(e))?];
                 arguments.extend(substring_for.as_ref().map(|count| self.lower(count)).transpose()?);
                 Ok(call(F::Substring, arguments))
             }
-            E::Trim { trim_where, trim_what, expr, trim_characters } if trim_characters.as_ref().is_none_or(|c| c.len() == 1) => {
+            E::Trim { trim_where, trim_what, expr, trim_characters }
+                if trim_characters.as_ref().is_none_or(|c| c.len() == 1) =>
+            {
                 let function = match trim_where {
                     Some(ast::TrimWhereField::Leading) => F::TrimStart,
                     Some(ast::TrimWhereField::Trailing) => F::TrimEnd,
@@ -157,8 +179,12 @@ impl Lowering<'_> {
                 let unwanted = trim_what.as_deref().or(trim_characters.iter().flatten().next());
                 self.apply(function, [&**expr].into_iter().chain(unwanted))
             }
-            E::Subquery(_) | E::Exists { .. } => Err(refuse(at, "subqueries are not supported: a view reads one item at a time")),
-            E::Rollup(_) | E::Cube(_) | E::GroupingSets(_) => Err(refuse(at, "grouping sets are not supported; make a view for each")),
+            E::Subquery(_) | E::Exists { .. } => {
+                Err(refuse(at, "subqueries are not supported: a view reads one item at a time"))
+            }
+            E::Rollup(_) | E::Cube(_) | E::GroupingSets(_) => {
+                Err(refuse(at, "grouping sets are not supported; make a view for each"))
+            }
             other => Err(refuse(at, format_args!("`{}` is not supported", brief(other)))),
         }
     }
@@ -183,7 +209,12 @@ impl Lowering<'_> {
         Ok(call(function, flat))
     }
 
-    fn case(&mut self, operand: Option<&ast::Expr>, branches: &[ast::CaseWhen], otherwise: Option<&ast::Expr>) -> Result<Expr> {
+    fn case(
+        &mut self,
+        operand: Option<&ast::Expr>,
+        branches: &[ast::CaseWhen],
+        otherwise: Option<&ast::Expr>,
+    ) -> Result<Expr> {
         let operand = operand.map(|operand| self.lower(operand)).transpose()?;
         let mut nodes = 0;
         operand.iter().for_each(|operand| operand.walk(&mut |_| nodes += 1));
@@ -194,7 +225,11 @@ impl Lowering<'_> {
         let mut arguments = Vec::new();
         for branch in branches {
             let when = self.lower(&branch.condition)?;
-            arguments.push(if let Some(operand) = &operand { call(F::Equal, [operand.clone(), when]) } else { when });
+            arguments.push(if let Some(operand) = &operand {
+                call(F::Equal, [operand.clone(), when])
+            } else {
+                when
+            });
             arguments.push(self.lower(&branch.result)?);
         }
         arguments.push(otherwise.map_or(Ok(Expr::Literal(Value::Null)), |otherwise| self.lower(otherwise))?);
@@ -203,7 +238,8 @@ impl Lowering<'_> {
 
     fn path(&self, expr: &ast::Expr, at: Location) -> Result<Expr> {
         let mut steps = Vec::new();
-        collect_steps(expr, &mut steps).ok_or_else(|| refuse(at, "a path is names and positions, as in `lines[0].price`"))?;
+        collect_steps(expr, &mut steps)
+            .ok_or_else(|| refuse(at, "a path is names and positions, as in `lines[0].price`"))?;
         if let [PathStep::Field(first), PathStep::Field(_), ..] = &steps[..]
             && self.qualifier == Some(first)
         {
@@ -233,7 +269,8 @@ impl Lowering<'_> {
         if list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct) {
             return refusal("DISTINCT is not supported");
         }
-        let has_extras = function.null_treatment.is_some() || function.parameters != ast::FunctionArguments::None;
+        let has_extras =
+            function.null_treatment.is_some() || function.parameters != ast::FunctionArguments::None;
         if has_extras || !list.clauses.is_empty() || !function.within_group.is_empty() {
             return refusal("it takes plain arguments only");
         }
@@ -241,7 +278,8 @@ impl Lowering<'_> {
         for argument in &list.args {
             match argument {
                 ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr)) => arguments.push(expr),
-                ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Wildcard) if name == "count" && list.args.len() == 1 => {}
+                ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Wildcard)
+                    if name == "count" && list.args.len() == 1 => {}
                 _ => return refusal("it takes plain arguments only"),
             }
         }
@@ -256,11 +294,18 @@ impl Lowering<'_> {
         }
     }
 
-    fn aggregate(&mut self, kind: Kind, argument: Option<&ast::Expr>, call: &ast::Function, at: Location) -> Result<Expr> {
+    fn aggregate(
+        &mut self,
+        kind: Kind,
+        argument: Option<&ast::Expr>,
+        call: &ast::Function,
+        at: Location,
+    ) -> Result<Expr> {
         if let Some(clause) = self.scalar_clause {
             return Err(refuse(at, format_args!("an aggregate cannot stand in {clause}")));
         }
-        let argument = argument.map_or(Ok(whole(1)), |argument| self.scalar(argument, "another aggregate"))?;
+        let argument =
+            argument.map_or(Ok(whole(1)), |argument| self.scalar(argument, "another aggregate"))?;
         let filter = call.filter.as_ref().map(|filter| self.scalar(filter, "FILTER")).transpose()?;
         let aggregate = Aggregate { kind, argument, filter, label: brief(call) };
         let index = self.aggregates.iter().position(|known| known.is_same(&aggregate)).unwrap_or_else(|| {
@@ -305,7 +350,9 @@ fn collect_steps(expr: &ast::Expr, steps: &mut Vec<PathStep>) -> Option<()> {
 
 fn literal(value: &ast::Value, at: Location) -> Result<Expr> {
     Ok(Expr::Literal(match value {
-        ast::Value::Number(digits, false) => Value::Number(digits.parse().map_err(|error| refuse(at, error))?),
+        ast::Value::Number(digits, false) => {
+            Value::Number(digits.parse().map_err(|error| refuse(at, error))?)
+        }
         ast::Value::SingleQuotedString(text) => text.into(),
         ast::Value::Boolean(flag) => (*flag).into(),
         ast::Value::Null => Value::Null,
@@ -334,18 +381,29 @@ fn operator(op: &Op, at: Location) -> Result<F> {
 fn cast(operand: Expr, to: &DataType, at: Location) -> Result<Expr> {
     use DataType as T;
     Ok(match to {
-        T::Text | T::Varchar(None) | T::String(None) | T::CharacterVarying(None) => call(F::ToText, [operand]),
+        T::Text | T::Varchar(None) | T::String(None) | T::CharacterVarying(None) => {
+            call(F::ToText, [operand])
+        }
         T::Bool | T::Boolean => call(F::ToBoolean, [operand]),
-        T::Int(_) | T::Integer(_) | T::BigInt(_) | T::SmallInt(_) => call(F::Round, [call(F::ToNumber, [operand])]),
+        T::Int(_) | T::Integer(_) | T::BigInt(_) | T::SmallInt(_) => {
+            call(F::Round, [call(F::ToNumber, [operand])])
+        }
         T::Real | T::Float(_) | T::Double(_) | T::DoublePrecision => call(F::ToNumber, [operand]),
         T::Decimal(size) | T::Numeric(size) | T::Dec(size) => match *size {
             ExactNumberInfo::None => call(F::ToNumber, [operand]),
-            ExactNumberInfo::Precision(digits @ 1..=38) => call(F::ToDecimal, [operand, whole(digits), whole(0)]),
+            ExactNumberInfo::Precision(digits @ 1..=38) => {
+                call(F::ToDecimal, [operand, whole(digits), whole(0)])
+            }
             ExactNumberInfo::PrecisionAndScale(digits @ 1..=38, places @ 0..=38) => {
                 call(F::ToDecimal, [operand, whole(digits), whole(places)])
             }
             _ => return Err(refuse(at, "a DECIMAL has 1 to 38 digits")),
         },
-        other => return Err(refuse(at, format_args!("cannot cast to {other}; use TEXT, INTEGER, DECIMAL or BOOLEAN"))),
+        other => {
+            return Err(refuse(
+                at,
+                format_args!("cannot cast to {other}; use TEXT, INTEGER, DECIMAL or BOOLEAN"),
+            ));
+        }
     })
 }

@@ -37,6 +37,16 @@ impl App {
         let text = text.map_err(|error| Error::misuse(format_args!("cannot read the views file: {error}")));
         text.and_then(|text| self.sql(&text)).map_err(|error| error.context(path.display()))
     }
+
+    /// Adds the file that the user named. An app with no projections of its own runs `views.sql`.
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub(crate) fn with_views_file(self, path: Option<impl AsRef<std::path::Path>>) -> Result<Self> {
+        match path {
+            Some(path) => self.sql_file(path),
+            None if self.names().next().is_none() => self.sql_file("views.sql"),
+            None => Ok(self),
+        }
+    }
 }
 
 fn refuse(at: Location, reason: impl std::fmt::Display) -> Error {

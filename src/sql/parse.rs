@@ -22,7 +22,8 @@ pub(super) fn read_text(file: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     crate::value::utf8(file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     String::from_utf8(bytes).map_err(|error| {
-        let line = 1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|b| **b == b'\n').count();
+        let line =
+            1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|b| **b == b'\n').count();
         io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
     })
 }
@@ -36,19 +37,26 @@ pub(super) fn views(text: &str) -> Result<Vec<ViewDef>> {
     let tokens = Tokenizer::new(&GenericDialect, &text).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| refuse(error.location, error.message))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty()).map(view).collect()
+    tokens
+        .split(|token| token.token == Token::SemiColon)
+        .filter(|tokens| !tokens.is_empty())
+        .map(view)
+        .collect()
 }
 
 fn view(tokens: &[TokenWithSpan]) -> Result<ViewDef> {
     let start = tokens[0].span.start;
     check_size(tokens, start)?;
     let end = tokens[tokens.len() - 1].span.end;
-    let mut parser =
-        Parser::new(&GenericDialect).with_recursion_limit(MAX_RECURSION).with_tokens_with_locations(tokens.to_vec());
+    let mut parser = Parser::new(&GenericDialect)
+        .with_recursion_limit(MAX_RECURSION)
+        .with_tokens_with_locations(tokens.to_vec());
     let statement = parser.parse_statement().map_err(|error| locate(error, start, end))?;
     let next = parser.peek_token();
     match statement {
-        _ if next.token != Token::EOF => Err(refuse(next.span.start, format_args!("expected `;`, found `{next}`"))),
+        _ if next.token != Token::EOF => {
+            Err(refuse(next.span.start, format_args!("expected `;`, found `{next}`")))
+        }
         Statement::CreateView(view) => compile::view(&view, start),
         _ => Err(refuse(start, "only CREATE VIEW statements belong here")),
     }
@@ -56,7 +64,10 @@ fn view(tokens: &[TokenWithSpan]) -> Result<ViewDef> {
 
 fn check_size(tokens: &[TokenWithSpan], start: Location) -> Result<()> {
     if tokens.len() > MAX_TOKENS {
-        return Err(refuse(start, format_args!("the statement is longer than the limit of {MAX_TOKENS} tokens")));
+        return Err(refuse(
+            start,
+            format_args!("the statement is longer than the limit of {MAX_TOKENS} tokens"),
+        ));
     }
     let mut depth = 0usize;
     for token in tokens {
@@ -66,7 +77,10 @@ fn check_size(tokens: &[TokenWithSpan], start: Location) -> Result<()> {
             _ => {}
         }
         if depth > MAX_BRACKETS {
-            return Err(refuse(token.span.start, format_args!("brackets nest deeper than the limit of {MAX_BRACKETS}")));
+            return Err(refuse(
+                token.span.start,
+                format_args!("brackets nest deeper than the limit of {MAX_BRACKETS}"),
+            ));
         }
     }
     Ok(())
@@ -82,5 +96,8 @@ fn locate(error: ParserError, start: Location, end: Location) -> Error {
         Some((reason, Location::new(line.parse().ok()?, column.parse().ok()?)))
     });
     let (reason, at) = place.unwrap_or((&message, end));
-    refuse(at, reason.replacen("Expected: ", "expected ", 1).replace("found: EOF", "found the statement's end"))
+    refuse(
+        at,
+        reason.replacen("Expected: ", "expected ", 1).replace("found: EOF", "found the statement's end"),
+    )
 }

@@ -93,8 +93,14 @@ fn refusals_give_the_line_the_column_and_the_reason() {
         let message = refusal(&format!("CREATE VIEW v AS\n{query}"));
         assert!(message.starts_with(expected), "{query}: {message}");
     }
-    assert!(refusal("CREATE VIEW v WITH (expird = 'keep') AS SELECT a FROM t").starts_with("line 1, column 21: the options"));
-    assert!(refusal("CREATE VIEW v WITH (partition = 'n') AS SELECT a, count(*) n FROM t GROUP BY a").contains("in GROUP BY too"));
+    assert!(
+        refusal("CREATE VIEW v WITH (expird = 'keep') AS SELECT a FROM t")
+            .starts_with("line 1, column 21: the options")
+    );
+    assert!(
+        refusal("CREATE VIEW v WITH (partition = 'n') AS SELECT a, count(*) n FROM t GROUP BY a")
+            .contains("in GROUP BY too")
+    );
 }
 
 #[test]

@@ -27,7 +27,11 @@ pub(super) fn join<'a>(values: impl Iterator<Item = &'a Value>) -> Result<Value,
 }
 
 fn check_length(length: usize) -> Result<(), Refusal> {
-    if length > MAX_LENGTH { Err(format!("a string would be longer than {MAX_LENGTH} bytes")) } else { Ok(()) }
+    if length > MAX_LENGTH {
+        Err(format!("a string would be longer than {MAX_LENGTH} bytes"))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn apply(function: Function, arguments: Arguments<'_>) -> Result<Value, Refusal> {
@@ -37,9 +41,13 @@ pub(super) fn apply(function: Function, arguments: Arguments<'_>) -> Result<Valu
         (F::Length, [Value::List(values) | Value::Set(values)]) => return Ok((values.len() as u64).into()),
         (F::Length, [Value::Map(item)]) => return Ok((item.len() as u64).into()),
         (F::Length, [Value::Binary(bytes)]) => return Ok((bytes.len() as u64).into()),
-        (F::Contains, [Value::List(values) | Value::Set(values), member]) => return Ok(values.contains(member).into()),
+        (F::Contains, [Value::List(values) | Value::Set(values), member]) => {
+            return Ok(values.contains(member).into());
+        }
         // These are comparisons, and comparing different types gives NULL.
-        (_, values) if is_test && values.iter().any(|value| value.as_str().is_none()) => return Ok(Value::Null),
+        (_, values) if is_test && values.iter().any(|value| value.as_str().is_none()) => {
+            return Ok(Value::Null);
+        }
         _ => {}
     }
     let text = arguments.text(0)?;
@@ -57,18 +65,26 @@ pub(super) fn apply(function: Function, arguments: Arguments<'_>) -> Result<Valu
         F::Length => length().into(),
         F::Trim | F::TrimStart | F::TrimEnd => {
             let unwanted = arguments.optional(1, Arguments::text)?.unwrap_or(" ");
-            let text = if function == F::TrimEnd { text } else { text.trim_start_matches(|c| unwanted.contains(c)) };
-            if function == F::TrimStart { text } else { text.trim_end_matches(|c| unwanted.contains(c)) }.into()
+            let text =
+                if function == F::TrimEnd { text } else { text.trim_start_matches(|c| unwanted.contains(c)) };
+            if function == F::TrimStart { text } else { text.trim_end_matches(|c| unwanted.contains(c)) }
+                .into()
         }
         F::Substring => {
             let start = arguments.whole(1)?;
             let start = if start < 0 { length() + start } else { start - 1 };
             match arguments.optional(2, Arguments::whole)? {
-                Some(count) => slice(text, start.min(start.saturating_add(count)), start.max(start.saturating_add(count))),
+                Some(count) => slice(
+                    text,
+                    start.min(start.saturating_add(count)),
+                    start.max(start.saturating_add(count)),
+                ),
                 None => slice(text, start, i64::MAX),
             }
         }
-        F::Left => slice(text, 0, arguments.whole(1).map(|count| if count < 0 { length() + count } else { count })?),
+        F::Left => {
+            slice(text, 0, arguments.whole(1).map(|count| if count < 0 { length() + count } else { count })?)
+        }
         F::Right => {
             let count = arguments.whole(1)?;
             slice(text, if count < 0 { count.saturating_neg() } else { length() - count }, i64::MAX)
@@ -80,11 +96,15 @@ pub(super) fn apply(function: Function, arguments: Arguments<'_>) -> Result<Valu
                 text.replace(from, to).into()
             }
         },
-        F::Position => text.find(arguments.text(1)?).map_or(0, |at| text[..at].chars().count() as u64 + 1).into(),
+        F::Position => {
+            text.find(arguments.text(1)?).map_or(0, |at| text[..at].chars().count() as u64 + 1).into()
+        }
         F::SplitPart => split_part(text, arguments.text(1)?, arguments.whole(2)?).into(),
         F::PadStart | F::PadEnd => {
             let (width, fill) = (arguments.whole(1)?, arguments.optional(2, Arguments::text)?.unwrap_or(" "));
-            let Ok(missing) = usize::try_from(width.saturating_sub(length())) else { return Ok(slice(text, 0, width)) };
+            let Ok(missing) = usize::try_from(width.saturating_sub(length())) else {
+                return Ok(slice(text, 0, width));
+            };
             check_length(missing)?;
             let padding: Text = fill.chars().cycle().take(missing).collect();
             if function == F::PadStart { padding + text } else { Text::from(text) + &padding }.into()
@@ -114,7 +134,9 @@ fn like(text: &str, pattern: &str, escape: Option<char>, ignore_case: bool) -> b
     let mut retry = None;
     loop {
         let matched = match pattern.next() {
-            Some(mark) if Some(mark) == escape => pattern.next().zip(text.next()).is_some_and(|(a, b)| same(a, b)),
+            Some(mark) if Some(mark) == escape => {
+                pattern.next().zip(text.next()).is_some_and(|(a, b)| same(a, b))
+            }
             Some('%') => {
                 retry = Some((text.clone(), pattern.clone()));
                 true

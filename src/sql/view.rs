@@ -22,19 +22,33 @@ pub(super) struct Query {
 
 pub(super) enum Shape {
     /// One row per item. The item's own key ends the row's.
-    PerItem { all_attributes: bool },
-    Grouped { aggregates: Vec<Aggregate>, having: Option<Expr> },
+    PerItem {
+        all_attributes: bool,
+    },
+    Grouped {
+        aggregates: Vec<Aggregate>,
+        having: Option<Expr>,
+    },
 }
 
 impl Query {
     fn share(&self, keys: &Item, item: &Item, out: &mut Vec<u8>) -> Result<Contribution, Refusal> {
         let scope = Scope::Item(item);
-        if !self.filter.as_ref().map_or(Ok(true), |filter| filter.holds(scope)).map_err(|e| format!("WHERE: {e}"))? {
+        if !self
+            .filter
+            .as_ref()
+            .map_or(Ok(true), |filter| filter.holds(scope))
+            .map_err(|e| format!("WHERE: {e}"))?
+        {
             return Ok(Contribution::Nothing);
         }
         let mut key = SmallVec::<[_; 4]>::new();
         for part in &self.key {
-            key.push(part.eval(scope).and_then(check_key_part).map_err(|reason| format!("the row's key: {reason}"))?);
+            key.push(
+                part.eval(scope)
+                    .and_then(check_key_part)
+                    .map_err(|reason| format!("the row's key: {reason}"))?,
+            );
         }
         match &self.shape {
             Shape::Grouped { aggregates, .. } => {
@@ -59,13 +73,18 @@ impl Query {
         let is = |expr: &Expr, name: &str| matches!(expr, Expr::Path(top, steps) if top == name && steps.is_empty());
         let mut attributes = keys.sorted();
         attributes.retain(|(name, _)| !self.key.iter().any(|part| is(part, name)));
-        attributes.sort_by_key(|(name, _)| self.columns.iter().position(|(_, expr)| is(expr, name)).unwrap_or(usize::MAX));
+        attributes.sort_by_key(|(name, _)| {
+            self.columns.iter().position(|(_, expr)| is(expr, name)).unwrap_or(usize::MAX)
+        });
         attributes.into_iter().map(|(_, value)| value)
     }
 
     fn project(&self, scope: Scope<'_>, row: &mut Item) -> Result<(), Refusal> {
         for (name, expr) in &self.columns {
-            row.insert(name.clone(), expr.eval(scope).map_err(|reason| format!("`{name}`: {reason}"))?.into_owned());
+            row.insert(
+                name.clone(),
+                expr.eval(scope).map_err(|reason| format!("`{name}`: {reason}"))?.into_owned(),
+            );
         }
         Ok(())
     }
@@ -73,7 +92,9 @@ impl Query {
 
 fn check_key_part(part: Cow<'_, Value>) -> Result<Cow<'_, Value>, Refusal> {
     match &*part {
-        Value::List(_) | Value::Map(_) | Value::Set(_) => Err(format!("{} cannot be part of a key", part.type_name())),
+        Value::List(_) | Value::Map(_) | Value::Set(_) => {
+            Err(format!("{} cannot be part of a key", part.type_name()))
+        }
         value => value.check_storable(0).map(|()| part).map_err(|error| error.to_string()),
     }
 }
@@ -83,7 +104,11 @@ impl ViewLogic for Query {
         Ok(self.share(keys, item, out).unwrap_or_else(Contribution::Rejected))
     }
 
-    fn open<'a>(&'a self, key: &[Value], row: Option<(&Item, &Value)>) -> Result<Option<Box<dyn Tally + 'a>>> {
+    fn open<'a>(
+        &'a self,
+        key: &[Value],
+        row: Option<(&Item, &Value)>,
+    ) -> Result<Option<Box<dyn Tally + 'a>>> {
         let Shape::Grouped { aggregates, having } = &self.shape else { return Ok(None) };
         let totals = match row {
             None => vec![Total::default(); aggregates.len()],

@@ -27,7 +27,12 @@ fn at(pk: &str, sk: &str) -> Address {
 }
 
 fn record(token: u64, value: impl Into<Value>) -> Record {
-    Record { token: Token(token), owner: "suite".into(), columns: Item::new().with("value", value), meta: Item::new() }
+    Record {
+        token: Token(token),
+        owner: "suite".into(),
+        columns: Item::new().with("value", value),
+        meta: Item::new(),
+    }
 }
 
 async fn get(store: &dyn Store, address: &Address) -> Option<Record> {
@@ -35,7 +40,8 @@ async fn get(store: &dyn Store, address: &Address) -> Option<Record> {
 }
 
 async fn put_all(store: &dyn Store, records: impl IntoIterator<Item = (Address, Record)>) {
-    let writes: Vec<_> = records.into_iter().map(|(address, record)| Write::put(address, Expect::Absent, record)).collect();
+    let writes: Vec<_> =
+        records.into_iter().map(|(address, record)| Write::put(address, Expect::Absent, record)).collect();
     for chunk in writes.chunks(store.limits().commit_writes) {
         assert_eq!(store.commit(chunk).await.unwrap(), Commit::Done);
     }
@@ -84,7 +90,8 @@ async fn conditions_are_enforced(store: &dyn Store) {
             Commit::Done => assert!(is_done, "{write:?} went through"),
             Commit::Conflict(found) => {
                 assert!(!is_done, "{write:?} was refused");
-                let is_true = |found: &Found| *found == Found::Unknown || *found == after.clone().map(Arc::new).into();
+                let is_true =
+                    |found: &Found| *found == Found::Unknown || *found == after.clone().map(Arc::new).into();
                 assert!(matches!(&found[..], [(0, found)] if is_true(found)), "{write:?} met {found:?}");
             }
         }
@@ -93,7 +100,8 @@ async fn conditions_are_enforced(store: &dyn Store) {
 }
 
 async fn commits_are_atomic(store: &dyn Store) {
-    let addresses = [Address::new(Space::State, "atomic", "new"), at("atomic", "deleted"), at("atomic", "taken")];
+    let addresses =
+        [Address::new(Space::State, "atomic", "new"), at("atomic", "deleted"), at("atomic", "taken")];
     put_all(store, [(addresses[1].clone(), record(1, 1)), (addresses[2].clone(), record(1, 1))]).await;
     let writes = |last| {
         [
@@ -102,16 +110,22 @@ async fn commits_are_atomic(store: &dyn Store) {
             Write::put(addresses[2].clone(), last, record(2, 2)),
         ]
     };
-    let tokens = async || -> Vec<_> { store.get(&addresses).await.unwrap().iter().map(|r| r.as_ref().map(|r| r.token.0)).collect() };
+    let tokens = async || -> Vec<_> {
+        store.get(&addresses).await.unwrap().iter().map(|r| r.as_ref().map(|r| r.token.0)).collect()
+    };
     let refused = store.commit(&writes(Expect::Absent)).await.unwrap();
-    assert!(matches!(&refused, Commit::Conflict(found) if found.len() == 1 && found[0].0 == 2), "{refused:?}");
+    assert!(
+        matches!(&refused, Commit::Conflict(found) if found.len() == 1 && found[0].0 == 2),
+        "{refused:?}"
+    );
     assert_eq!(tokens().await, [None, Some(1), Some(1)]);
     assert_eq!(store.commit(&writes(Expect::Token(Token(1)))).await.unwrap(), Commit::Done);
     assert_eq!(tokens().await, [Some(2), None, Some(2)]);
 }
 
 async fn many_addresses_are_read_in_order(store: &dyn Store) {
-    let address = |n: u64| Address::new(if n % 2 == 0 { Space::Rows } else { Space::State }, format!("many{n}"), "#");
+    let address =
+        |n: u64| Address::new(if n % 2 == 0 { Space::Rows } else { Space::State }, format!("many{n}"), "#");
     put_all(store, (1..250).filter(|n| n % 3 != 0).map(|n| (address(n), record(n, n)))).await;
     let found = store.get(&(1..250).rev().map(address).collect::<Vec<_>>()).await.unwrap();
     let expected: Vec<_> = (1..250).rev().map(|n| (n % 3 != 0).then(|| Arc::new(record(n, n)))).collect();
@@ -121,9 +135,17 @@ async fn many_addresses_are_read_in_order(store: &dyn Store) {
 
 async fn ranges_follow_byte_order(store: &dyn Store) {
     let keys = ["!", "#", "$502.1", "Z", "a", "a#b", "ab", "é", "\u{ffee}", "😀"];
-    put_all(store, keys.iter().rev().map(|sk| (at("range", sk), record(1, *sk))).chain([(at("range2", "a"), record(1, 1))])).await;
+    put_all(
+        store,
+        keys.iter()
+            .rev()
+            .map(|sk| (at("range", sk), record(1, *sk)))
+            .chain([(at("range2", "a"), record(1, 1))]),
+    )
+    .await;
     for descending in [false, true] {
-        let (mut range, mut seen) = (Range { descending, limit: 3, ..Range::new(Space::Rows, "range") }, Vec::new());
+        let (mut range, mut seen) =
+            (Range { descending, limit: 3, ..Range::new(Space::Rows, "range") }, Vec::new());
         loop {
             let page = store.range(&range).await.unwrap();
             assert!(page.len() <= 3);
@@ -144,7 +166,11 @@ async fn listings_are_whole_and_separate(store: &dyn Store) {
         (Address::new(space, pk, n.to_string()), Record { owner: owner.into(), ..record(1, "x".repeat(700)) })
     };
     let mut expected: Vec<_> = (0..2300).map(|n| entry(Space::Rows, "list", n)).collect();
-    put_all(store, expected.iter().cloned().chain([entry(Space::Rows, "list2", 0), entry(Space::State, "list", 0)])).await;
+    put_all(
+        store,
+        expected.iter().cloned().chain([entry(Space::Rows, "list2", 0), entry(Space::State, "list", 0)]),
+    )
+    .await;
     let (mut cursor, mut seen) = (None, Vec::new());
     loop {
         let page = store.list(Space::Rows, "list", cursor.as_deref()).await.unwrap();
@@ -169,12 +195,16 @@ async fn the_stated_limits_can_be_reached(store: &dyn Store) {
     let address = |n: usize| at("full", &format!("{n:04}"));
     let padding = (limits.commit_bytes / count - record(1, "").size(&address(0))).min(50_000);
     put_all(store, (0..count).map(|n| (address(n), record(1, "x".repeat(padding))))).await;
-    assert!(store.get(&(0..count).map(address).collect::<Vec<_>>()).await.unwrap().iter().all(Option::is_some));
+    assert!(
+        store.get(&(0..count).map(address).collect::<Vec<_>>()).await.unwrap().iter().all(Option::is_some)
+    );
 }
 
 async fn racing_writers_lose_no_update(store: &dyn Store) {
     let address = &at("race", "#");
-    let count = |record: &Option<Record>| record.as_ref().and_then(|record| record.columns.count("value")).unwrap_or(0);
+    let count = |record: &Option<Record>| {
+        record.as_ref().and_then(|record| record.columns.count("value")).unwrap_or(0)
+    };
     join_all((1..=5).map(|worker: u64| async move {
         let mut done = 0;
         while done < 10 {

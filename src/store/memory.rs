@@ -45,8 +45,11 @@ impl Partition {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
         let bounds = if descending { (Bound::Unbounded, start) } else { (start, Bound::Unbounded) };
         let sorted = self.sorted.range::<str, _>(bounds).map(|(sk, record)| (sk.as_str(), record));
-        let mut found: Vec<_> = if descending { sorted.rev().take(limit).collect() } else { sorted.take(limit).collect() };
-        if let Some(only) = self.only.as_ref().filter(|_| std::ops::RangeBounds::<str>::contains(&bounds, ONLY)) {
+        let mut found: Vec<_> =
+            if descending { sorted.rev().take(limit).collect() } else { sorted.take(limit).collect() };
+        if let Some(only) =
+            self.only.as_ref().filter(|_| std::ops::RangeBounds::<str>::contains(&bounds, ONLY))
+        {
             found.insert(found.partition_point(|(sk, _)| (*sk < ONLY) != descending), (ONLY, only));
             found.truncate(limit);
         }
@@ -87,28 +90,43 @@ impl Store for MemoryStore {
 
     async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
         let partitions = self.lock();
-        Ok(addresses.iter().map(|at| partitions.get(&Lookup(at.space, &at.pk))?.get(&at.sk).cloned()).collect())
+        Ok(addresses
+            .iter()
+            .map(|at| partitions.get(&Lookup(at.space, &at.pk))?.get(&at.sk).cloned())
+            .collect())
     }
 
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
         let partitions = self.lock();
         let partition = partitions.get(&Lookup(range.space, &range.pk));
-        let found = partition.map(|partition| partition.read(range.after.as_deref(), range.descending, range.limit));
-        let entry = |(sk, record): (&str, &Arc<Record>)| (Address::new(range.space, range.pk.clone(), sk), record.clone());
+        let found =
+            partition.map(|partition| partition.read(range.after.as_deref(), range.descending, range.limit));
+        let entry = |(sk, record): (&str, &Arc<Record>)| {
+            (Address::new(range.space, range.pk.clone(), sk), record.clone())
+        };
         Ok(found.into_iter().flatten().map(entry).collect())
     }
 
-    async fn list(&self, space: Space, owner: &str, cursor: Option<&str>) -> Result<Page<(Address, Arc<Record>)>> {
+    async fn list(
+        &self,
+        space: Space,
+        owner: &str,
+        cursor: Option<&str>,
+    ) -> Result<Page<(Address, Arc<Record>)>> {
         let (start, mut after) = match cursor {
             None => (0, None),
-            Some(cursor) => (cursor.split_once(' ').and_then(|(index, sk)| Some((index.parse().ok()?, Some(sk)))))
-                .ok_or_else(|| Error::misuse("the cursor is not this store's"))?,
+            Some(cursor) => {
+                (cursor.split_once(' ').and_then(|(index, sk)| Some((index.parse().ok()?, Some(sk)))))
+                    .ok_or_else(|| Error::misuse("the cursor is not this store's"))?
+            }
         };
         let (partitions, mut items) = (self.lock(), Vec::new());
         for (index, ((in_space, pk), partition)) in partitions.iter().enumerate().skip(start) {
-            let records = if *in_space == space { partition.read(after.take(), false, PAGE) } else { Vec::new() };
+            let records =
+                if *in_space == space { partition.read(after.take(), false, PAGE) } else { Vec::new() };
             let owned = records.iter().filter(|(_, record)| record.owner == owner);
-            items.extend(owned.map(|(sk, record)| (Address::new(space, pk.clone(), *sk), Arc::clone(record))));
+            items
+                .extend(owned.map(|(sk, record)| (Address::new(space, pk.clone(), *sk), Arc::clone(record))));
             if let Some((last, _)) = records.last().filter(|_| items.len() >= PAGE || records.len() == PAGE) {
                 return Ok(Page { items, next: Some(format!("{index} {last}")) });
             }

@@ -39,7 +39,12 @@ pub trait Store: Send + Sync {
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>>;
 
     /// A page of one owner's records, in any order. A record that stays put is listed exactly once.
-    async fn list(&self, space: Space, owner: &str, cursor: Option<&str>) -> Result<Page<(Address, Arc<Record>)>>;
+    async fn list(
+        &self,
+        space: Space,
+        owner: &str,
+        cursor: Option<&str>,
+    ) -> Result<Page<(Address, Arc<Record>)>>;
 
     /// Makes all of these writes, at distinct addresses, or none.
     ///
@@ -81,13 +86,23 @@ pub struct Limits {
 
 impl Limits {
     /// DynamoDB's.
-    pub const DYNAMODB: Self =
-        Self { record_bytes: 400 * 1024, commit_writes: 100, commit_bytes: 4_000_000, concurrency: 64, single_writes_are_cheaper: true };
+    pub const DYNAMODB: Self = Self {
+        record_bytes: 400 * 1024,
+        commit_writes: 100,
+        commit_bytes: 4_000_000,
+        concurrency: 64,
+        single_writes_are_cheaper: true,
+    };
 
     /// For a store where large commits are cheapest. Records are bound as on DynamoDB, so that a
     /// trial on one store tells the truth about another.
-    pub const BULK: Self =
-        Self { commit_writes: 50_000, commit_bytes: 64 << 20, concurrency: 1, single_writes_are_cheaper: false, ..Self::DYNAMODB };
+    pub const BULK: Self = Self {
+        commit_writes: 50_000,
+        commit_bytes: 64 << 20,
+        concurrency: 1,
+        single_writes_are_cheaper: false,
+        ..Self::DYNAMODB
+    };
 }
 
 /// DynamoDB capacity units.
@@ -164,7 +179,13 @@ impl Record {
         const FIXED: usize = "pk".len() + "sk".len() + "_rowfold_token".len() + 16 + "_rowfold_of".len();
         let escaped = self.columns.iter().filter(|(name, _)| crate::projection::is_reserved(name)).count();
         let prefixes = self.meta.len() * "_rowfold_".len() + escaped * "_rowfold_column_".len();
-        FIXED + address.pk.len() + address.sk.len() + self.owner.len() + self.columns.size() + self.meta.size() + prefixes
+        FIXED
+            + address.pk.len()
+            + address.sk.len()
+            + self.owner.len()
+            + self.columns.size()
+            + self.meta.size()
+            + prefixes
     }
 }
 

@@ -39,21 +39,19 @@ pub struct SqliteStore(Database);
 impl SqliteStore {
     /// Opens the file, or creates it. The tables are made by [`provision`](Store::provision).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Database::open(path.as_ref(), true).map(Self)
+        Self::open_with(path.as_ref(), true)
     }
 
-    pub(crate) fn open_existing(path: &Path) -> Result<Self> {
-        Database::open(path, false).map(Self)
+    pub(crate) fn open_with(path: &Path, create: bool) -> Result<Self> {
+        Database::open(path, create).map(Self)
     }
 
-    /// A private store on disk that goes away when it is dropped, for work too large for memory.
-    pub(crate) fn scratch() -> Result<Self> {
-        let database = Database::open(Path::new(""), true)?;
-        database.provision(SCHEMA)?;
-        Ok(Self(database))
-    }
-
-    fn select(&self, space: Space, sql: &str, arguments: impl rusqlite::Params) -> Result<Vec<(Address, Arc<Record>)>> {
+    fn select(
+        &self,
+        space: Space,
+        sql: &str,
+        arguments: impl rusqlite::Params,
+    ) -> Result<Vec<(Address, Arc<Record>)>> {
         self.0.with(|connection| {
             let entry = |row: &rusqlite::Row<'_>| {
                 Ok((Address::new(space, row.get_ref(4)?.as_str()?, row.get_ref(5)?.as_str()?), decode(row)?))
@@ -93,7 +91,8 @@ fn decode(row: &rusqlite::Row<'_>) -> rusqlite::Result<Arc<Record>> {
     };
     // A record that was mangled by hand comes back with no bookkeeping, which the engine calls damage.
     let stored = (row.get_ref(2)?.as_bytes_or_null(), row.get_ref(3)?.as_bytes().unwrap_or_default());
-    let (columns, meta) = stored.0.ok().and_then(|columns| contents(columns, Reader(stored.1))).unwrap_or_default();
+    let (columns, meta) =
+        stored.0.ok().and_then(|columns| contents(columns, Reader(stored.1))).unwrap_or_default();
     let token = Token(row.get::<_, i64>(0)?.cast_unsigned());
     Ok(Arc::new(Record { token, owner: row.get_ref(1)?.as_str()?.into(), columns, meta }))
 }
@@ -123,7 +122,11 @@ impl<'a> Statements<'a> {
     }
 
     /// Gives false, and writes nothing, if the condition fails.
-    fn write(&mut self, Write { address, expect, action }: &Write, meta: &mut Vec<u8>) -> rusqlite::Result<bool> {
+    fn write(
+        &mut self,
+        Write { address, expect, action }: &Write,
+        meta: &mut Vec<u8>,
+    ) -> rusqlite::Result<bool> {
         let (space, pk, sk) = (address.space, &*address.pk, &*address.sk);
         let Action::Put(record) = action else {
             let holds = *expect == Expect::Anything || expect.holds(self.get(address)?.as_deref());
@@ -140,7 +143,15 @@ impl<'a> Statements<'a> {
                     "UPDATE",
                     "SET token = ?3, owner = ?4, columns = ?5, meta = ?6 WHERE pk = ?1 AND sk = ?2 AND token = ?7"
                 );
-                self.prepare(sql)?.execute(params![pk, sk, token, owner, columns, &*meta, old.0.cast_signed()])?
+                self.prepare(sql)?.execute(params![
+                    pk,
+                    sk,
+                    token,
+                    owner,
+                    columns,
+                    &*meta,
+                    old.0.cast_signed()
+                ])?
             }
             Expect::Absent | Expect::Anything => {
                 let sql = match expect {
@@ -160,7 +171,11 @@ fn quote(text: &str, mark: char) -> String {
 
 fn view_sql(projection: &str, columns: Option<&[Text]>) -> String {
     let column = |name: &Text| match name.chars().any(|c| c == '"' || c == '\\' || c.is_control()) {
-        false => format!("json_extract(columns, {}) AS {}", quote(&format!("$.\"{name}\""), '\''), quote(name, '"')),
+        false => format!(
+            "json_extract(columns, {}) AS {}",
+            quote(&format!("$.\"{name}\""), '\''),
+            quote(name, '"')
+        ),
         // No JSON path can spell such a name.
         true => {
             let bytes: String = name.bytes().map(|byte| format!("{byte:02x}")).collect();
@@ -168,9 +183,12 @@ fn view_sql(projection: &str, columns: Option<&[Text]>) -> String {
             format!("(SELECT value FROM json_each(columns) WHERE key = CAST(x'{bytes}' AS TEXT)) AS {alias}")
         }
     };
-    let list = columns.map_or("columns AS item".into(), |names| names.iter().map(column).collect::<Vec<_>>().join(", "));
+    let list = columns
+        .map_or("columns AS item".into(), |names| names.iter().map(column).collect::<Vec<_>>().join(", "));
     let (name, owner) = (quote(projection, '"'), quote(projection, '\''));
-    format!("CREATE VIEW {name} AS SELECT {list} FROM rowfold_rows WHERE owner = {owner} AND columns IS NOT NULL")
+    format!(
+        "CREATE VIEW {name} AS SELECT {list} FROM rowfold_rows WHERE owner = {owner} AND columns IS NOT NULL"
+    )
 }
 
 /// Replaces or drops a projection's view. Gives false if the name is something of the user's own.
@@ -209,7 +227,10 @@ impl Store for SqliteStore {
         })
     }
 
-    async fn range(&self, Range { space, pk, after, descending, limit }: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
+    async fn range(
+        &self,
+        Range { space, pk, after, descending, limit }: &Range,
+    ) -> Result<Vec<(Address, Arc<Record>)>> {
         let limit = i64::try_from(*limit).unwrap_or(i64::MAX);
         // A blob sorts above all text.
         let sql = match descending {
@@ -227,8 +248,14 @@ impl Store for SqliteStore {
         self.select(*space, sql, params![&**pk, after.as_deref(), limit])
     }
 
-    async fn list(&self, space: Space, owner: &str, cursor: Option<&str>) -> Result<Page<(Address, Arc<Record>)>> {
-        let (pk, sk): (String, String) = cursor.map_or(Ok(Default::default()), serde_json::from_str).map_err(Error::misuse)?;
+    async fn list(
+        &self,
+        space: Space,
+        owner: &str,
+        cursor: Option<&str>,
+    ) -> Result<Page<(Address, Arc<Record>)>> {
+        let (pk, sk): (String, String) =
+            cursor.map_or(Ok(Default::default()), serde_json::from_str).map_err(Error::misuse)?;
         let sql = sql!(
             space,
             "SELECT token, owner, columns, meta, pk, sk FROM",
@@ -242,19 +269,27 @@ impl Store for SqliteStore {
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
         self.0.with(|connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let (mut statements, mut conflicts, mut meta) = (Statements::new(&transaction), Vec::new(), Vec::new());
+            let (mut statements, mut conflicts, mut meta) =
+                (Statements::new(&transaction), Vec::new(), Vec::new());
             for (index, write) in writes.iter().enumerate() {
                 if !statements.write(write, &mut meta)? {
                     conflicts.push((index, statements.get(&write.address)?.into()));
                 }
             }
             drop(statements);
-            if conflicts.is_empty() { transaction.commit().map(|()| Commit::Done) } else { Ok(Commit::Conflict(conflicts)) }
+            if conflicts.is_empty() {
+                transaction.commit().map(|()| Commit::Done)
+            } else {
+                Ok(Commit::Conflict(conflicts))
+            }
         })
     }
 
     async fn expose(&self, projection: &str, columns: Option<&[Text]>) -> Result<()> {
-        match self.0.with(|connection| set_view(connection, projection, Some(&view_sql(projection, columns))))? {
+        match self
+            .0
+            .with(|connection| set_view(connection, projection, Some(&view_sql(projection, columns))))?
+        {
             true => Ok(()),
             false => Err(Error::misuse(format_args!(
                 "the SQLite file already has a table or view named `{projection}`; rename the projection"

@@ -134,7 +134,8 @@ impl<'a> Reader<'a> {
             STRING => self.str()?.into(),
             BINARY => Value::Binary(self.bytes()?.to_vec()),
             tag @ (LIST | SET) => {
-                let values = (0..self.count()?).map(|_| self.nested_value(depth + 1)).collect::<Result<_>>()?;
+                let values =
+                    (0..self.count()?).map(|_| self.nested_value(depth + 1)).collect::<Result<_>>()?;
                 if tag == SET { Value::Set(values) } else { Value::List(values) }
             }
             MAP => Value::Map(self.nested_item(depth)?),

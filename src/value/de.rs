@@ -6,7 +6,9 @@
 use std::fmt::{self, Display};
 
 use serde::de::value::{BorrowedStrDeserializer, SeqDeserializer};
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Unexpected, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Unexpected, Visitor,
+};
 use serde::{Deserialize, forward_to_deserialize_any};
 
 use super::ser::EXACT_NUMBER;
@@ -154,7 +156,9 @@ impl<'a> Deserializer<'a> for Source<'a> {
 
     fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
         match self.value() {
-            Some(Value::Binary(bytes)) => SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor),
+            Some(Value::Binary(bytes)) => {
+                SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
+            }
             _ => self.deserialize_any(visitor),
         }
     }
@@ -171,10 +175,15 @@ impl<'a> Deserializer<'a> for Source<'a> {
     ) -> Result<V::Value, Mismatch> {
         static EMPTY: Item = Item::new();
         // An event with no data still fits a struct whose fields are all optional.
-        if matches!(self, Self::Variant(_, Value::Null)) { Self::Item(&EMPTY) } else { self }.deserialize_any(visitor)
+        if matches!(self, Self::Variant(_, Value::Null)) { Self::Item(&EMPTY) } else { self }
+            .deserialize_any(visitor)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'a>>(self, name: &'static str, visitor: V) -> Result<V::Value, Mismatch> {
+    fn deserialize_newtype_struct<V: Visitor<'a>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Mismatch> {
         match self.value() {
             Some(Value::Number(number)) if name == EXACT_NUMBER && number.to_i64().is_none() => {
                 visitor.visit_string(number.to_string())
@@ -207,7 +216,11 @@ impl<'a> Deserializer<'a> for Source<'a> {
         visitor.visit_unit()
     }
 
-    fn deserialize_unit_struct<V: Visitor<'a>>(self, _: &'static str, visitor: V) -> Result<V::Value, Mismatch> {
+    fn deserialize_unit_struct<V: Visitor<'a>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Mismatch> {
         visitor.visit_unit()
     }
 
@@ -278,7 +291,11 @@ impl<'a> de::VariantAccess<'a> for Variant<'a> {
         Source::Value(self.1).deserialize_any(visitor)
     }
 
-    fn struct_variant<V: Visitor<'a>>(self, fields: &'static [&'static str], visitor: V) -> Result<V::Value, Mismatch> {
+    fn struct_variant<V: Visitor<'a>>(
+        self,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Mismatch> {
         Source::Variant(self.0, self.1).deserialize_struct("", fields, visitor)
     }
 }
@@ -347,7 +364,9 @@ impl<'de> Visitor<'de> for NumberVisitor {
     fn visit_f64<E: de::Error>(self, float: f64) -> Result<Number, E> {
         let number: Number = self.visit_str(&float.to_string())?;
         if number.digits().0.len() > f64::DIGITS as usize {
-            return Err(E::custom("a long number came through a float, as with serde's `flatten` or `untagged`"));
+            return Err(E::custom(
+                "a long number came through a float, as with serde's `flatten` or `untagged`",
+            ));
         }
         Ok(number)
     }

@@ -112,7 +112,8 @@ impl Eq for Item {}
 /// A repeated name keeps its last value.
 impl From<Vec<(Text, Value)>> for Item {
     fn from(attributes: Vec<(Text, Value)>) -> Self {
-        let is_new = |(index, (name, _)): (usize, &(Text, Value))| attributes[..index].iter().all(|(n, _)| n != name);
+        let is_new =
+            |(index, (name, _)): (usize, &(Text, Value))| attributes[..index].iter().all(|(n, _)| n != name);
         if attributes.len() <= SMALL && attributes.iter().enumerate().all(is_new) {
             return Self(attributes);
         }

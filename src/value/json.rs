@@ -69,7 +69,12 @@ fn parse(raw: &RawValue, depth: usize) -> Result<Value> {
     Ok(match json.as_bytes().first() {
         Some(b'{') => {
             let parts: Vec<(String, &RawValue)> = split::<Entries<'_>>(json)?.0.into_iter().collect();
-            Value::Map(parts.into_iter().map(|(name, raw)| Ok((name, parse(raw, depth + 1)?))).collect::<Result<_>>()?)
+            Value::Map(
+                parts
+                    .into_iter()
+                    .map(|(name, raw)| Ok((name, parse(raw, depth + 1)?)))
+                    .collect::<Result<_>>()?,
+            )
         }
         Some(b'[') => {
             let parts: Vec<&RawValue> = split(json)?;

@@ -15,8 +15,8 @@ pub(crate) use de::{from_map, from_value, from_variant, names_of};
 #[cfg(feature = "sql")]
 pub(crate) use encoding::utf8;
 pub use item::Item;
-pub(crate) use key::{RowKey, encode_parts, natural_order, stable_hash};
 pub use key::Key;
+pub(crate) use key::{RowKey, encode_parts, natural_order, stable_hash};
 pub use number::Number;
 pub(crate) use ser::{to_item, to_value};
 
@@ -131,7 +131,9 @@ impl Value {
 
     fn memory(&self) -> usize {
         match self {
-            Self::List(values) | Self::Set(values) => values.iter().map(|value| size_of::<Self>() + value.memory()).sum(),
+            Self::List(values) | Self::Set(values) => {
+                values.iter().map(|value| size_of::<Self>() + value.memory()).sum()
+            }
             Self::Map(item) => item.memory(),
             Self::Number(number) => number.to_i64().map_or(64, |_| 0),
             scalar => scalar.size(),
@@ -145,7 +147,9 @@ impl Value {
                 Err(crate::Error::too_large(format_args!("a value nests deeper than {MAX_DEPTH} levels")))
             }
             Self::Number(number) => number.check_storable(),
-            Self::List(values) | Self::Set(values) => values.iter().try_for_each(|v| v.check_storable(depth + 1)),
+            Self::List(values) | Self::Set(values) => {
+                values.iter().try_for_each(|v| v.check_storable(depth + 1))
+            }
             Self::Map(item) => item.iter().try_for_each(|(_, value)| value.check_storable(depth + 1)),
             _ => Ok(()),
         }

@@ -43,7 +43,9 @@ struct ToValue;
 type Made = Result<Value, Mismatch>;
 
 fn number(text: &str) -> Made {
-    Number::parse_unbounded(text).map(Value::Number).map_err(|_| Mismatch("NaN and infinity cannot be stored".into()))
+    Number::parse_unbounded(text)
+        .map(Value::Number)
+        .map_err(|_| Mismatch("NaN and infinity cannot be stored".into()))
 }
 
 fn in_variant(variant: Option<&'static str>, value: Value) -> Made {
@@ -115,7 +117,13 @@ impl Serializer for ToValue {
         }
     }
 
-    fn serialize_newtype_variant<T: Serialize + ?Sized>(self, _: &'static str, _: u32, variant: &'static str, value: &T) -> Made {
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Made {
         in_variant(Some(variant), value.serialize(self)?)
     }
 
@@ -131,7 +139,13 @@ impl Serializer for ToValue {
         self.serialize_seq(Some(length))
     }
 
-    fn serialize_tuple_variant(self, _: &'static str, _: u32, variant: &'static str, _: usize) -> Result<List, Mismatch> {
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<List, Mismatch> {
         Ok(List { variant: Some(variant), values: Vec::new() })
     }
 
@@ -143,7 +157,13 @@ impl Serializer for ToValue {
         self.serialize_map(Some(length))
     }
 
-    fn serialize_struct_variant(self, _: &'static str, _: u32, variant: &'static str, length: usize) -> Result<Fields, Mismatch> {
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        length: usize,
+    ) -> Result<Fields, Mismatch> {
         Ok(Fields { variant: Some(variant), ..self.serialize_map(Some(length))? })
     }
 }
@@ -198,7 +218,8 @@ impl ser::SerializeMap for Fields {
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Mismatch> {
-        let value = value.serialize(ToValue).map_err(|error| Mismatch(format!("`{}`: {error}", self.name)))?;
+        let value =
+            value.serialize(ToValue).map_err(|error| Mismatch(format!("`{}`: {error}", self.name)))?;
         self.fields.push((std::mem::take(&mut self.name), value));
         Ok(())
     }

@@ -31,7 +31,10 @@ fn any_item() -> impl Strategy<Value = Item> {
     let set = prop::collection::vec(any_number().prop_map(Value::Number), 1..4).prop_map(Value::set);
     let fields = |value| prop::collection::vec(("[a-c\"]{1,2}", value), 0..4).prop_map(Item::from_iter);
     let value = prop_oneof![4 => any_scalar(), 1 => set].prop_recursive(3, 16, 4, move |inner| {
-        prop_oneof![prop::collection::vec(inner.clone(), 0..4).prop_map(Value::List), fields(inner).prop_map(Value::Map)]
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::List),
+            fields(inner).prop_map(Value::Map)
+        ]
     });
     fields(value.boxed())
 }
@@ -118,7 +121,10 @@ fn keys_are_written_as_the_docs_say() {
     let locate = |key: Key| key.locate("v").map(|(pk, sk)| format!("{pk} {sk}")).unwrap();
     assert_eq!(locate(Key::single()), "v #");
     assert_eq!(locate(Key::new("New York#1")), "v#New%20York%231 #");
-    assert_eq!(locate(Key::new(42).and(42).and(0).and(-15).and(number("0.05"))), "v#$42 $502.42#$350#$198.84~#$499.5");
+    assert_eq!(
+        locate(Key::new(42).and(42).and(0).and(-15).and(number("0.05"))),
+        "v#$42 $502.42#$350#$198.84~#$499.5"
+    );
     assert_eq!(locate(Key::new(Value::Null).and(true).as_partition().and("")), "v#!#!true %");
     assert_eq!(locate(Key::raw("A#1", "B C")), "A#1 B C");
     assert!(Key::raw("", "x").locate("v").is_err());

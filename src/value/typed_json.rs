@@ -56,7 +56,9 @@ impl<'de> Visitor<'de> for ItemReader<'_> {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             }
-            let value = map.next_value_seed(self.nested()).map_err(|e| Error::custom(format_args!("`{name}`: {}", cause(&e))))?;
+            let value = map
+                .next_value_seed(self.nested())
+                .map_err(|e| Error::custom(format_args!("`{name}`: {}", cause(&e))))?;
             attributes.push((Text::from(name), value));
         }
         Ok((!is_absent).then(|| attributes.into()))
@@ -97,7 +99,8 @@ impl<'de> DeserializeSeed<'de> for ValueReader<'_> {
 
 impl ValueReader<'_> {
     fn scalar<E: Error>(self, tag: &str, text: Cow<'_, str>) -> Result<Value, E> {
-        let decode = |text: &[u8]| BASE64_STANDARD.decode(text).map_err(|_| E::custom("binary is not valid base64"));
+        let decode =
+            |text: &[u8]| BASE64_STANDARD.decode(text).map_err(|_| E::custom("binary is not valid base64"));
         match tag {
             "S" | "SS" => Ok(Value::String(text.into())),
             "N" | "NS" => text.parse().map(Value::Number).map_err(E::custom),
@@ -119,19 +122,25 @@ impl<'de> Visitor<'de> for ValueReader<'_> {
         let mut found = None;
         while let Some(Str(tag)) = map.next_key()? {
             let value = match &*tag {
-                "S" | "N" | "B" => map.next_value::<Option<Str<'_>>>()?.map(|text| self.scalar(&tag, text.0)).transpose()?,
+                "S" | "N" | "B" => {
+                    map.next_value::<Option<Str<'_>>>()?.map(|text| self.scalar(&tag, text.0)).transpose()?
+                }
                 "BOOL" => map.next_value::<Option<bool>>()?.map(Value::Bool),
                 "NULL" => map.next_value::<Option<bool>>()?.map(|_| Value::Null),
                 "M" => map.next_value_seed(self.0)?.map(Value::Map),
                 "L" => map.next_value_seed(ListReader(self.0.nested()))?,
                 "SS" | "NS" | "BS" => match map.next_value::<Option<Vec<Str<'_>>>>()? {
-                    Some(members) if members.is_empty() => return Err(Error::custom("a set cannot be empty")),
-                    Some(members) => {
-                        Some(Value::set(members.into_iter().map(|m| self.scalar(&tag, m.0)).collect::<Result<_, _>>()?))
+                    Some(members) if members.is_empty() => {
+                        return Err(Error::custom("a set cannot be empty"));
                     }
+                    Some(members) => Some(Value::set(
+                        members.into_iter().map(|m| self.scalar(&tag, m.0)).collect::<Result<_, _>>()?,
+                    )),
                     None => None,
                 },
-                _ => return Err(Error::custom("expected a type tag: S, N, B, BOOL, NULL, L, M, SS, NS or BS")),
+                _ => {
+                    return Err(Error::custom("expected a type tag: S, N, B, BOOL, NULL, L, M, SS, NS or BS"));
+                }
             };
             if let Some(value) = value
                 && found.replace(value).is_some()
@@ -177,7 +186,9 @@ impl Item {
     /// Reads DynamoDB's JSON, as in `{"id": {"S": "a"}}`.
     pub fn from_typed_json(json: &str) -> crate::Result<Self> {
         let mut deserializer = serde_json::Deserializer::from_str(json);
-        let item = ItemReader::default().deserialize(&mut deserializer).and_then(|item| deserializer.end().map(|()| item));
+        let item = ItemReader::default()
+            .deserialize(&mut deserializer)
+            .and_then(|item| deserializer.end().map(|()| item));
         item.map(Option::unwrap_or_default).map_err(|error| crate::Error::input(cause(&error)))
     }
 

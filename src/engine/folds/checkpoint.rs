@@ -19,12 +19,19 @@ pub(crate) fn entry_slots<'a>(address: &Address, entry: &'a Record) -> Result<&'
     format::check(address, entry)?;
     match entry.meta.get("slots") {
         Some(Value::Map(slots)) if slots.iter().all(|(_, version)| version.as_u64().is_some()) => Ok(slots),
-        _ => Err(Error::damaged(format_args!("the ledger entry `{address}` is damaged; run `rowfold repair`"))),
+        _ => {
+            Err(Error::damaged(format_args!("the ledger entry `{address}` is damaged; run `rowfold repair`")))
+        }
     }
 }
 
 pub(crate) fn entry(stream: &StreamId, slots: Item, stamp: Stamp) -> Record {
-    format::record(stamp, STREAMS.into(), Item::new(), [("stream", stream.to_text().into()), ("slots", slots.into())])
+    format::record(
+        stamp,
+        STREAMS.into(),
+        Item::new(),
+        [("stream", stream.to_text().into()), ("slots", slots.into())],
+    )
 }
 
 /// The stream that a row or an entry keeps the checkpoint of.
@@ -33,7 +40,12 @@ pub(crate) fn stream_of(record: &Record) -> Option<StreamId> {
 }
 
 /// The last version that a fold has taken from a stream, given the record that keeps it.
-pub(crate) fn version(fold: &FoldDef, stream: &StreamId, address: &Address, record: Option<&Record>) -> Result<Option<u64>> {
+pub(crate) fn version(
+    fold: &FoldDef,
+    stream: &StreamId,
+    address: &Address,
+    record: Option<&Record>,
+) -> Result<Option<u64>> {
     let Some(record) = record else { return Ok(None) };
     if !fold.keyed_by_stream {
         return Ok(entry_slots(address, record)?.count(&fold.name));
@@ -42,7 +54,9 @@ pub(crate) fn version(fold: &FoldDef, stream: &StreamId, address: &Address, reco
     match (stream_of(record), record.meta.count("version")) {
         (Some(owner), Some(version)) if owner == *stream => Ok(Some(version)),
         (Some(owner), Some(_)) => Err(second_stream(address, &owner)),
-        _ => Err(Error::damaged(format_args!("the row `{address}` has lost its checkpoint; run `rowfold repair`"))),
+        _ => Err(Error::damaged(format_args!(
+            "the row `{address}` has lost its checkpoint; run `rowfold repair`"
+        ))),
     }
 }
 
@@ -77,5 +91,10 @@ pub(crate) fn row(
 ) -> Record {
     let (stream, version) = checkpoint.map(|(stream, version)| (stream.to_text(), version)).unzip();
     let shared = ("shared", checkpoint.is_none().then_some(true).into());
-    format::record(stamp, fold.name.clone(), columns, [("stream", stream.into()), ("version", version.into()), shared, writes, created])
+    format::record(
+        stamp,
+        fold.name.clone(),
+        columns,
+        [("stream", stream.into()), ("version", version.into()), shared, writes, created],
+    )
 }

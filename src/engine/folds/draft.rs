@@ -33,8 +33,19 @@ struct Sheet<'a> {
 }
 
 impl Folds<'_> {
-    pub(super) fn fold_steps(&self, steps: &[&Step<Task>], cells: &Cells, stamp: Stamp) -> Result<Draft<Vec<(usize, u64, Outcome)>>> {
-        let mut sheet = Sheet { cells, stamp, rows: IndexMap::default(), entries: IndexMap::default(), riders: Vec::new() };
+    pub(super) fn fold_steps(
+        &self,
+        steps: &[&Step<Task>],
+        cells: &Cells,
+        stamp: Stamp,
+    ) -> Result<Draft<Vec<(usize, u64, Outcome)>>> {
+        let mut sheet = Sheet {
+            cells,
+            stamp,
+            rows: IndexMap::default(),
+            entries: IndexMap::default(),
+            riders: Vec::new(),
+        };
         let (mut effects, mut halted) = (Vec::with_capacity(steps.len()), Vec::new());
         for Step { task, .. } in steps {
             if halted.contains(&task.cursor) {
@@ -59,14 +70,16 @@ impl Folds<'_> {
             Note::of_event(fold, &stream.id, task.version, origin, reason).put(shelf, stamp)
         };
         if fold.keyed_by_stream
-            && let Some((owner, _)) = sheet.row(cursor.checkpoint, fold)?.checkpoint.filter(|(owner, _)| **owner != stream.id)
+            && let Some((owner, _)) =
+                sheet.row(cursor.checkpoint, fold)?.checkpoint.filter(|(owner, _)| **owner != stream.id)
         {
             return Err(checkpoint::second_stream(&cells[cursor.checkpoint].address, owner));
         }
         let mut outcome = Outcome::Ignored;
         if let Some((cell, event)) = task.row.zip(stream.event(task.version)) {
             let row = sheet.row(cell, fold)?;
-            let (evolved, mut rider) = (fold.step(Some(&row.columns).filter(|row| !row.is_empty()), event)?, None);
+            let (evolved, mut rider) =
+                (fold.step(Some(&row.columns).filter(|row| !row.is_empty()), event)?, None);
             outcome = Outcome::Applied;
             match evolved {
                 Evolved::Keep(columns) => {
@@ -94,18 +107,28 @@ impl<'a> Sheet<'a> {
         let cell = &self.cells[id];
         match self.rows.entry(id) {
             Entry::Occupied(row) if std::ptr::eq(row.get().fold, fold) => Ok(row.into_mut()),
-            Entry::Occupied(row) => {
-                Err(Error::poison(format_args!("`{}` wants the row `{}` too; change a key", row.get().fold.name, cell.address)))
-            }
+            Entry::Occupied(row) => Err(Error::poison(format_args!(
+                "`{}` wants the row `{}` too; change a key",
+                row.get().fold.name,
+                cell.address
+            ))),
             Entry::Vacant(place) => {
-                cell.record.iter().try_for_each(|record| checkpoint::check_row(fold, &cell.address, record))?;
+                cell.record
+                    .iter()
+                    .try_for_each(|record| checkpoint::check_row(fold, &cell.address, record))?;
                 let columns = cell.record.as_ref().map(|record| record.columns.clone()).unwrap_or_default();
                 Ok(place.insert(Row { fold, columns, is_new: false, checkpoint: None, is_touched: false }))
             }
         }
     }
 
-    fn move_checkpoint(&mut self, id: CellId, fold: &'a FoldDef, stream: &'a StreamId, version: u64) -> Result<()> {
+    fn move_checkpoint(
+        &mut self,
+        id: CellId,
+        fold: &'a FoldDef,
+        stream: &'a StreamId,
+        version: u64,
+    ) -> Result<()> {
         if fold.keyed_by_stream {
             let row = self.row(id, fold)?;
             (row.checkpoint, row.is_touched) = (Some((stream, version)), true);
@@ -115,7 +138,11 @@ impl<'a> Sheet<'a> {
         let (_, slots) = match self.entries.entry(id) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(place) => {
-                let stored = cell.record.as_ref().map(|record| checkpoint::entry_slots(&cell.address, record)).transpose()?;
+                let stored = cell
+                    .record
+                    .as_ref()
+                    .map(|record| checkpoint::entry_slots(&cell.address, record))
+                    .transpose()?;
                 place.insert((stream, stored.cloned().unwrap_or_default()))
             }
         };
@@ -133,12 +160,23 @@ impl<'a> Sheet<'a> {
                 // A removed row that keeps its own checkpoint stays, or a redelivery would revive it.
                 _ => {
                     let history = format::history(before, row.is_new, stamp);
-                    Action::Put(Arc::new(checkpoint::row(row.fold, row.columns, row.checkpoint, history, stamp)))
+                    Action::Put(Arc::new(checkpoint::row(
+                        row.fold,
+                        row.columns,
+                        row.checkpoint,
+                        history,
+                        stamp,
+                    )))
                 }
             };
             (id, action)
         };
-        let entry = |(id, (stream, slots))| (id, Action::Put(Arc::new(checkpoint::entry(stream, slots, stamp))));
-        entries.into_iter().map(entry).chain(rows.into_iter().filter(|(_, row)| row.is_touched).map(row)).collect()
+        let entry =
+            |(id, (stream, slots))| (id, Action::Put(Arc::new(checkpoint::entry(stream, slots, stamp))));
+        entries
+            .into_iter()
+            .map(entry)
+            .chain(rows.into_iter().filter(|(_, row)| row.is_touched).map(row))
+            .collect()
     }
 }

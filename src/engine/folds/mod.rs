@@ -57,19 +57,36 @@ pub(super) struct Task {
 }
 
 impl<'a> Folds<'a> {
-    pub fn new(engine: &'a Engine, streams: Vec<Stream>, is_quiet: bool, cells: &mut Cells, progress: &mut Progress) -> Self {
+    pub fn new(
+        engine: &'a Engine,
+        streams: Vec<Stream>,
+        is_quiet: bool,
+        cells: &mut Cells,
+        progress: &mut Progress,
+    ) -> Self {
         let (app, has_journal) = (&*engine.app, engine.journal.is_some());
         let mut work = Self { app, has_journal, is_quiet, streams, cursors: Vec::new(), reads: Vec::new() };
         for stream in 0..work.streams.len() {
             for (fold, def) in app.folds.iter().enumerate() {
                 let Stream { id, only_fold, .. } = &work.streams[stream];
-                let Some(source) = def.source(id).filter(|_| only_fold.is_none_or(|only| only == fold)) else { continue };
+                let Some(source) = def.source(id).filter(|_| only_fold.is_none_or(|only| only == fold))
+                else {
+                    continue;
+                };
                 let address = match def.keyed_by_stream {
                     true => def.row_of_stream(id).map(|row| row.map(Address::row)),
                     false => checkpoint::entry_address(id).map(Some),
                 };
                 let cursor = work.cursors.len();
-                work.cursors.push(Cursor { stream, fold, source, checkpoint: 0, settled: 0, searched: 0, is_done: false });
+                work.cursors.push(Cursor {
+                    stream,
+                    fold,
+                    source,
+                    checkpoint: 0,
+                    settled: 0,
+                    searched: 0,
+                    is_done: false,
+                });
                 match address {
                     Ok(Some(address)) => work.cursors[cursor].checkpoint = cells.share(address),
                     Ok(None) => work.finish(cursor, Outcome::Ignored, progress),
@@ -87,7 +104,12 @@ impl<'a> Folds<'a> {
 
     fn about(&self, cursor: usize, version: u64) -> About {
         let (cursor, stream, _) = self.parts(cursor);
-        About { input: None, projection: Some(cursor.fold as u32), subject: stream.subject, version: Some(version) }
+        About {
+            input: None,
+            projection: Some(cursor.fold as u32),
+            subject: stream.subject,
+            version: Some(version),
+        }
     }
 
     /// Gives the cursor's next arrival its outcome. Returns the first line that this takes.
@@ -97,7 +119,10 @@ impl<'a> Folds<'a> {
         let (about, first_line) = (self.about(cursor, arrival.event.version), progress.report.lines.len());
         for (nth, input) in arrival.inputs.iter().enumerate() {
             let is_repeat = nth > 0 && !matches!(outcome, Outcome::Failed(_));
-            progress.report.record(About { input: Some(*input), ..about }, if is_repeat { Outcome::Duplicate } else { outcome.clone() });
+            progress.report.record(
+                About { input: Some(*input), ..about },
+                if is_repeat { Outcome::Duplicate } else { outcome.clone() },
+            );
         }
         self.cursors[cursor].settled += 1;
         first_line
@@ -111,7 +136,9 @@ impl<'a> Folds<'a> {
     /// Settles the arrivals that the checkpoint has passed.
     fn settle_before(&mut self, cursor: usize, version: u64, progress: &mut Progress) {
         let source = self.cursors[cursor].source;
-        while let Some(event) = self.next_arrival(cursor).map(|arrival| &arrival.event).filter(|event| event.version < version) {
+        while let Some(event) =
+            self.next_arrival(cursor).map(|arrival| &arrival.event).filter(|event| event.version < version)
+        {
             let outcome = match source.latest_only {
                 true if !source.wants(event) => Outcome::Ignored,
                 true => Outcome::Overtaken,
@@ -140,12 +167,17 @@ impl<'a> Folds<'a> {
         };
         if self.parts(cursor).1.arrival(culprit).is_none() {
             let line = progress.report.record(self.about(cursor, culprit), Outcome::Failed(error.clone()));
-            progress.troubles.extend(Trouble::new(error, line..line + 1, true, || note(self, culprit, error)));
+            progress
+                .troubles
+                .extend(Trouble::new(error, line..line + 1, true, || note(self, culprit, error)));
         }
         while let Some(version) = self.next_arrival(cursor).map(|arrival| arrival.event.version) {
             let error = if version == culprit || error.is_transient() { error } else { &behind };
-            let lines = self.settle_next(cursor, Outcome::Failed(error.clone()), progress)..progress.report.lines.len();
-            progress.troubles.extend(Trouble::new(error, lines, version == culprit, || note(self, version, error)));
+            let lines = self.settle_next(cursor, Outcome::Failed(error.clone()), progress)
+                ..progress.report.lines.len();
+            progress
+                .troubles
+                .extend(Trouble::new(error, lines, version == culprit, || note(self, version, error)));
         }
         self.cursors[cursor].is_done = true;
     }
@@ -163,9 +195,14 @@ impl Work for Folds<'_> {
     }
 
     async fn fetch(&mut self, engine: &Engine, _: &Cells, progress: &mut Progress) -> Result<bool> {
-        let Some(journal) = engine.journal.as_ref().filter(|_| !self.reads.is_empty()) else { return Ok(false) };
+        let Some(journal) = engine.journal.as_ref().filter(|_| !self.reads.is_empty()) else {
+            return Ok(false);
+        };
         let read = |&(stream, from): &(usize, u64)| {
-            let (id, versions) = (self.streams[stream].id.clone(), from..=self.streams[stream].last_needed().unwrap_or(from).max(from));
+            let (id, versions) = (
+                self.streams[stream].id.clone(),
+                from..=self.streams[stream].last_needed().unwrap_or(from).max(from),
+            );
             async move { (stream, engine.retry(|| journal.read(&id, versions.clone(), PAGE)).await, versions) }
         };
         let reads: Vec<_> = self.reads.iter().take(READS_AT_ONCE).map(read).collect();
@@ -173,10 +210,13 @@ impl Work for Folds<'_> {
             progress.report.counts.gap_reads += 1;
             let page = page?;
             let stream = &mut self.streams[stream];
-            if !page.is_sorted_by(|a, b| a.version < b.version) || page.iter().any(|event| !versions.contains(&event.version)) {
+            if !page.is_sorted_by(|a, b| a.version < b.version)
+                || page.iter().any(|event| !versions.contains(&event.version))
+            {
                 return Err(Error::misuse("the journal's `read` must give the versions asked for, in order"));
             }
-            stream.covered = Some(*versions.start()..=page.last().map_or(*versions.end(), |last| last.version));
+            stream.covered =
+                Some(*versions.start()..=page.last().map_or(*versions.end(), |last| last.version));
             stream.page = page;
         }
         Ok(true)
@@ -211,7 +251,9 @@ impl Work for Folds<'_> {
         for cursor in 0..self.cursors.len() {
             let (at, stream, _) = self.parts(cursor);
             if !at.is_done && stream.to_the_end && self.next_arrival(cursor).is_none() {
-                progress.report.record(About { version: None, ..self.about(cursor, 0) }, Outcome::Failed(error.clone()));
+                progress
+                    .report
+                    .record(About { version: None, ..self.about(cursor, 0) }, Outcome::Failed(error.clone()));
             }
             self.finish(cursor, Outcome::Failed(error.clone()), progress);
         }

@@ -21,7 +21,8 @@ impl Folds<'_> {
         let (mut steps, mut standings, mut start) = (Vec::new(), Vec::new(), 0);
         self.reads.clear();
         while let Some(stream) = self.cursors.get(start).map(|cursor| cursor.stream) {
-            let end = start + self.cursors[start..].iter().take_while(|cursor| cursor.stream == stream).count();
+            let end =
+                start + self.cursors[start..].iter().take_while(|cursor| cursor.stream == stream).count();
             standings.clear();
             standings.extend((start..end).filter_map(|cursor| self.stand(cursor, cells, progress)));
             self.plan_stream(stream, &standings, cells, progress, &mut steps);
@@ -36,11 +37,20 @@ impl Folds<'_> {
     }
 
     /// One page of the journal serves all the stream's folds, and is kept until all are past it.
-    fn plan_stream(&mut self, index: usize, standings: &[Standing], cells: &mut Cells, progress: &mut Progress, steps: &mut Vec<(u32, Step<Task>)>) {
+    fn plan_stream(
+        &mut self,
+        index: usize,
+        standings: &[Standing],
+        cells: &mut Cells,
+        progress: &mut Progress,
+        steps: &mut Vec<(u32, Step<Task>)>,
+    ) {
         let stream = &self.streams[index];
         let last_in_page = stream.page.last().map(|event| event.version);
-        let page_is_in_use = standings.iter().any(|at| !at.ready.is_empty() && Some(at.ready.start) <= last_in_page);
-        let unread = standings.iter().filter_map(|at| at.missing).filter(|version| !stream.is_covered(*version)).min();
+        let page_is_in_use =
+            standings.iter().any(|at| !at.ready.is_empty() && Some(at.ready.start) <= last_in_page);
+        let unread =
+            standings.iter().filter_map(|at| at.missing).filter(|version| !stream.is_covered(*version)).min();
         if let Some(from) = unread.filter(|_| self.has_journal && !page_is_in_use) {
             self.reads.push((index, from));
             return;
@@ -68,12 +78,18 @@ impl Folds<'_> {
         }
         let arrived = self.next_arrival(cursor).map(|arrival| arrival.event.version);
         // A stream's first event is expected to make a new row, so that row is written unread.
-        if fold.keyed_by_stream && arrived == Some(first_version) && cells[cell].basis == Basis::Unknown && !cells.has_lost {
+        if fold.keyed_by_stream
+            && arrived == Some(first_version)
+            && cells[cell].basis == Basis::Unknown
+            && !cells.has_lost
+        {
             cells.set(cell, None, Basis::Guess);
         }
-        let version = checkpoint::version(fold, &stream.id, &cells[cell].address, cells[cell].record.as_deref());
+        let version =
+            checkpoint::version(fold, &stream.id, &cells[cell].address, cells[cell].record.as_deref());
         let next = version.map(|version| version.map_or(first_version, |version| version.saturating_add(1)));
-        let follows_on = |next: &u64| arrived == Some(*next) || (at.source.latest_only && arrived > Some(*next));
+        let follows_on =
+            |next: &u64| arrived == Some(*next) || (at.source.latest_only && arrived > Some(*next));
         let may_guess = cells.is_known(cell) && next.as_ref().is_ok_and(follows_on);
         if !may_guess && !cells.confirm(cell) {
             return None;
@@ -85,7 +101,8 @@ impl Folds<'_> {
         }
         let stream = self.parts(cursor).1;
         let end = stream.first_missing(next);
-        let is_needed = stream.to_the_end || stream.arrivals.last().is_some_and(|last| last.event.version > end);
+        let is_needed =
+            stream.to_the_end || stream.arrivals.last().is_some_and(|last| last.event.version > end);
         Some(Standing { cursor, ready: next..end, missing: is_needed.then_some(end) })
     }
 
@@ -105,7 +122,14 @@ impl Folds<'_> {
         Standing { cursor, ready: 0..0, missing }
     }
 
-    fn steps_of(&mut self, cursor: usize, versions: std::ops::Range<u64>, cells: &mut Cells, progress: &mut Progress, steps: &mut Vec<(u32, Step<Task>)>) {
+    fn steps_of(
+        &mut self,
+        cursor: usize,
+        versions: std::ops::Range<u64>,
+        cells: &mut Cells,
+        progress: &mut Progress,
+        steps: &mut Vec<(u32, Step<Task>)>,
+    ) {
         let (at, stream, fold) = self.parts(cursor);
         let (checkpoint, mut arrived) = (at.checkpoint, 0);
         for version in versions.clone() {
@@ -131,8 +155,13 @@ impl Folds<'_> {
     }
 
     fn hole(&self, stream: usize, from: u64, to: u64) -> Error {
-        let versions = if from == to { format!("version {from}") } else { format!("versions {from} to {to}") };
-        let cause = if self.has_journal { "the journal has none either" } else { "there is no journal to read from" };
-        Error::new(ErrorKind::Hole, format_args!("{versions} of `{}` did not arrive, and {cause}", self.streams[stream].id))
+        let versions =
+            if from == to { format!("version {from}") } else { format!("versions {from} to {to}") };
+        let cause =
+            if self.has_journal { "the journal has none either" } else { "there is no journal to read from" };
+        Error::new(
+            ErrorKind::Hole,
+            format_args!("{versions} of `{}` did not arrive, and {cause}", self.streams[stream].id),
+        )
     }
 }

@@ -32,7 +32,15 @@ pub(in crate::engine) struct Arrival {
 
 impl Stream {
     pub(in crate::engine) fn new(id: StreamId, subject: u32) -> Self {
-        Self { id, subject, arrivals: Vec::new(), to_the_end: false, only_fold: None, page: Vec::new(), covered: None }
+        Self {
+            id,
+            subject,
+            arrivals: Vec::new(),
+            to_the_end: false,
+            only_fold: None,
+            page: Vec::new(),
+            covered: None,
+        }
     }
 
     pub(in crate::engine) fn sort(&mut self) {
@@ -47,11 +55,19 @@ impl Stream {
     }
 
     pub(super) fn arrival(&self, version: u64) -> Option<&Arrival> {
-        self.arrivals.binary_search_by_key(&version, |arrival| arrival.event.version).ok().map(|index| &self.arrivals[index])
+        self.arrivals
+            .binary_search_by_key(&version, |arrival| arrival.event.version)
+            .ok()
+            .map(|index| &self.arrivals[index])
     }
 
     pub(super) fn event(&self, version: u64) -> Option<&Event> {
-        let in_page = || self.page.binary_search_by_key(&version, |event| event.version).ok().map(|index| &self.page[index]);
+        let in_page = || {
+            self.page
+                .binary_search_by_key(&version, |event| event.version)
+                .ok()
+                .map(|index| &self.page[index])
+        };
         self.arrival(version).map(|arrival| &arrival.event).or_else(in_page)
     }
 
@@ -79,7 +95,12 @@ impl Stream {
             return Some(u64::MAX);
         }
         let last = self.arrivals.last()?.event.version;
-        let unbroken = self.arrivals.iter().rev().zip(0..).take_while(|(arrival, back)| arrival.event.version + back == last);
+        let unbroken = self
+            .arrivals
+            .iter()
+            .rev()
+            .zip(0..)
+            .take_while(|(arrival, back)| arrival.event.version + back == last);
         last.checked_sub(unbroken.count() as u64)
     }
 }

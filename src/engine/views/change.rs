@@ -71,11 +71,30 @@ impl ItemChange {
         let mut bytes = Vec::with_capacity(160);
         codec::put_item(&mut bytes, keys);
         let (covers, offers, keys_end) = (SmallVec::new(), SmallVec::new(), bytes.len());
-        Self { table, entry, origin, position, subject: 0, input: None, covers, is_in_doubt: false, payload: None, offers, bytes, keys_end }
+        Self {
+            table,
+            entry,
+            origin,
+            position,
+            subject: 0,
+            input: None,
+            covers,
+            is_in_doubt: false,
+            payload: None,
+            offers,
+            bytes,
+            keys_end,
+        }
     }
 
     /// Works out what the item gives to these views. With no image it is gone, and gives nothing.
-    pub fn offer(&mut self, app: &App, views: impl IntoIterator<Item = u32>, keys: &Item, image: Result<Option<&Item>, &Error>) {
+    pub fn offer(
+        &mut self,
+        app: &App,
+        views: impl IntoIterator<Item = u32>,
+        keys: &Item,
+        image: Result<Option<&Item>, &Error>,
+    ) {
         for view in views {
             let start = self.bytes.len();
             let kind = match image {

@@ -28,13 +28,22 @@ struct Sheet<'a> {
 }
 
 impl Views<'_> {
-    pub(super) fn move_shares(&self, steps: &[&Step<Task>], cells: &Cells, stamp: Stamp) -> Result<Draft<Vec<(usize, SmallVec<[u32; 6]>)>>> {
-        let mut sheet = Sheet { cells, stamp, rows: Ordered::default(), riders: Vec::new(), marks: Ordered::default() };
+    pub(super) fn move_shares(
+        &self,
+        steps: &[&Step<Task>],
+        cells: &Cells,
+        stamp: Stamp,
+    ) -> Result<Draft<Vec<(usize, SmallVec<[u32; 6]>)>>> {
+        let mut sheet =
+            Sheet { cells, stamp, rows: Ordered::default(), riders: Vec::new(), marks: Ordered::default() };
         let mut changes = Vec::with_capacity(steps.len() + 16);
         // The steps of an item that was split share its entry, so that is closed last.
         let mut shared = Ordered::<usize, Entry<'_>>::default();
         let close = |item: usize, entry: Entry<'_>| {
-            (item as CellId, Action::Put(Arc::new(entry.to_record(&self.tables[self.items[item].table].ledger, stamp))))
+            (
+                item as CellId,
+                Action::Put(Arc::new(entry.to_record(&self.tables[self.items[item].table].ledger, stamp))),
+            )
         };
         for Step { task, .. } in steps {
             let cell = &cells[task.item as CellId];
@@ -46,7 +55,9 @@ impl Views<'_> {
             if task.takes_position {
                 entry.advance(&self.items[task.item].position);
             }
-            task.moves.iter().try_for_each(|moved| self.set_slot(task.item, *moved, &mut entry, &mut sheet))?;
+            task.moves
+                .iter()
+                .try_for_each(|moved| self.set_slot(task.item, *moved, &mut entry, &mut sheet))?;
             match self.split[task.item] {
                 true => drop(shared.insert(task.item, entry)),
                 false => changes.push(close(task.item, entry)),
@@ -57,8 +68,16 @@ impl Views<'_> {
         // A row is written even if its shares cancel out: repair relies on its token moving.
         for (id, (view, row)) in sheet.rows {
             let (cell, generation) = (&cells[id], self.generations[view as usize]);
-            let action = match row.close().map_err(|error| error.context(format_args!("the row `{}`", cell.address)))? {
-                Some(row) => Action::Put(Arc::new(row.into_record(&self.app.views[view as usize], generation, cell.record.as_deref(), stamp))),
+            let action = match row
+                .close()
+                .map_err(|error| error.context(format_args!("the row `{}`", cell.address)))?
+            {
+                Some(row) => Action::Put(Arc::new(row.into_record(
+                    &self.app.views[view as usize],
+                    generation,
+                    cell.record.as_deref(),
+                    stamp,
+                ))),
                 None => cell.record.as_ref().map_or(Action::Check, |_| Action::Delete),
             };
             changes.push((id, action));
@@ -66,18 +85,33 @@ impl Views<'_> {
         for (view, reason) in sheet.marks {
             sheet.riders.push(mark(self.generations[view as usize], Flaw::NeedsRepair, &reason, stamp)?);
         }
-        let effects = steps.iter().map(|step| (step.task.item, step.task.moves.iter().map(|moved| moved.view).collect()));
+        let effects = steps
+            .iter()
+            .map(|step| (step.task.item, step.task.moves.iter().map(|moved| moved.view).collect()));
         Ok(Draft { changes, riders: sheet.riders, has_failure: false, effects: effects.collect() })
     }
 
-    fn set_slot<'a>(&'a self, index: usize, Move { view, from, to }: Move, entry: &mut Entry<'a>, sheet: &mut Sheet<'a>) -> Result<()> {
-        let (item, generation, def) = (&self.items[index], self.generations[view as usize], &self.app.views[view as usize]);
+    fn set_slot<'a>(
+        &'a self,
+        index: usize,
+        Move { view, from, to }: Move,
+        entry: &mut Entry<'a>,
+        sheet: &mut Sheet<'a>,
+    ) -> Result<()> {
+        let (item, generation, def) =
+            (&self.items[index], self.generations[view as usize], &self.app.views[view as usize]);
         let Some(offer) = item.offers.iter().find(|offer| offer.view == view) else { return Ok(()) };
         let old = entry.slot(generation);
         if let Some((row, old)) = from.zip(old) {
             let share = Share::parse(old.share)?;
             if !self.row(row, view, share, sheet)?.retract(share.payload)? {
-                sheet.marks.insert(view, format!("the row `{}` did not hold a share that the ledger says it does", sheet.cells[row].address));
+                sheet.marks.insert(
+                    view,
+                    format!(
+                        "the row `{}` did not hold a share that the ledger says it does",
+                        sheet.cells[row].address
+                    ),
+                );
             }
         }
         if let Some(row) = to {
@@ -86,21 +120,43 @@ impl Views<'_> {
             self.row(row, view, share, sheet)?.add(share.payload, whole)?;
         }
         if item.is_in_doubt {
-            sheet.marks.insert(view, format!("two changes to `{}` have the same time, and there is no table to reread", item.entry));
+            sheet.marks.insert(
+                view,
+                format!(
+                    "two changes to `{}` have the same time, and there is no table to reread",
+                    item.entry
+                ),
+            );
         }
         match &offer.kind {
-            OfferKind::Rejected(reason) => sheet.riders.push(Note::of_item(def, item, reason).put(Shelf::Rejected, sheet.stamp)?),
+            OfferKind::Rejected(reason) => {
+                sheet.riders.push(Note::of_item(def, item, reason).put(Shelf::Rejected, sheet.stamp)?)
+            }
             _ if old.is_some_and(|old| old.is_rejected) => {
-                sheet.riders.push(Write::delete(Note::of_item(def, item, &"").address(Shelf::Rejected)?, Expect::Anything));
+                sheet.riders.push(Write::delete(
+                    Note::of_item(def, item, &"").address(Shelf::Rejected)?,
+                    Expect::Anything,
+                ));
             }
             _ => {}
         }
         let is_current = item.origin != Origin::Snapshot || entry.position == Position::Snapshot;
-        entry.set(Slot { generation, is_current, is_rejected: matches!(offer.kind, OfferKind::Rejected(_)), share: item.share(offer) });
+        entry.set(Slot {
+            generation,
+            is_current,
+            is_rejected: matches!(offer.kind, OfferKind::Rejected(_)),
+            share: item.share(offer),
+        });
         Ok(())
     }
 
-    fn row<'a, 's>(&'a self, id: CellId, view: u32, share: Share<'_>, sheet: &'s mut Sheet<'a>) -> Result<&'s mut OpenRow<'a>> {
+    fn row<'a, 's>(
+        &'a self,
+        id: CellId,
+        view: u32,
+        share: Share<'_>,
+        sheet: &'s mut Sheet<'a>,
+    ) -> Result<&'s mut OpenRow<'a>> {
         let (cell, def) = (&sheet.cells[id], &self.app.views[view as usize]);
         let (_, row) = match sheet.rows.entry(id) {
             indexmap::map::Entry::Occupied(open) => open.into_mut(),
@@ -109,10 +165,20 @@ impl Views<'_> {
                     sheet.marks.insert(view, format!("the row `{}` was written by hand", cell.address));
                 }
                 let (key, _) = Share::row(share.key, &def.name)?;
-                let row = OpenRow::open(def, self.generations[view as usize], &key, &cell.address, cell.record.as_deref())?;
+                let row = OpenRow::open(
+                    def,
+                    self.generations[view as usize],
+                    &key,
+                    &cell.address,
+                    cell.record.as_deref(),
+                )?;
                 place.insert((view, row))
             }
         };
-        if row.is_of(def) { Ok(row) } else { Err(Error::poison(format_args!("two views want the row `{}`; change a key", cell.address))) }
+        if row.is_of(def) {
+            Ok(row)
+        } else {
+            Err(Error::poison(format_args!("two views want the row `{}`; change a key", cell.address)))
+        }
     }
 }

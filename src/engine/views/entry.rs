@@ -38,19 +38,31 @@ impl<'a> Entry<'a> {
         format::check(address, record)?;
         let parse = || {
             let mut reader = Reader(record.meta.get("entry").and_then(Value::as_bytes).unwrap_or_default());
-            let mut entry = Self { position: Position::read(&mut reader)?, keys: reader.bytes()?, slots: SmallVec::new() };
+            let mut entry = Self {
+                position: Position::read(&mut reader)?,
+                keys: reader.bytes()?,
+                slots: SmallVec::new(),
+            };
             for _ in 0..reader.count()? {
                 let (generation, flags, share) = (reader.count()?, reader.byte()?, reader.bytes()?);
-                entry.slots.push(Slot { generation, is_current: flags & CURRENT != 0, is_rejected: flags & REJECTED != 0, share });
+                entry.slots.push(Slot {
+                    generation,
+                    is_current: flags & CURRENT != 0,
+                    is_rejected: flags & REJECTED != 0,
+                    share,
+                });
             }
             Ok::<_, Error>(Some(entry).filter(|_| reader.is_empty()))
         };
-        let damaged = || Error::damaged(format_args!("the ledger entry `{address}` is damaged; run `rowfold repair`"));
+        let damaged =
+            || Error::damaged(format_args!("the ledger entry `{address}` is damaged; run `rowfold repair`"));
         parse().ok().flatten().ok_or_else(damaged)
     }
 
     pub fn to_record(&self, owner: &Text, stamp: Stamp) -> Record {
-        let mut bytes = Vec::with_capacity(80 + self.keys.len() + self.slots.iter().map(|slot| 9 + slot.share.len()).sum::<usize>());
+        let mut bytes = Vec::with_capacity(
+            80 + self.keys.len() + self.slots.iter().map(|slot| 9 + slot.share.len()).sum::<usize>(),
+        );
         self.position.put(&mut bytes);
         codec::put_bytes(&mut bytes, self.keys);
         codec::put_count(&mut bytes, self.slots.len() as u64);

@@ -52,7 +52,13 @@ struct Move {
 }
 
 impl<'a> Views<'a> {
-    pub fn new(engine: &'a Engine, generations: &'a [u64], mut items: Vec<ItemChange>, cells: &mut Cells, progress: &mut Progress) -> Self {
+    pub fn new(
+        engine: &'a Engine,
+        generations: &'a [u64],
+        mut items: Vec<ItemChange>,
+        cells: &mut Cells,
+        progress: &mut Progress,
+    ) -> Self {
         for item in &mut items {
             cells.add(Address::state(item.entry.clone(), "#"));
         }
@@ -60,13 +66,21 @@ impl<'a> Views<'a> {
         let (split, rows) = (vec![false; items.len()], vec![Map::default(); generations.len()]);
         let mut work = Self { app, tables, has_source, generations, items, split, rows, reads: Vec::new() };
         if generations.contains(&0) {
-            (0..work.items.len()).for_each(|item| work.settle(item, |view| generations[view as usize] == 0, &Outcome::Ignored, progress));
+            (0..work.items.len()).for_each(|item| {
+                work.settle(item, |view| generations[view as usize] == 0, &Outcome::Ignored, progress)
+            });
         }
         work
     }
 
     /// Gives an outcome to those of an item's offers whose views are picked.
-    fn settle(&mut self, index: usize, is_picked: impl Fn(u32) -> bool, outcome: &Outcome, progress: &mut Progress) {
+    fn settle(
+        &mut self,
+        index: usize,
+        is_picked: impl Fn(u32) -> bool,
+        outcome: &Outcome,
+        progress: &mut Progress,
+    ) {
         let item = &self.items[index];
         for offer in item.offers.iter().filter(|offer| is_picked(offer.view)) {
             let projection = Some(self.app.folds.len() as u32 + offer.view);
@@ -85,8 +99,16 @@ impl<'a> Views<'a> {
                 progress.report.record(About { input: Some(*input), ..about }, covered);
             }
             if let Outcome::Failed(error) = outcome {
-                let note = || Note::of_item(&self.app.views[offer.view as usize], item, error).holding_change(item.payload.as_deref());
-                progress.troubles.extend(Trouble::new(error, first_line..progress.report.lines.len(), true, note));
+                let note = || {
+                    Note::of_item(&self.app.views[offer.view as usize], item, error)
+                        .holding_change(item.payload.as_deref())
+                };
+                progress.troubles.extend(Trouble::new(
+                    error,
+                    first_line..progress.report.lines.len(),
+                    true,
+                    note,
+                ));
             }
         }
         self.items[index].offers.retain(|offer| !is_picked(offer.view));
@@ -107,7 +129,8 @@ impl Work for Views<'_> {
     async fn fetch(&mut self, engine: &Engine, cells: &Cells, _: &mut Progress) -> Result<bool> {
         let Some(table) = self.reads.first().map(|first| self.items[*first].table) else { return Ok(false) };
         let sources = engine.sources()?;
-        let reads: Vec<_> = self.reads.iter().copied().filter(|item| self.items[*item].table == table).collect();
+        let reads: Vec<_> =
+            self.reads.iter().copied().filter(|item| self.items[*item].table == table).collect();
         let keys: Vec<_> = reads.iter().map(|item| self.items[*item].keys()).collect();
         let wanted: Vec<_> = keys.iter().collect();
         let images = engine.retry(|| sources.get(&self.tables[table].real_name, &wanted)).await?;
@@ -137,14 +160,17 @@ impl Work for Views<'_> {
 
     fn refuse(&mut self, task: &Task, error: &Error, progress: &mut Progress) {
         match task.moves[..] {
-            [Move { view, .. }] => self.settle(task.item, |other| other == view, &Outcome::Failed(error.clone()), progress),
+            [Move { view, .. }] => {
+                self.settle(task.item, |other| other == view, &Outcome::Failed(error.clone()), progress)
+            }
             _ => self.split[task.item] = true,
         }
     }
 
     fn abandon(&mut self, error: &Error, progress: &mut Progress) {
         let noted = progress.troubles.len();
-        (0..self.items.len()).for_each(|item| self.settle(item, |_| true, &Outcome::Failed(error.clone()), progress));
+        (0..self.items.len())
+            .for_each(|item| self.settle(item, |_| true, &Outcome::Failed(error.clone()), progress));
         // No one input is to blame.
         progress.troubles.truncate(noted);
     }

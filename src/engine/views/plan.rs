@@ -3,19 +3,20 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{Entry, Move, OfferKind, Origin, Task, Views};
+use crate::Result;
 use crate::engine::cells::{CellId, Cells};
 use crate::engine::report::Outcome;
 use crate::engine::work::{Progress, Step};
 use crate::feed::{Order, Position};
 use crate::projection::Share;
 use crate::store::{Address, Expect};
-use crate::Result;
 
 impl Views<'_> {
     pub(super) fn plan_items(&mut self, cells: &mut Cells, progress: &mut Progress) -> Vec<Step<Task>> {
         self.reads.clear();
         let mut steps = Vec::new();
-        let open = (0..self.items.len()).filter(|item| !self.items[*item].offers.is_empty()).collect::<Vec<_>>();
+        let open =
+            (0..self.items.len()).filter(|item| !self.items[*item].offers.is_empty()).collect::<Vec<_>>();
         for item in &open {
             if !cells.is_known(*item as CellId) {
                 cells.confirm(*item as CellId);
@@ -35,15 +36,25 @@ impl Views<'_> {
         steps
     }
 
-    fn plan_item(&mut self, index: usize, cells: &mut Cells, progress: &mut Progress, steps: &mut Vec<Step<Task>>) -> Result<()> {
+    fn plan_item(
+        &mut self,
+        index: usize,
+        cells: &mut Cells,
+        progress: &mut Progress,
+        steps: &mut Vec<Step<Task>>,
+    ) -> Result<()> {
         let (cell, record) = (index as CellId, cells[index as CellId].record.clone());
-        let entry = record.as_deref().map_or(Ok(Entry::default()), |record| Entry::read(&cells[cell].address, record))?;
+        let entry = record
+            .as_deref()
+            .map_or(Ok(Entry::default()), |record| Entry::read(&cells[cell].address, record))?;
         let item = &self.items[index];
         let order = item.position.against(&entry.position);
         let is_plain = item.origin == Origin::Feed && order == Order::Newer && !item.is_in_doubt;
         let has_failed = item.offers.iter().any(|offer| matches!(offer.kind, OfferKind::Failed(_)));
         // Only a newer change is sure to be written, and so to have its guess tested.
-        if (!is_plain || has_failed) && !(cells.confirm(cell) && self.sift(index, &entry, order, cells, progress)) {
+        if (!is_plain || has_failed)
+            && !(cells.confirm(cell) && self.sift(index, &entry, order, cells, progress))
+        {
             return Ok(());
         }
 
@@ -52,7 +63,10 @@ impl Views<'_> {
         for offer in &item.offers {
             let old = entry.slot(self.generations[offer.view as usize]).map_or(&[][..], |slot| slot.share);
             let new = item.share(offer);
-            let is_forced = matches!((item.origin, &offer.kind), (Origin::Reread { rewrites: true, .. }, OfferKind::Whole(_)));
+            let is_forced = matches!(
+                (item.origin, &offer.kind),
+                (Origin::Reread { rewrites: true, .. }, OfferKind::Whole(_))
+            );
             let mut row = |share: &[u8]| -> Result<Option<CellId>> {
                 if share.is_empty() || (old == new && !is_forced) {
                     return Ok(None);
@@ -82,32 +96,50 @@ impl Views<'_> {
     }
 
     /// Settles the offers that need no write. Gives false if the source must be read first.
-    fn sift(&mut self, index: usize, entry: &Entry<'_>, order: Order, cells: &Cells, progress: &mut Progress) -> bool {
+    fn sift(
+        &mut self,
+        index: usize,
+        entry: &Entry<'_>,
+        order: Order,
+        cells: &Cells,
+        progress: &mut Progress,
+    ) -> bool {
         let generations = self.generations;
         let slot = |view: u32| entry.slot(generations[view as usize]);
         let is_current = |view| slot(view).is_some_and(|slot| slot.is_current);
         let item = &mut self.items[index];
         let unchanged = item.offers.iter().filter(|offer| {
             let is_plain = matches!(offer.kind, OfferKind::Share | OfferKind::Whole(_));
-            is_plain && slot(offer.view).is_some_and(|slot| slot.is_current && !slot.is_rejected && slot.share == item.share(offer))
+            is_plain
+                && slot(offer.view).is_some_and(|slot| {
+                    slot.is_current && !slot.is_rejected && slot.share == item.share(offer)
+                })
         });
         let unchanged: SmallVec<[u32; 6]> = unchanged.map(|offer| offer.view).collect();
         match item.origin {
             // Even an absent slot is left alone: the change that outranks this one may have removed the item.
-            Origin::Feed if order == Order::Older => self.settle(index, |_| true, &Outcome::Overtaken, progress),
-            Origin::Feed if item.is_in_doubt || (order == Order::Unclear && unchanged.len() < item.offers.len()) => {
+            Origin::Feed if order == Order::Older => {
+                self.settle(index, |_| true, &Outcome::Overtaken, progress)
+            }
+            Origin::Feed
+                if item.is_in_doubt || (order == Order::Unclear && unchanged.len() < item.offers.len()) =>
+            {
                 item.is_in_doubt = !self.has_source;
                 if self.has_source {
                     item.origin = Origin::REREAD;
                 }
             }
-            Origin::Feed if order == Order::Same => self.settle(index, is_current, &Outcome::Duplicate, progress),
+            Origin::Feed if order == Order::Same => {
+                self.settle(index, is_current, &Outcome::Duplicate, progress)
+            }
             Origin::Feed => {}
             Origin::Snapshot if entry.position != Position::Snapshot && self.has_source => {
                 item.origin = Origin::REREAD;
                 self.settle(index, is_current, &Outcome::Overtaken, progress);
             }
-            Origin::Snapshot => self.settle(index, |view| slot(view).is_some(), &Outcome::Overtaken, progress),
+            Origin::Snapshot => {
+                self.settle(index, |view| slot(view).is_some(), &Outcome::Overtaken, progress)
+            }
             Origin::Reread { read_at, rewrites } => {
                 let is_fresh = read_at == Some(Expect::unchanged(cells[index as CellId].record.as_deref()));
                 if is_fresh && !rewrites && matches!(order, Order::Older | Order::Same) {

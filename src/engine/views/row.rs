@@ -27,7 +27,12 @@ pub(crate) struct Contents {
 
 impl Contents {
     /// `None` for a record that is no row of this generation: a stamp, or what a dropped view left.
-    pub fn of(view: &ViewDef, generation: u64, address: &Address, record: Option<&Record>) -> Result<Option<Self>> {
+    pub fn of(
+        view: &ViewDef,
+        generation: u64,
+        address: &Address,
+        record: Option<&Record>,
+    ) -> Result<Option<Self>> {
         Ok(stored(view, generation, address, record)?.map(|record| Self {
             columns: record.columns.clone(),
             items: record.meta.count("items").unwrap_or(0),
@@ -35,34 +40,60 @@ impl Contents {
         }))
     }
 
-    pub fn into_record(self, view: &ViewDef, generation: u64, before: Option<&Record>, stamp: Stamp) -> Record {
+    pub fn into_record(
+        self,
+        view: &ViewDef,
+        generation: u64,
+        before: Option<&Record>,
+        stamp: Stamp,
+    ) -> Record {
         let before = before.filter(|record| record.meta.count("generation") == Some(generation));
         let [writes, created] = format::history(before, false, stamp);
-        let fields = [("generation", generation.into()), ("items", self.items.into()), ("state", self.state), writes, created];
+        let fields = [
+            ("generation", generation.into()),
+            ("items", self.items.into()),
+            ("state", self.state),
+            writes,
+            created,
+        ];
         format::record(stamp, view.name.clone(), self.columns, fields)
     }
 }
 
-fn stored<'r>(view: &ViewDef, generation: u64, address: &Address, record: Option<&'r Record>) -> Result<Option<&'r Record>> {
+fn stored<'r>(
+    view: &ViewDef,
+    generation: u64,
+    address: &Address,
+    record: Option<&'r Record>,
+) -> Result<Option<&'r Record>> {
     let Some(record) = record else { return Ok(None) };
     format::check_owner(address, record, &view.name)?;
     match (format::check(address, record), record.meta.count("generation")) {
         (Err(error), _) if error.kind() != ErrorKind::Damaged => Err(error),
-        (_, Some(newer)) if newer > generation => {
-            Err(Error::new(ErrorKind::Contended, "the view has been dropped and added again since this worker started"))
-        }
+        (_, Some(newer)) if newer > generation => Err(Error::new(
+            ErrorKind::Contended,
+            "the view has been dropped and added again since this worker started",
+        )),
         (Ok(()), Some(same)) if same == generation => Ok(Some(record)),
         _ => Ok(None),
     }
 }
 
 impl<'a> OpenRow<'a> {
-    pub fn open(view: &'a ViewDef, generation: u64, key: &[Value], address: &Address, record: Option<&Record>) -> Result<Self> {
+    pub fn open(
+        view: &'a ViewDef,
+        generation: u64,
+        key: &[Value],
+        address: &Address,
+        record: Option<&Record>,
+    ) -> Result<Self> {
         let record = stored(view, generation, address, record)?;
         let items = record.and_then(|record| record.meta.count("items")).unwrap_or(0);
-        let contents = record.map(|record| (&record.columns, record.meta.get("state").unwrap_or(&Value::Null)));
+        let contents =
+            record.map(|record| (&record.columns, record.meta.get("state").unwrap_or(&Value::Null)));
         let tally = view.logic.open(key, contents.filter(|_| items > 0));
-        let tally = tally.map_err(|error| Error::damaged(format_args!("`{address}`: {error}; run `rowfold repair`")))?;
+        let tally = tally
+            .map_err(|error| Error::damaged(format_args!("`{address}`: {error}; run `rowfold repair`")))?;
         Ok(Self { view, tally, whole: None, items, retractable: items })
     }
 

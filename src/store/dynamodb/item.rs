@@ -33,7 +33,10 @@ pub(super) fn encode(address: &Address, record: &Record) -> Attributes {
     item.extend([("pk".into(), text(&address.pk)), ("sk".into(), text(&address.sk))]);
     item.extend([(TOKEN.into(), token(record.token)), (OWNER.into(), text(&record.owner))]);
     for (name, value) in record.columns.iter() {
-        item.insert(if is_reserved(name) { [ESCAPED, name].concat() } else { name.into() }, to_attribute(value));
+        item.insert(
+            if is_reserved(name) { [ESCAPED, name].concat() } else { name.into() },
+            to_attribute(value),
+        );
     }
     item.extend(record.meta.iter().map(|(name, value)| ([META, name].concat(), to_attribute(value))));
     item
@@ -47,7 +50,9 @@ pub(super) fn decode(space: Space, item: Attributes) -> Result<(Address, Arc<Rec
             ("pk", Value::String(text)) => pk = Some(text),
             ("sk", Value::String(text)) => sk = Some(text),
             (OWNER, Value::String(text)) => record.owner = text,
-            (TOKEN, Value::String(text)) if text.len() == 16 => record.token = Token(u64::from_str_radix(&text, 16).unwrap_or(0)),
+            (TOKEN, Value::String(text)) if text.len() == 16 => {
+                record.token = Token(u64::from_str_radix(&text, 16).unwrap_or(0))
+            }
             (_, value) => match (name.strip_prefix(ESCAPED), name.strip_prefix(META)) {
                 (Some(column), _) => columns.push((column.into(), value)),
                 (_, Some(field)) => meta.push((field.into(), value)),
@@ -55,7 +60,8 @@ pub(super) fn decode(space: Space, item: Attributes) -> Result<(Address, Arc<Rec
             },
         }
     }
-    let (pk, sk) = pk.zip(sk).ok_or_else(|| Error::misuse("a store's tables need the string keys `pk` and `sk`"))?;
+    let (pk, sk) =
+        pk.zip(sk).ok_or_else(|| Error::misuse("a store's tables need the string keys `pk` and `sk`"))?;
     if record.owner.is_empty() {
         // Written by hand. Verify should still find it under the projection that it poses as.
         record.owner = Text::from(pk.split('#').next().unwrap_or_default());
@@ -75,10 +81,13 @@ pub(super) struct Condition {
 pub(super) fn condition(expect: Expect) -> Condition {
     let (expression, value) = match expect {
         Expect::Anything => return Condition::default(),
-        Expect::Absent => return Condition { expression: Some("attribute_not_exists(pk)".into()), ..Condition::default() },
-        Expect::Token(Token(0)) => {
-            ("attribute_exists(pk) AND (attribute_not_exists(#t) OR NOT size(#t) = :t)", AttributeValue::N("16".into()))
+        Expect::Absent => {
+            return Condition { expression: Some("attribute_not_exists(pk)".into()), ..Condition::default() };
         }
+        Expect::Token(Token(0)) => (
+            "attribute_exists(pk) AND (attribute_not_exists(#t) OR NOT size(#t) = :t)",
+            AttributeValue::N("16".into()),
+        ),
         Expect::Token(expected) => ("#t = :t", token(expected)),
     };
     Condition {

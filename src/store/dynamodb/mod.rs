@@ -10,9 +10,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use self::item::{OWNER, decode, key, text};
 use super::{Address, Commit, Limits, Page, Range, Record, Space, Store, Units, Write};
+use crate::Result;
 use crate::aws::{self, Attributes, BATCH_GET};
 use crate::value::Map;
-use crate::Result;
 
 /// How many BatchGetItem calls run at once.
 const READS_AT_ONCE: usize = 16;
@@ -44,7 +44,12 @@ impl DynamoDbStore {
         consumed.write += write;
     }
 
-    fn found(&self, space: Space, items: Option<Vec<Attributes>>, used: Option<ConsumedCapacity>) -> Result<Vec<(Address, Arc<Record>)>> {
+    fn found(
+        &self,
+        space: Space,
+        items: Option<Vec<Attributes>>,
+        used: Option<ConsumedCapacity>,
+    ) -> Result<Vec<(Address, Arc<Record>)>> {
         self.count(used.and_then(|used| used.capacity_units).unwrap_or(0.0), 0.0);
         items.into_iter().flatten().map(|item| decode(space, item)).collect()
     }
@@ -71,7 +76,11 @@ impl Store for DynamoDbStore {
         let mut reads = Vec::new();
         for space in [Space::Rows, Space::State] {
             let wanted: Vec<_> = addresses.iter().filter(|address| address.space == space).collect();
-            reads.extend(wanted.chunks(BATCH_GET).map(|chunk| self.get_chunk(space, chunk.iter().copied().map(key).collect())));
+            reads.extend(
+                wanted
+                    .chunks(BATCH_GET)
+                    .map(|chunk| self.get_chunk(space, chunk.iter().copied().map(key).collect())),
+            );
         }
         let found: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_concat().await?;
         let found: Map<_, _> = found.into_iter().collect();
@@ -80,7 +89,8 @@ impl Store for DynamoDbStore {
 
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
         let table = self.table(range.space);
-        let start = range.after.as_ref().map(|sk| key(&Address::new(range.space, range.pk.clone(), sk.clone())));
+        let start =
+            range.after.as_ref().map(|sk| key(&Address::new(range.space, range.pk.clone(), sk.clone())));
         let mut query = (self.client.query().table_name(table).consistent_read(true))
             .key_condition_expression("pk = :pk")
             .expression_attribute_values(":pk", text(&range.pk))
@@ -98,10 +108,17 @@ impl Store for DynamoDbStore {
         }
     }
 
-    async fn list(&self, space: Space, owner: &str, cursor: Option<&str>) -> Result<Page<(Address, Arc<Record>)>> {
+    async fn list(
+        &self,
+        space: Space,
+        owner: &str,
+        cursor: Option<&str>,
+    ) -> Result<Page<(Address, Arc<Record>)>> {
         let table = self.table(space);
         let scan = (self.client.scan().table_name(table).consistent_read(true))
-            .filter_expression("#owner = :owner OR (attribute_not_exists(#owner) AND begins_with(pk, :owner))")
+            .filter_expression(
+                "#owner = :owner OR (attribute_not_exists(#owner) AND begins_with(pk, :owner))",
+            )
             .expression_attribute_names("#owner", OWNER)
             .expression_attribute_values(":owner", text(owner))
             .return_consumed_capacity(ReturnConsumedCapacity::Total)

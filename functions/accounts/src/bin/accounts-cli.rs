@@ -1,1 +1,5 @@
-fn main(){}
+//! The whole command line, for balances.
+
+fn main() -> std::process::ExitCode {
+    rowfold::cli::run(accounts::app())
+}

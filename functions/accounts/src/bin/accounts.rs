@@ -1,1 +1,5 @@
-fn main(){}
+//! The Lambda function that keeps balances.
+
+fn main() -> std::process::ExitCode {
+    rowfold::lambda::run(accounts::app())
+}

@@ -1,0 +1,206 @@
+//! What users type.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::store::Segment;
+
+/// Turns a change feed into read-model rows, exactly once.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit codes: 0 done; 1 records failed, or drift found; 2 bad usage, views or input."
+)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub(super) struct Options {
+    /// The SQL views [default: views.sql]
+    #[arg(long, global = true, env = "ROWFOLD_VIEWS", value_name = "FILE")]
+    pub views: Option<std::ffi::OsString>,
+    /// Where rows go: memory:, sqlite:PATH or dynamodb://TABLE
+    #[arg(
+        long,
+        global = true,
+        env = "ROWFOLD_STORE",
+        hide_env_values = true,
+        value_name = "URL",
+        default_value = "sqlite:rowfold.db"
+    )]
+    pub store: String,
+    /// The journal that folds read missing events from
+    #[arg(long, global = true, env = "ROWFOLD_EVENTS", hide_env_values = true, value_name = "URL")]
+    pub events: Option<String>,
+    /// The real name of a table that views read
+    #[arg(long, global = true, env = "ROWFOLD_SOURCES", value_name = "NAME=TABLE")]
+    pub source: Vec<String>,
+    /// What to do with a record that always fails: halt or park [default: halt]
+    #[arg(long, global = true, env = "ROWFOLD_ON_POISON", value_name = "POLICY")]
+    pub on_poison: Option<String>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Answer yes to any confirmation
+    #[arg(long, short, global = true)]
+    pub yes: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Apply a feed from files
+    Replay(Replay),
+    /// Print a projection's rows, in key order
+    Rows(Rows),
+    /// Create the store and register the projections
+    Init,
+    /// Check the definitions against the store, and show how to read the rows
+    Check {
+        /// Also inspect this deployed Lambda function's stream mappings
+        #[arg(long, value_name = "NAME")]
+        function: Option<String>,
+    },
+    /// Show whether each projection can be trusted
+    Status,
+    /// Apply a table's stream as it flows, with no Lambda
+    Follow(Follow),
+    /// List the input that is halted, parked or rejected
+    Parked {
+        #[command(subcommand)]
+        action: Option<Parked>,
+    },
+    /// Apply halted and parked input again, after a fix
+    Redrive {
+        /// Only this projection's
+        name: Option<String>,
+    },
+    /// Fill a projection from what its table or journal already holds
+    Backfill(Backfill),
+    /// Compare rows with their source, and write nothing
+    Verify(Verify),
+    /// Mend what verify finds
+    Repair {
+        #[command(flatten)]
+        verify: Verify,
+        /// Only list what would be mended
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Refold in place after a fold's code has changed
+    Rebuild {
+        name: String,
+        /// Only the rows that this stream feeds
+        #[arg(long, value_name = "ID")]
+        stream: Option<String>,
+    },
+    /// Remove a projection, with its rows and ledger slots
+    Drop { name: String },
+}
+
+#[derive(Args)]
+pub(super) struct Replay {
+    /// Files or folders, plain or gzipped, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Records to a batch
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub batch_size: u32,
+    /// Take every record as coming from this table
+    #[arg(long, value_name = "NAME")]
+    pub table: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Rows {
+    pub name: String,
+    /// [default: table, or jsonl with --json]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: Option<Format>,
+    /// Print at most this many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Fold this stream from the journal, and write nothing
+    #[arg(long, value_name = "ID", requires = "at")]
+    pub stream: Option<String>,
+    /// The version to fold the stream through
+    #[arg(long, value_name = "VERSION", requires = "stream")]
+    pub at: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Format {
+    Table,
+    Jsonl,
+    Csv,
+}
+
+#[derive(Args)]
+pub(super) struct Follow {
+    /// By its real name, or the name that views use [default: every table that the projections read]
+    #[arg(value_name = "TABLE")]
+    pub tables: Vec<String>,
+    /// Stop once every shard has nothing new, or is halted
+    #[arg(long)]
+    pub until_idle: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Parked {
+    /// Skip an event that can never be applied, or a record that cannot be decoded
+    Discard {
+        /// The stream or the record, as `parked` lists it
+        key: String,
+        /// The fold to skip it for, if several have it
+        #[arg(long, value_name = "NAME")]
+        projection: Option<String>,
+        /// The version that you mean to skip
+        #[arg(long, value_name = "N")]
+        version: Option<u64>,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Backfill {
+    pub name: String,
+    /// Read a full export in place of the table: a folder, or s3://BUCKET/PREFIX
+    #[arg(long, value_name = "PATH")]
+    pub from: Option<String>,
+    /// Do share I of N, counted from 0
+    #[arg(long, value_name = "I/N", value_parser = segment)]
+    pub segment: Option<Segment>,
+    /// Use at most this many read and write units a second
+    #[arg(long, value_name = "N")]
+    pub max_units: Option<f64>,
+}
+
+fn segment(text: &str) -> Result<Segment, &'static str> {
+    let numbers = text
+        .split_once('/')
+        .and_then(|(index, total)| Some((index.trim().parse().ok()?, total.trim().parse().ok()?)));
+    let segment = numbers.map(|(index, total)| Segment { index, total });
+    segment
+        .filter(|segment| segment.index < segment.total)
+        .ok_or("shares count from 0: four machines take 0/4, 1/4, 2/4 and 3/4")
+}
+
+#[derive(Args)]
+pub(super) struct Verify {
+    /// [default: every projection]
+    pub name: Option<String>,
+    /// How long a change may be on its way before it counts as drift
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    pub settle: std::time::Duration,
+}
+
+fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| *seconds <= 86_400.0);
+    seconds
+        .and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected 0 to 86400 seconds")
+}

@@ -1,0 +1,146 @@
+//! `verify`, `repair` and `rebuild`.
+
+use super::Exit;
+use super::args::Verify;
+use super::output::{counted, escape, progress};
+use super::session::{Session, Tables, stream_of, warn_unless_live};
+use crate::engine::Start;
+use crate::history::{Audit, Cause, Drift, Finding};
+use crate::{App, Engine, Item, Result, Value};
+
+async fn open(session: &Session, app: App, name: Option<String>) -> Result<(Engine, Vec<String>)> {
+    let app = session.with_views(app)?;
+    let names = name.map_or_else(|| app.names().map(Into::into).collect(), |name| vec![name]);
+    names.iter().try_for_each(|name| crate::history::check_name(&app, name))?;
+    let has_view = app.views.iter().any(|view| names.iter().any(|name| view.name == name));
+    Ok((
+        session.engine(app, Start::Inspect, if has_view { Tables::Needed } else { Tables::Unread }).await?,
+        names,
+    ))
+}
+
+async fn watched(name: &str, audit: impl Future<Output = Result<Audit>>) -> Result<Audit> {
+    let _bar = progress(None).with_message(name.to_owned());
+    audit.await
+}
+
+pub(super) async fn verify(session: &Session, app: App, Verify { name, settle }: Verify) -> Result<Exit> {
+    let ((engine, names), mut exit) = (open(session, app, name).await?, Exit::Done);
+    for name in &names {
+        let audit = watched(name, engine.verify(name, settle)).await?;
+        print(session, name, &audit, false)?;
+        warn_unless_live(&engine, name).await?;
+        exit = exit.max(Exit::failed_if(!audit.is_clean()));
+    }
+    Ok(exit)
+}
+
+pub(super) async fn repair(session: &Session, app: App, name: Option<String>) -> Result<Exit> {
+    let ((engine, names), mut exit) = (open(session, app, name).await?, Exit::Done);
+    for name in &names {
+        let audit = watched(name, engine.repair(name)).await?;
+        print(session, name, &audit, true)?;
+        exit = exit.max(Exit::failed_if(audit.refused + audit.unchecked > 0));
+    }
+    // Removing a damaged ledger entry for one projection leaves the others of its table in need of repair.
+    for name in engine.app.names() {
+        let is_asked = names.iter().any(|asked| asked == name);
+        if is_asked
+            && exit == Exit::Done
+            && super::session::state_of(&engine, name)
+                .await?
+                .is_some_and(|(state, _)| state != Default::default())
+        {
+            print(session, name, &watched(name, engine.repair(name)).await?, true)?;
+        }
+        exit = exit.max(Exit::failed_if(!warn_unless_live(&engine, name).await? && is_asked));
+    }
+    Ok(exit)
+}
+
+pub(super) async fn rebuild(session: &Session, app: App, name: &str, stream: Option<String>) -> Result<Exit> {
+    let (engine, _) = open(session, app, Some(name.into())).await?;
+    let stream = stream.map(|stream| stream_of(&engine, name, &stream)).transpose()?;
+    let mut audit = watched(name, engine.rebuild(name, stream.as_ref())).await?;
+    // That rows differ is the point of a rebuild, and no news.
+    audit.findings.retain(|finding| matches!(finding.cause, Cause::Refused(_)));
+    print(session, name, &audit, true)?;
+    Ok(Exit::failed_if(audit.refused + audit.unchecked > 0))
+}
+
+fn words(finding: &Finding) -> (&'static str, &'static str, &str) {
+    let drift = match finding.drift {
+        Drift::Missing => "missing",
+        Drift::Extra => "extra",
+        Drift::Different => "different",
+        Drift::Bookkeeping => "bookkeeping",
+    };
+    match &finding.cause {
+        Cause::Lag => (drift, "lag", "a change is late, or was never delivered"),
+        Cause::Damage => (drift, "damage", "it is not as the engine left it"),
+        Cause::Refused(reason) => (drift, "refused", reason),
+    }
+}
+
+fn print(session: &Session, name: &str, audit: &Audit, was_mended: bool) -> Result<()> {
+    let (out, Audit { checked, drifted, refused, findings, behind, unchecked, unchecked_keys }) =
+        (&session.out, audit);
+    if session.options.json {
+        let finding = |finding: &Finding| {
+            let (drift, cause, reason) = words(finding);
+            let line = Item::new()
+                .with("key", &finding.key)
+                .with("drift", drift)
+                .with("cause", cause)
+                .with("reason", reason);
+            line.with("expected", finding.expected.clone()).with("actual", finding.actual.clone()).into()
+        };
+        let line = Item::new()
+            .with("name", name)
+            .with("checked", *checked)
+            .with("drifted", *drifted)
+            .with("refused", *refused);
+        let line = line
+            .with("mended", if was_mended { drifted - refused } else { 0 })
+            .with("behind", *behind)
+            .with("unchecked", *unchecked);
+        let line = line.with("unchecked_keys", unchecked_keys.iter().map(Value::from).collect::<Vec<_>>());
+        out.line(line.with("findings", findings.iter().map(finding).collect::<Vec<Value>>()));
+        return out.finish();
+    }
+    let wrong = if was_mended { "mended" } else { "wrong" };
+    let remarks = [
+        (drifted - refused, wrong),
+        (*refused, "refused"),
+        (*behind, "behind in the feed"),
+        (*unchecked, "unchecked"),
+    ];
+    let remarks: Vec<_> = remarks
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"))
+        .collect();
+    out.line(format_args!(
+        "{name}: {}, {}",
+        counted(*checked, "row"),
+        if remarks.is_empty() { "clean".into() } else { remarks.join(", ") }
+    ));
+    for finding in findings {
+        let (drift, cause, reason) = words(finding);
+        let (label, cause) =
+            if cause == "refused" { (cause, String::new()) } else { (drift, format!("{cause}: ")) };
+        out.line(escape(&format!("  {label} {} ({cause}{reason})", finding.key)));
+        for (side, row) in [("expected", &finding.expected), ("actual  ", &finding.actual)] {
+            row.iter().for_each(|row| {
+                out.line(escape(&format!(
+                    "    {side} {}",
+                    Item::from_iter(row.sorted().into_iter().map(|(name, value)| (name, value.clone())))
+                )))
+            });
+        }
+    }
+    unchecked_keys.iter().for_each(|key| {
+        out.line(escape(&format!("  unchecked {key} (it kept changing; try again when its traffic pauses)")))
+    });
+    out.finish()
+}

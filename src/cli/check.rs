@@ -1,0 +1,148 @@
+//! `check`: says whether the definitions can run on a store, and changes nothing.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::output::{escape, tell};
+use super::session::{Session, Tables, state_of};
+use super::{Exit, filter, mapping};
+use crate::config::{EVENTS, Url};
+use crate::engine::Start;
+use crate::history::State;
+use crate::projection::ViewDef;
+use crate::store::MemoryStore;
+use crate::{App, Engine, Result, Text, aws};
+
+/// A table whose stream the app needs.
+pub(super) struct Feed {
+    pub name: String,
+    pub real_name: String,
+    pub needs_old_image: bool,
+    pub filter: Option<Value>,
+}
+
+pub(super) async fn run(session: &Session, app: App, function: Option<String>) -> Result<Exit> {
+    let (app, config) = (session.with_views(app)?, &session.config);
+    let store_exists = match &config.store {
+        Url::Memory => false,
+        Url::Sqlite(path) => path.exists(),
+        Url::DynamoDb(table) => {
+            aws::describe(&config.aws().await?.1, &format!("{table}-state")).await?.is_some()
+        }
+    };
+    let store = if store_exists { config.open_store(false).await? } else { Arc::new(MemoryStore::new()) };
+    let tables = if function.is_some() { Tables::Needed } else { Tables::IfNamed };
+    let engine = &session.engine_on(store, app, Start::Inspect, tables).await?;
+    let feeds = feeds(session, engine).await;
+    let problems = match &function {
+        Some(function) => mapping::problems(config, function, &feeds).await?,
+        None => Vec::new(),
+    };
+
+    let mut projections = Vec::new();
+    for (name, columns) in engine.app.columns() {
+        let (view, state) =
+            (engine.app.views.iter().find(|view| view.name == name), state_of(engine, name).await?);
+        let needs_backfill = match &state {
+            Some((state, _)) => *state == State::Incomplete,
+            None => engine.would_miss(&engine.catalog().await?, view).await.is_some(),
+        };
+        let [get_item, query] =
+            view.map_or([None, None], |view| requests(config.store.table().unwrap_or("TABLE"), view));
+        projections.push(json!({
+            "name": name,
+            "kind": if view.is_some() { "view" } else { "fold" },
+            "table": view.map(|view| &*view.table),
+            "columns": columns.map(|names| names.iter().map(Text::as_str).collect::<Vec<_>>()),
+            "state": state.map_or("new".into(), |(state, _)| state.to_string()),
+            "needs_backfill": needs_backfill,
+            "get_item": get_item,
+            "query": query,
+        }));
+    }
+    if session.options.json {
+        let table = |Feed { name, real_name, needs_old_image, filter }: &Feed| json!({ "name": name, "real_name": real_name, "needs_old_image": needs_old_image, "filter": filter });
+        let (store, tables) = (config.store.to_string(), feeds.iter().map(table).collect::<Vec<_>>());
+        session.out.line(json!({ "store": store, "store_exists": store_exists, "projections": projections, "tables": tables, "problems": problems }));
+    } else {
+        describe(session, &projections, &feeds, store_exists);
+        problems.iter().for_each(|problem| session.out.line(format_args!("problem: {}", escape(problem))));
+        if let Some(function) = function.filter(|_| problems.is_empty()) {
+            session
+                .out
+                .line(format_args!("Nothing in the mappings of `{}` would lose data", escape(&function)));
+        }
+    }
+    Ok(Exit::failed_if(!problems.is_empty()))
+}
+
+fn describe(session: &Session, projections: &[Value], feeds: &[Feed], store_exists: bool) {
+    let out = &session.out;
+    out.line(format_args!(
+        "The definitions fit {}{}",
+        session.config.store,
+        if store_exists { "" } else { ", which does not exist yet" }
+    ));
+    for projection in projections {
+        let text = |field: &str| projection[field].as_str().unwrap_or_default();
+        let source = projection["table"].as_str().map_or(String::new(), |table| format!(" of {table}"));
+        let backfill = if projection["needs_backfill"] == true { ", and needs a backfill" } else { "" };
+        out.line("");
+        out.line(escape(&format!(
+            "{}: a {}{source}, {}{backfill}",
+            text("name"),
+            text("kind"),
+            text("state")
+        )));
+        for (label, field) in [("columns", "columns"), ("GetItem", "get_item"), ("Query  ", "query")] {
+            if !projection[field].is_null() {
+                out.line(escape(&format!("  {label}  {}", projection[field])));
+            }
+        }
+    }
+    for Feed { real_name, filter, .. } in feeds {
+        filter.iter().for_each(|filter| {
+            out.line(format_args!("\n{}", escape(&format!("The event filter for {real_name}: {filter}"))))
+        });
+    }
+}
+
+/// How to read one row, and one partition's rows, with each part of the key as `<its column>`.
+fn requests(table: &str, view: &ViewDef) -> [Option<Value>; 2] {
+    let Some((partition, sort)) = &view.key_names else { return [None, None] };
+    let holes = |names: &[Text]| names.iter().map(|name| format!("<{name}>")).collect::<Vec<_>>();
+    let pk = [vec![view.name.to_string()], holes(partition)].concat().join("#");
+    let pk = json!({ "S": pk });
+    let sk = json!({ "S": if sort.is_empty() { "#".into() } else { holes(sort).join("#") } });
+    let query = json!({ "TableName": table, "KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": { ":pk": pk } });
+    [Some(json!({ "TableName": table, "Key": { "pk": pk, "sk": sk } })), (!sort.is_empty()).then_some(query)]
+}
+
+async fn feeds(session: &Session, engine: &Engine) -> Vec<Feed> {
+    let (app, mut feeds) = (&engine.app, Vec::new());
+    let events = session.config.events_table().filter(|_| !app.folds.is_empty());
+    for table in &engine.router.tables {
+        let key_names = match &engine.sources {
+            Some(sources) => sources
+                .key_names(&table.real_name)
+                .await
+                .inspect_err(|error| tell("warning", error))
+                .unwrap_or_default(),
+            None => Vec::new(),
+        };
+        // With no journal named, any table may be the one that holds the events.
+        let holds_events = !app.folds.is_empty() && events.is_none_or(|events| table.real_name == events);
+        feeds.push(Feed {
+            name: table.name.to_string(),
+            real_name: table.real_name.to_string(),
+            needs_old_image: app.views.iter().any(|view| view.table == table.name && view.keep_expired),
+            filter: filter::criteria(app, &[&table.name], &key_names, holds_events),
+        });
+    }
+    if let Some(events) = events.filter(|events| feeds.iter().all(|feed| feed.real_name != *events)) {
+        let filter = filter::criteria(app, &[], &[], true);
+        feeds.push(Feed { name: EVENTS.into(), real_name: events.into(), needs_old_image: false, filter });
+    }
+    feeds
+}

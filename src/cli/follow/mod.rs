@@ -1,0 +1,108 @@
+//! `follow`: a table's stream into the store, with no Lambda.
+
+mod shard;
+mod stream;
+
+use std::time::Duration;
+
+use stream::Follower;
+
+use super::Exit;
+use super::args::Follow;
+use super::output::{counted, progress, tell};
+use super::session::{Session, Tables};
+use crate::engine::Start;
+use crate::{App, Counts, Error, Item, Result};
+
+/// A shard allows five reads a second, and Lambda may be using some of them.
+const IDLE_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+struct Totals {
+    records: u64,
+    counts: Counts,
+    /// How often records had left the stream before they were read.
+    gaps: u64,
+}
+
+pub(super) async fn run(
+    session: &Session,
+    app: App,
+    Follow { mut tables, until_idle }: Follow,
+) -> Result<Exit> {
+    let engine = &session.engine(session.with_views(app)?, Start::Worker, Tables::Needed).await?;
+    let (router, events) =
+        (&engine.router, session.config.events_table().filter(|_| !engine.app.folds.is_empty()));
+    let read: Vec<_> = router.tables.iter().map(|table| &*table.real_name).chain(events).collect();
+    if tables.is_empty() {
+        tables = read.iter().map(|table| (*table).into()).collect();
+    }
+    let tables: indexmap::IndexSet<_> = tables.iter().map(|table| router.real_name(table)).collect();
+    let may_hold_events = !engine.app.folds.is_empty() && events.is_none();
+    if let Some(table) = tables.iter().find(|table| !read.contains(table) && !may_hold_events) {
+        return Err(Error::misuse(format_args!(
+            "nothing reads `{table}`; if a view knows it by another name, add --source NAME={table}"
+        )));
+    }
+    if tables.is_empty() {
+        return Err(Error::misuse("name the table to follow, or give --events dynamodb://TABLE"));
+    }
+    let (mut followers, mut totals, bar) = (Vec::new(), Totals::default(), progress(None));
+    for table in tables {
+        followers.push(Follower::open(engine, &session.config, table).await?);
+    }
+
+    let follow = async {
+        loop {
+            let before = totals.records;
+            for follower in &mut followers {
+                match follower.poll(&mut totals).await {
+                    Err(error) if error.is_transient() && !until_idle => {
+                        bar.suspend(|| tell("warning", format_args!("{error}; trying again")))
+                    }
+                    result => result?,
+                }
+            }
+            bar.set_message(counted(totals.records, "record"));
+            if until_idle && followers.iter().all(Follower::is_idle) {
+                return Ok::<_, Error>(());
+            }
+            if totals.records == before {
+                tokio::time::sleep(IDLE_PAUSE).await;
+            }
+        }
+    };
+    // Stopping in the middle of a batch is safe: its position is not saved, so it comes again.
+    tokio::select! {
+        biased;
+        result = stop_signal() => result.map_err(|error| Error::unavailable(format_args!("cannot listen for Ctrl-C: {error}")))?,
+        result = follow => result?,
+    }
+    bar.finish_and_clear();
+    let halted = followers.iter().map(Follower::halted_shards).sum::<u64>();
+    let result = Item::from_serde(&totals.counts)?
+        .with("records", totals.records)
+        .with("gaps", totals.gaps)
+        .with("halted_shards", halted);
+    let sentence = format!(
+        "Followed {}, with {} and {} halted",
+        counted(totals.records, "record"),
+        counted(totals.gaps, "gap"),
+        counted(halted, "shard")
+    );
+    session.say(result, sentence);
+    Ok(Exit::failed_if(halted + totals.gaps > 0))
+}
+
+async fn stop_signal() -> std::io::Result<()> {
+    #[cfg(unix)]
+    {
+        let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+        tokio::select! {
+            result = tokio::signal::ctrl_c() => result,
+            _ = terminate.recv() => Ok(()),
+        }
+    }
+    #[cfg(not(unix))]
+    tokio::signal::ctrl_c().await
+}

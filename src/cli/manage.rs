@@ -1,0 +1,113 @@
+//! `init`, `status`, `backfill` and `drop`: a projection's life in a store.
+
+use super::Exit;
+use super::args;
+use super::output::{counted, progress, span, tell};
+use super::session::{Session, Tables, warn_unless_live};
+use crate::engine::Start;
+use crate::history::{Backfill, Backfilled, Status};
+use crate::{App, Engine, Item, Result, Value};
+
+pub(super) async fn init(session: &Session, app: App) -> Result<Exit> {
+    let app = session.with_views(app)?;
+    session.config.check_for_loops(&app)?;
+    if !app.folds.is_empty()
+        && let Some(journal) = session.config.open_journal(&app.layout, true).await?
+    {
+        journal.provision().await?;
+    }
+    print_status(session, &session.engine(app, Start::Operator, Tables::IfNamed).await?).await
+}
+
+pub(super) async fn status(session: &Session, app: App) -> Result<Exit> {
+    print_status(session, &session.onlooker(app).await?).await
+}
+
+async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
+    let (all, store) = (engine.status().await?, session.config.store.to_string());
+    let line = |Status { name, table, state, backfilled, lag, halted, parked, rejected, reason }: &Status| {
+        let kind = (!name.is_empty()).then_some(if table.is_some() { "view" } else { "fold" });
+        let line =
+            Item::new().with("name", kind.map(|_| name)).with("kind", kind).with("table", table.as_ref());
+        let line = line.with("state", kind.map(|_| state.to_string())).with("backfilled", *backfilled);
+        let line = match session.options.json {
+            true => line.with("reason", reason.as_ref()).with("lag_seconds", lag.map(|lag| lag.as_secs())),
+            false => {
+                line.with("name", kind.map_or("(undecodable records)", |_| name)).with("lag", lag.map(span))
+            }
+        };
+        line.with("halted", *halted).with("parked", *parked).with("rejected", *rejected)
+    };
+    if session.options.json {
+        session.out.line(
+            Item::new()
+                .with("store", store)
+                .with("projections", all.iter().map(line).map(Value::from).collect::<Vec<_>>()),
+        );
+        return Ok(Exit::Done);
+    }
+    session.out.line(format_args!(
+        "{store} has {}",
+        counted(all.iter().filter(|status| !status.name.is_empty()).count() as u64, "projection")
+    ));
+    session.out.listing(all.iter().map(line));
+    session.out.finish()?;
+    for status in all.iter().filter(|status| status.reason.is_some()) {
+        warn_unless_live(engine, &status.name).await?;
+    }
+    Ok(Exit::Done)
+}
+
+pub(super) async fn backfill(
+    session: &Session,
+    app: App,
+    args::Backfill { name, from, segment, max_units }: args::Backfill,
+) -> Result<Exit> {
+    let app = session.with_views(app)?;
+    crate::history::check_name(&app, &name)?;
+    let is_view = app.views.iter().any(|view| view.name == name);
+    let engine =
+        session.engine(app, Start::Operator, if is_view { Tables::Needed } else { Tables::IfNamed }).await?;
+    let bar = progress(None);
+    let shown = bar.clone();
+    let mut options = Backfill::default()
+        .on_progress(move |done| shown.set_message(counted(done, if is_view { "item" } else { "stream" })));
+    options = from.iter().fold(options, |options, from| options.export(from));
+    options = segment.into_iter().fold(options, Backfill::segment);
+    options = max_units.into_iter().fold(options, Backfill::max_units);
+    let result = engine.backfill(&name, &options).await;
+    bar.finish_and_clear();
+    let (ending, sentence) = match result? {
+        Backfilled::Complete => ("complete", format!("`{name}` is complete")),
+        Backfilled::Waiting(others) => (
+            "waiting",
+            format!("This segment is done; `{name}` waits for {}", counted(others.into(), "other")),
+        ),
+        Backfilled::Overtaken => (
+            "overtaken",
+            format!(
+                "`{name}` is still incomplete: a deployment that lacks it took changes meanwhile. Deploy it, then backfill again"
+            ),
+        ),
+    };
+    session.say(Item::new().with("name", &name).with("backfill", ending), sentence);
+    if ending == "complete" {
+        warn_unless_live(&engine, &name).await?;
+    }
+    Ok(Exit::failed_if(ending == "overtaken"))
+}
+
+pub(super) async fn drop(session: &Session, app: App, name: &str) -> Result<Exit> {
+    let engine = session.onlooker(app).await?;
+    if engine.catalog().await?.projections.contains_key(name) || engine.app.names().any(|known| known == name)
+    {
+        session.confirm(&format!("Drop `{name}` and all its rows from {}?", session.config.store))?;
+    }
+    let rows = engine.drop_projection(name).await?;
+    session.say(
+        Item::new().with("name", name).with("rows", rows),
+        format_args!("Dropped `{name}`, with {}", counted(rows, "row")),
+    );
+    tell("note", format_args!("take `{name}` out of its views file or app too, or `init` will add it again"));
+    Ok(Exit::Done)
+}

@@ -1,0 +1,94 @@
+//! The command line, for any [`App`].
+
+mod args;
+mod audit;
+mod check;
+mod filter;
+mod follow;
+mod held;
+mod manage;
+mod mapping;
+mod output;
+mod replay;
+mod rows;
+mod session;
+
+use std::process::ExitCode;
+
+use args::{Arguments, Command, Parked};
+use clap::Parser;
+use session::Session;
+use tracing_subscriber::prelude::*;
+
+use crate::{App, ErrorKind, Result, config};
+
+/// How a command that ran to its end went.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Done = 0,
+    /// Records failed, or drift was found.
+    Failed = 1,
+    /// The usage, the views or the input are bad.
+    Refused = 2,
+}
+
+impl Exit {
+    fn failed_if(has_failed: bool) -> Self {
+        if has_failed { Self::Failed } else { Self::Done }
+    }
+}
+
+/// Runs the command in the program's arguments. An app with no projections runs `views.sql`.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     rowfold::cli::run(rowfold::App::new())
+/// }
+/// ```
+pub fn run(app: App) -> ExitCode {
+    let arguments = Arguments::parse();
+    let logs = tracing_subscriber::fmt::layer()
+        .without_time()
+        .with_target(false)
+        .with_ansi(false)
+        .with_writer(std::io::stderr);
+    // The user may have set up logging already.
+    let _ =
+        tracing_subscriber::registry().with(logs).with(config::log_filter(tracing::Level::WARN)).try_init();
+    let exit = config::runtime()
+        .and_then(|runtime| runtime.block_on(dispatch(app, arguments)))
+        .unwrap_or_else(|error| {
+            output::tell("error", &error);
+            if matches!(error.kind(), ErrorKind::Misuse | ErrorKind::Input) {
+                Exit::Refused
+            } else {
+                Exit::Failed
+            }
+        });
+    ExitCode::from(exit as u8)
+}
+
+async fn dispatch(app: App, Arguments { command, options }: Arguments) -> Result<Exit> {
+    let session = &Session::new(options)?;
+    let exit = match command {
+        Command::Replay(replay) => replay::run(session, app, replay).await,
+        Command::Rows(rows) => rows::run(session, app, rows).await,
+        Command::Init => manage::init(session, app).await,
+        Command::Check { function } => check::run(session, app, function).await,
+        Command::Status => manage::status(session, app).await,
+        Command::Follow(follow) => follow::run(session, app, follow).await,
+        Command::Parked { action: None } => held::list(session, app).await,
+        Command::Parked { action: Some(Parked::Discard { key, projection, version }) } => {
+            held::discard(session, app, &key, projection, version).await
+        }
+        Command::Redrive { name } => held::redrive(session, app, name).await,
+        Command::Backfill(backfill) => manage::backfill(session, app, backfill).await,
+        Command::Verify(verify) | Command::Repair { verify, dry_run: true } => {
+            audit::verify(session, app, verify).await
+        }
+        Command::Repair { verify, dry_run: false } => audit::repair(session, app, verify.name).await,
+        Command::Rebuild { name, stream } => audit::rebuild(session, app, &name, stream).await,
+        Command::Drop { name } => manage::drop(session, app, &name).await,
+    };
+    session.out.finish().and(exit)
+}

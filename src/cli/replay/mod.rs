@@ -1,0 +1,163 @@
+//! `replay`: one thread reads and routes, while this one commits the batch before.
+
+mod reader;
+mod summary;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use indicatif::ProgressBar;
+use reader::{Message, Places, Reader};
+use summary::Totals;
+
+use super::Exit;
+use super::args::Replay;
+use super::output::{counted, progress, tell};
+use super::session::{Session, Tables};
+use crate::engine::Start;
+use crate::engine::notes::{Holding, Note};
+use crate::engine::route::Batch;
+use crate::feed::{files, shards};
+use crate::spool::Spool;
+use crate::{App, Engine, Error, Event, Input, Outcome, Result};
+
+/// How many failures, and how many rejections, are spelled out.
+const MOST_TOLD: u64 = 10;
+
+struct Run<'a> {
+    engine: &'a Engine,
+    bar: ProgressBar,
+    totals: Totals,
+    /// Events that came before their turn, by fold, stream and version.
+    early: Spool,
+    /// How many failures and how many rejections have been spelled out.
+    told: [u64; 2],
+}
+
+pub(super) async fn run(
+    session: &Session,
+    app: App,
+    Replay { paths, batch_size, table }: Replay,
+) -> Result<Exit> {
+    let (app, files, started) = (session.with_views(app)?, files::expand(&paths)?, Instant::now());
+    let is_read = |table: &str| {
+        let name =
+            session.config.sources.iter().find(|(_, real)| real == table).map_or(table, |(name, _)| name);
+        !app.folds.is_empty() || app.tables().iter().any(|read| *read == name)
+    };
+    if let Some(table) = table.as_ref().filter(|table| !is_read(table)) {
+        return Err(Error::misuse(format_args!("--table: no view reads `{table}`")));
+    }
+    let engine = &session.engine(app, Start::Replay, Tables::Unread).await?;
+    let length = files
+        .iter()
+        .map(|file| file.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| file.len()))
+        .sum();
+    let mut run = Run {
+        engine,
+        bar: progress(length),
+        totals: Totals::default(),
+        early: Spool::default(),
+        told: [0; 2],
+    };
+
+    let table = table.map(|table| engine.router.real_name(&table).into());
+    let reader =
+        Arc::new(Reader { router: engine.router.clone(), files, table, batch_size: batch_size as usize });
+    let mut messages = reader.clone().spawn(run.bar.clone())?;
+    let mut exit = Exit::Done;
+    loop {
+        let outcome = match messages
+            .recv()
+            .await
+            .ok_or_else(|| Error::unavailable("the reading thread stopped early"))?
+        {
+            Message::Batch(batch, places) => run.commit(*batch, Some((&reader, &places))).await.map(Ok),
+            Message::Pointer(pointer, place) => match shards::reread(&pointer, engine.now()).await {
+                Ok(inputs) => {
+                    run.totals.records += inputs.len() as u64;
+                    run.commit(
+                        engine.router.route(inputs.into_iter().map(|input| reader.relabel(input))),
+                        None,
+                    )
+                    .await
+                    .map(Ok)
+                }
+                Err(error) => Ok(Err(error.context(reader.name(place)))),
+            },
+            Message::BadFile(error) => Ok(Err(error)),
+            Message::End => break,
+        };
+        // The other files can still be read.
+        if let Err(error) = outcome? {
+            run.bar.suspend(|| tell("error", error));
+            exit = Exit::Refused;
+        }
+    }
+    run.feed_early_events(reader.batch_size).await?;
+    run.bar.finish_and_clear();
+    summary::print(session, engine, &run.totals, started.elapsed(), batch_size, exit == Exit::Refused)
+        .await?;
+    Ok(exit.max(Exit::failed_if(run.totals.counts.failed > 0)))
+}
+
+impl Run<'_> {
+    async fn commit(&mut self, mut batch: Batch, origin: Option<(&Reader, &Places)>) -> Result<()> {
+        if origin.is_some() && self.engine.journal.is_none() {
+            batch.holding = Holding::NotesButEarly;
+        }
+        let mut report = self.engine.commit_batch(batch, None).await;
+        if let Some((_, error)) = report.failures().find(|(_, error)| error.is_transient()) {
+            return Err(error.clone().context("the replay stopped, and is safe to run again"));
+        }
+        for note in std::mem::take(&mut report.early) {
+            if let (Some(Input::Event(event)), Note { projection, subject, .. }) = (note.input(), &note) {
+                self.early
+                    .push(&format!("{projection} {subject}\0{:020}", event.version), &event.to_item())?;
+            }
+        }
+        let counts = report.counts();
+        let has_news = (counts.failed + counts.parked > 0 && self.told[0] < MOST_TOLD)
+            || (counts.rejected > 0 && self.told[1] < MOST_TOLD);
+        let mut last = None;
+        for verdict in report.verdicts().take(if has_news { usize::MAX } else { 0 }) {
+            let told = &mut self.told[usize::from(matches!(verdict.outcome, Outcome::Rejected(_)))];
+            let Some((label, reason)) = verdict.outcome.trouble().filter(|_| *told < MOST_TOLD) else {
+                continue;
+            };
+            // What waits behind a stream's failure adds nothing to it.
+            let subject = Some((verdict.projection, verdict.subject)).filter(|_| label != "rejected");
+            if subject.is_none() || std::mem::replace(&mut last, subject) != subject {
+                let place = origin
+                    .zip(verdict.input)
+                    .and_then(|((reader, places), input)| Some(reader.name(*places.get(input)?) + ": "));
+                self.bar.suspend(|| {
+                    tell(label, format_args!("{}{verdict}: {reason}", place.unwrap_or_default()))
+                });
+                *told += 1;
+            }
+        }
+        self.totals.add(origin.map_or(0, |(_, places)| places.len()), report);
+        if !self.bar.is_hidden() {
+            self.bar.set_message(counted(self.totals.records, "record"));
+        }
+        Ok(())
+    }
+
+    /// In order this time, so whatever still fails has a hole before it.
+    async fn feed_early_events(&mut self, batch_size: usize) -> Result<()> {
+        let (engine, mut early) = (self.engine, std::mem::take(&mut self.early).into_groups()?);
+        let fold_of = |group: &str| {
+            engine.app.folds.iter().position(|fold| group.split(' ').next() == Some(&fold.name))
+        };
+        while let Some(events) = Some(early.firsts(batch_size)?).filter(|events| !events.is_empty()) {
+            for events in events.chunk_by(|a, b| fold_of(&a.0) == fold_of(&b.0)) {
+                let batch = engine
+                    .router
+                    .route(events.iter().filter_map(|(_, event)| Event::from_item(event)).map(Input::Event));
+                self.commit(batch.for_fold(fold_of(&events[0].0).unwrap_or_default()), None).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! What a replay ends with: its counts, its price on DynamoDB, and a look at the rows.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use indicatif::HumanCount;
+
+use crate::cli::output::{counted, tell};
+use crate::cli::session::{Session, warn_unless_live};
+use crate::store::Units;
+use crate::{Counts, Engine, Item, Number, Report, Result, Text, Value};
+
+const PREVIEW_ROWS: usize = 5;
+/// A preview is not worth a walk through a large store.
+const PREVIEW_PAGES: usize = 2;
+/// On-demand prices in US East, in dollars for a million units.
+const PRICE: Units = Units { read: 0.125, write: 0.625 };
+
+#[derive(Default)]
+pub(super) struct Totals {
+    pub records: u64,
+    pub counts: Counts,
+    unread: BTreeMap<Text, u64>,
+    estimate: Units,
+}
+
+impl Totals {
+    pub fn add(&mut self, records: usize, report: Report) {
+        self.records += records as u64;
+        self.counts += report.counts();
+        self.estimate.read += report.estimate.read;
+        self.estimate.write += report.estimate.write;
+        report
+            .unread_tables
+            .into_iter()
+            .for_each(|(table, count)| *self.unread.entry(table).or_default() += count);
+    }
+
+    fn per_million(&self) -> [u64; 2] {
+        [self.estimate.read, self.estimate.write]
+            .map(|units| (units * 1e6 / self.records.max(1) as f64).round() as u64)
+    }
+}
+
+fn decimal(value: f64) -> Value {
+    format!("{value:.3}").parse::<Number>().ok().into()
+}
+
+pub(super) async fn print(
+    session: &Session,
+    engine: &Engine,
+    totals: &Totals,
+    took: Duration,
+    batch_size: u32,
+    is_refused: bool,
+) -> Result<()> {
+    let (out, Counts { applied, duplicate, overtaken, ignored, rejected, parked, failed, edited_events, .. }) =
+        (&session.out, totals.counts);
+    for (table, count) in &totals.unread {
+        let records = counted(*count, "record");
+        tell(
+            "warning",
+            format_args!(
+                "passed over {records} of `{table}`, which nothing reads; to bind it, add --source NAME={table}"
+            ),
+        );
+    }
+    if edited_events > 0 {
+        tell(
+            "warning",
+            format_args!(
+                "{} edited or removed after being written; folds do not see that",
+                counted(edited_events, "event")
+            ),
+        );
+    }
+    if rejected + parked + failed > 0 && session.config.store != crate::config::Url::Memory {
+        tell("note", "`rowfold parked` lists what is halted, parked or rejected");
+    }
+    for name in engine.app.names() {
+        warn_unless_live(engine, name).await?;
+    }
+    let [read, write] = totals.per_million();
+    if session.options.json {
+        let units = |units: Units| {
+            Item::new().with("read_units", decimal(units.read)).with("write_units", decimal(units.write))
+        };
+        let estimate = units(totals.estimate)
+            .with("read_units_per_million", read)
+            .with("write_units_per_million", write);
+        let unread: Item = totals.unread.clone().into_iter().collect();
+        let summary =
+            Item::new().with("store", session.config.store.to_string()).with("records", totals.records);
+        let mut summary: Item = summary.into_iter().chain(Item::from_serde(&totals.counts)?).collect();
+        summary.insert("consumed", session.config.store.table().map(|_| units(engine.store.consumed())));
+        out.line(
+            summary
+                .with("estimate", estimate)
+                .with("unread_tables", unread)
+                .with("seconds", decimal(took.as_secs_f64())),
+        );
+        return Ok(());
+    }
+    if is_refused && totals.records == 0 {
+        return Ok(());
+    }
+    out.line(format_args!(
+        "Replayed {} into {} in {:.1} s",
+        counted(totals.records, "record"),
+        session.config.store,
+        took.as_secs_f64()
+    ));
+    let outcomes = [
+        (applied, "applied"),
+        (duplicate, "duplicate"),
+        (overtaken, "overtaken"),
+        (ignored, "ignored"),
+        (rejected, "rejected"),
+        (parked, "parked"),
+        (failed, "failed"),
+    ];
+    let outcomes: Vec<_> = outcomes
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{} {what}", HumanCount(*count)))
+        .collect();
+    if !outcomes.is_empty() {
+        out.line(format_args!(
+            "Across {}: {}",
+            counted(engine.app.names().count() as u64, "projection"),
+            outcomes.join(", ")
+        ));
+        let dollars = (read as f64 * PRICE.read + write as f64 * PRICE.write) / 1e6;
+        out.line(format_args!(
+            "On DynamoDB, in batches of {}, a million such records take {} read and {} write units (${dollars:.2})",
+            HumanCount(batch_size.into()), HumanCount(read), HumanCount(write),
+        ));
+    }
+    for name in engine.app.names() {
+        let mut rows = engine.read_rows(name, PREVIEW_PAGES).await?;
+        let shown = rows.by_ref().take(PREVIEW_ROWS).collect::<Result<Vec<_>>>()?;
+        let has_more = !rows.is_whole || rows.count > shown.len() as u64;
+        let hint = if has_more { format!(" (`rowfold rows {name}` prints them all)") } else { String::new() };
+        out.line(format_args!(
+            "\n{name}: {}{}{hint}",
+            if rows.is_whole { "" } else { "at least " },
+            counted(rows.count, "row")
+        ));
+        if !shown.is_empty() {
+            out.table(rows.columns.as_deref(), &shown);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! `rows`.
+
+use super::Exit;
+use super::args::{Format, Rows};
+use super::output::{columns_of, tell};
+use super::session::{Session, Tables, stream_of, warn_unless_live};
+use crate::engine::Start;
+use crate::spool::Spool;
+use crate::{App, Item, Result, Text, Value};
+
+/// A table is aligned in stretches of this many rows, so that memory stays bounded.
+const STRETCH: usize = 10_000;
+
+pub(super) async fn run(
+    session: &Session,
+    app: App,
+    Rows { name, format, limit, stream, at }: Rows,
+) -> Result<Exit> {
+    let format = format.unwrap_or(if session.options.json { Format::Jsonl } else { Format::Table });
+    if let Some((stream, version)) = stream.zip(at) {
+        let engine = session.engine(app, Start::Inspect, Tables::Unread).await?;
+        let row = engine.state_at(&name, &stream_of(&engine, &name, &stream)?, version).await?;
+        if row.is_none() {
+            tell("note", format_args!("there was no row after version {version}"));
+        }
+        return print(session, format, None, row.into_iter().map(Ok));
+    }
+    let engine = session.onlooker(app).await?;
+    let rows = engine.read_rows(&name, usize::MAX).await?;
+    warn_unless_live(&engine, &name).await?;
+    print(session, format, rows.columns.clone(), rows.take(limit.unwrap_or(usize::MAX)))
+}
+
+fn print(
+    session: &Session,
+    format: Format,
+    columns: Option<Vec<Text>>,
+    mut rows: impl Iterator<Item = Result<Item>>,
+) -> Result<Exit> {
+    let out = &session.out;
+    match (format, columns) {
+        (Format::Jsonl, _) => rows.try_for_each(|row| row.map(|row| out.line(row)))?,
+        (Format::Table, columns) => {
+            let mut rows = rows.peekable();
+            loop {
+                out.table(columns.as_deref(), &rows.by_ref().take(STRETCH).collect::<Result<Vec<_>>>()?);
+                if rows.peek().is_none() {
+                    break;
+                }
+                out.line("");
+            }
+        }
+        (Format::Csv, Some(columns)) => csv(session, &columns, rows)?,
+        // The header needs every row's names, so the rows wait on disk until all are known.
+        (Format::Csv, None) => {
+            let (spool, mut names) = (Spool::default(), indexmap::IndexSet::new());
+            for row in rows {
+                let row = row?;
+                names.extend(columns_of([&row]));
+                spool.push("", &row)?;
+            }
+            let mut rows = spool.into_groups()?;
+            rows.next_group()?;
+            csv(session, &Vec::from_iter(names), std::iter::from_fn(|| rows.next_item().transpose()))?;
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn csv(session: &Session, columns: &[Text], mut rows: impl Iterator<Item = Result<Item>>) -> Result<()> {
+    if !columns.is_empty() {
+        session.out.csv(columns.iter().cloned().map(Value::from).collect::<Vec<_>>().iter());
+    }
+    rows.try_for_each(|row| {
+        row.map(|row| session.out.csv(columns.iter().map(|name| row.get(name).unwrap_or(&Value::Null))))
+    })
+}

@@ -1,0 +1,137 @@
+//! What every command starts from: its settings, and an engine with no more rights than it needs.
+
+use std::fmt::Display;
+use std::io::IsTerminal;
+use std::sync::Arc;
+
+use super::args::Options;
+use super::output::{Out, escape, tell};
+use crate::config::{Config, Settings};
+use crate::engine::Start;
+use crate::history::State;
+use crate::store::Store;
+use crate::{App, Engine, Error, Item, Result, StreamId};
+
+pub(super) struct Session {
+    pub options: Options,
+    pub config: Config,
+    pub out: Out,
+}
+
+/// Whether a command reads the views' tables in DynamoDB.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tables {
+    Unread,
+    /// Only if the settings show that they are in use, so that local work never calls AWS.
+    IfNamed,
+    Needed,
+}
+
+impl Session {
+    pub fn new(options: Options) -> Result<Self> {
+        let Options { store, events, source, on_poison, .. } = &options;
+        let [events, on_poison] = [events, on_poison].map(|setting| setting.as_deref().unwrap_or_default());
+        let config = Config::new(&Settings { store, events, sources: &source.join(","), on_poison })?;
+        Ok(Self { options, config, out: Out::new() })
+    }
+
+    pub fn with_views(&self, app: App) -> Result<App> {
+        let app = app.with_views_file(self.options.views.as_ref().filter(|path| !path.is_empty()))?;
+        app.check().map(|()| app)
+    }
+
+    /// An engine that has checked its definitions. Unless it is only to inspect, the store is created.
+    pub async fn engine(&self, app: App, start: Start, tables: Tables) -> Result<Engine> {
+        self.config.check_for_loops(&app)?;
+        let store = self.config.open_store(start != Start::Inspect).await?;
+        if start != Start::Inspect {
+            store.provision().await?;
+        }
+        self.engine_on(store, app, start, tables).await
+    }
+
+    pub async fn engine_on(
+        &self,
+        store: Arc<dyn Store>,
+        app: App,
+        start: Start,
+        tables: Tables,
+    ) -> Result<Engine> {
+        let journal =
+            if app.folds.is_empty() { None } else { self.config.open_journal(&app.layout, false).await? };
+        let reads_tables = !app.views.is_empty()
+            && (tables == Tables::Needed || (tables == Tables::IfNamed && self.names_tables()));
+        let mut builder = self.config.builder(app, store)?;
+        builder.start = start;
+        if let Some(journal) = journal {
+            builder = builder.journal(journal);
+        }
+        if reads_tables {
+            builder = builder.sources(Arc::new(self.config.source_tables().await?));
+        }
+        builder.start().await
+    }
+
+    pub fn names_tables(&self) -> bool {
+        self.config.store.table().is_some() || !self.config.sources.is_empty()
+    }
+
+    /// An engine for looking at a store as it is. It needs no views file, and creates nothing.
+    pub async fn onlooker(&self, app: App) -> Result<Engine> {
+        let mut builder = self.config.builder(app, self.config.open_store(false).await?)?;
+        builder.start = Start::Inspect;
+        builder.build()
+    }
+
+    /// Prints a command's result, for a program or for a person.
+    pub fn say(&self, result: Item, sentence: impl Display) {
+        self.out.line(if self.options.json { result.to_string() } else { escape(&sentence.to_string()) });
+    }
+
+    pub fn confirm(&self, question: &str) -> Result<()> {
+        if self.options.yes {
+            return Ok(());
+        }
+        if !std::io::stdin().is_terminal() {
+            return Err(Error::misuse(format_args!("{question} Add --yes to confirm")));
+        }
+        tell("confirm", format_args!("{question} [y/N]"));
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer).map_err(Error::input)?;
+        let is_yes = ["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes));
+        is_yes.then_some(()).ok_or_else(|| Error::misuse("nothing was changed"))
+    }
+}
+
+/// A projection's state and the reason for it, or `None` if the store does not have it.
+pub(super) async fn state_of(engine: &Engine, name: &str) -> Result<Option<(State, String)>> {
+    let catalog = engine.catalog().await?;
+    let Some((_, entry)) = catalog.live().find(|(known, _)| *known == name) else { return Ok(None) };
+    engine.state_of(entry.generation).await.map(|(state, reason)| Some((state, reason.unwrap_or_default())))
+}
+
+/// Says so if a projection's rows cannot be trusted, and gives whether they can.
+pub(super) async fn warn_unless_live(engine: &Engine, name: &str) -> Result<bool> {
+    match state_of(engine, name).await? {
+        Some((State::Incomplete, why)) => {
+            tell("warning", format_args!("`{name}` is incomplete: {why}; run `rowfold backfill {name}`"))
+        }
+        Some((State::NeedsRepair, why)) => {
+            tell("warning", format_args!("`{name}` needs repair: {why}; run `rowfold repair {name}`"))
+        }
+        _ => return Ok(true),
+    }
+    Ok(false)
+}
+
+/// A stream as `<kind>#<id>`, or by its id alone if the fold reads one kind.
+pub(super) fn stream_of(engine: &Engine, name: &str, text: &str) -> Result<StreamId> {
+    let Some(fold) = engine.app.folds.iter().find(|fold| fold.name == name) else { return text.parse() };
+    match (text.parse().ok().filter(|stream| fold.source(stream).is_some()), &fold.sources[..]) {
+        (Some(stream), _) => Ok(stream),
+        (None, [only]) => Ok(StreamId::new(only.kind.clone(), text)),
+        (None, _) => {
+            Err(Error::misuse(format_args!("`{name}` reads no stream `{text}`; write it as <kind>#<id>")))
+        }
+    }
+}

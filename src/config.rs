@@ -1,0 +1,188 @@
+//! The settings that the command line and the Lambda function share, and what they open.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use aws_sdk_dynamodb::Client;
+use tokio::sync::OnceCell;
+
+use crate::journal::{DynamoDbJournal, Journal, MemoryJournal};
+use crate::source::DynamoDbTables;
+use crate::store::{DynamoDbStore, MemoryStore, Store};
+use crate::{App, Engine, EngineBuilder, Error, Layout, OnPoison, Result, aws};
+
+/// The name by which `--source` binds the table that holds events.
+pub(crate) const EVENTS: &str = "events";
+
+/// Where a store or a journal is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Url {
+    Memory,
+    #[cfg(feature = "sqlite")]
+    Sqlite(std::path::PathBuf),
+    DynamoDb(String),
+}
+
+impl FromStr for Url {
+    type Err = Error;
+
+    /// No message repeats the text, which may hold a password.
+    fn from_str(text: &str) -> Result<Self> {
+        let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
+        let rest = rest.strip_prefix("//").unwrap_or(rest);
+        let is_table = |name: &str| {
+            (3..=249).contains(&name.len())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        };
+        match &*scheme.to_ascii_lowercase() {
+            "memory" if rest.is_empty() => Ok(Self::Memory),
+            #[cfg(feature = "sqlite")]
+            "sqlite" if !rest.is_empty() => Ok(Self::Sqlite(rest.into())),
+            #[cfg(not(feature = "sqlite"))]
+            "sqlite" => Err(Error::misuse("this build has no SQLite; use dynamodb://TABLE")),
+            "dynamodb" if is_table(rest) => Ok(Self::DynamoDb(rest.into())),
+            "dynamodb" => Err(Error::misuse("a table's name is 3 to 249 letters, digits, `_`, `-` or `.`")),
+            _ => Err(Error::misuse("expected memory:, sqlite:PATH or dynamodb://TABLE")),
+        }
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Memory => f.write_str("memory:"),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+            Self::DynamoDb(table) => write!(f, "dynamodb://{table}"),
+        }
+    }
+}
+
+impl Url {
+    pub fn table(&self) -> Option<&str> {
+        if let Self::DynamoDb(table) = self { Some(table) } else { None }
+    }
+}
+
+/// The settings as they were typed. An empty one counts as not given, as templates pass them so.
+pub(crate) struct Settings<'a> {
+    pub store: &'a str,
+    pub events: &'a str,
+    /// Comma-separated.
+    pub sources: &'a str,
+    pub on_poison: &'a str,
+}
+
+pub(crate) struct Config {
+    pub store: Url,
+    pub events: Option<Url>,
+    /// Each name that views use, with its real table.
+    pub sources: Vec<(String, String)>,
+    pub on_poison: OnPoison,
+    aws: OnceCell<(aws_config::SdkConfig, Client)>,
+}
+
+fn optional<T: FromStr<Err = Error>>(text: &str, setting: &str) -> Result<Option<T>> {
+    (!text.trim().is_empty()).then(|| text.parse().map_err(|error: Error| error.context(setting))).transpose()
+}
+
+impl Config {
+    pub fn new(settings: &Settings<'_>) -> Result<Self> {
+        let binding = |text: &str| match text.split_once('=').map(|(name, real)| (name.trim(), real.trim())) {
+            Some((name, real)) if !name.is_empty() && !real.is_empty() => Ok((name.into(), real.into())),
+            _ => Err(Error::misuse(format_args!("--source (ROWFOLD_SOURCES): write `{text}` as NAME=TABLE"))),
+        };
+        let store = optional(settings.store, "--store (ROWFOLD_STORE)")?;
+        Ok(Self {
+            store: store
+                .ok_or_else(|| Error::misuse("no store is set; set ROWFOLD_STORE to dynamodb://TABLE"))?,
+            events: optional(settings.events, "--events (ROWFOLD_EVENTS)")?,
+            sources: settings
+                .sources
+                .split(',')
+                .filter(|text| !text.trim().is_empty())
+                .map(binding)
+                .collect::<Result<_>>()?,
+            on_poison: optional(settings.on_poison, "--on-poison (ROWFOLD_ON_POISON)")?.unwrap_or_default(),
+            aws: OnceCell::new(),
+        })
+    }
+
+    pub async fn aws(&self) -> Result<&(aws_config::SdkConfig, Client)> {
+        let connect = || async { aws::config().await.map(|config| (config.clone(), Client::new(&config))) };
+        self.aws.get_or_try_init(connect).await
+    }
+
+    pub async fn source_tables(&self) -> Result<DynamoDbTables> {
+        Ok(DynamoDbTables::new(self.aws().await?.1.clone()))
+    }
+
+    /// The real name of the table that holds events, if it is known.
+    pub fn events_table(&self) -> Option<&str> {
+        let bound = self.sources.iter().find(|(name, _)| name == EVENTS).map(|(_, real)| &**real);
+        self.events.as_ref().and_then(Url::table).or(bound)
+    }
+
+    /// `create` says whether a file that is missing may be made.
+    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+    pub async fn open_store(&self, create: bool) -> Result<Arc<dyn Store>> {
+        Ok(match &self.store {
+            Url::Memory => Arc::new(MemoryStore::new()),
+            #[cfg(feature = "sqlite")]
+            Url::Sqlite(path) => Arc::new(crate::store::SqliteStore::open_with(path, create)?),
+            Url::DynamoDb(table) => Arc::new(DynamoDbStore::new(self.aws().await?.1.clone(), table)),
+        })
+    }
+
+    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+    pub async fn open_journal(&self, layout: &Layout, create: bool) -> Result<Option<Arc<dyn Journal>>> {
+        let Some(url) = &self.events else { return Ok(None) };
+        Ok(Some(match url {
+            Url::Memory => Arc::new(MemoryJournal::new(layout)),
+            #[cfg(feature = "sqlite")]
+            Url::Sqlite(path) => Arc::new(crate::journal::SqliteJournal::open_with(path, layout, create)?),
+            Url::DynamoDb(table) => {
+                Arc::new(DynamoDbJournal::new(self.aws().await?.1.clone(), table, layout))
+            }
+        }))
+    }
+
+    /// A builder with every setting applied, but no journal and no source tables yet.
+    pub fn builder(&self, app: App, store: Arc<dyn Store>) -> Result<EngineBuilder> {
+        self.check_for_loops(&app)?;
+        let builder = Engine::builder(app, store).on_poison(self.on_poison);
+        let mut builder = self.sources.iter().fold(builder, |builder, (name, real)| builder.bind(name, real));
+        builder.events_table = self.events_table().map(Into::into);
+        Ok(builder)
+    }
+
+    pub fn check_for_loops(&self, app: &App) -> Result<()> {
+        let Some(rows) = self.store.table() else { return Ok(()) };
+        let real = |name: &str| {
+            self.sources.iter().find(|(bound, _)| bound == name).map_or(name, |(_, real)| real).to_owned()
+        };
+        let mut sources =
+            app.tables().into_iter().map(|name| real(name)).chain(self.events_table().map(Into::into));
+        match sources.find(|source| source == rows || *source == format!("{rows}-state")) {
+            Some(source) => Err(Error::misuse(format_args!(
+                "the store is its own source: writing to `{source}` would feed the stream that is being read; give --store a table of its own"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The logs to keep: `ROWFOLD_LOG` names a level. Below `warn`, the SDK and the runtime log whole
+/// items, so they never go there.
+pub(crate) fn log_filter(default: tracing::Level) -> tracing_subscriber::filter::Targets {
+    let level = std::env::var("ROWFOLD_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);
+    let others = ["aws", "hyper", "h2", "rustls", "lambda_runtime", "sqlparser"]
+        .map(|name| (name, tracing::Level::ERROR));
+    tracing_subscriber::filter::Targets::new().with_default(level).with_targets(others)
+}
+
+pub(crate) fn runtime() -> Result<tokio::runtime::Runtime> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|error| Error::unavailable(format_args!("cannot start: {error}")))
+}

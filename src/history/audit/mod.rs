@@ -1,0 +1,201 @@
+//! Verify, repair and rebuild: one comparison of source, ledger and rows, with three uses.
+//!
+//! Nothing holds still while it is read, so an audit goes in rounds. Each round lists the rows, then
+//! the ledger, then the source, and sorts it all by row (`sheets`). A row that does not add up is
+//! only a suspect. Verify believes it once two rounds see the very same thing. Repair stamps it, and
+//! in the next round overwrites it if the stamp is still there (`round`).
+
+mod finding;
+mod folds;
+mod round;
+mod sheets;
+mod views;
+
+use std::time::Duration;
+
+pub use finding::{Audit, Cause, Drift, Finding};
+use round::{Leads, Round};
+use sheets::{Part, Sheets};
+
+use super::Target;
+use super::refold::History;
+use crate::engine::registry::Flaw;
+use crate::engine::work::Stamp;
+use crate::spool::Spool;
+use crate::store::{Address, Expect, Record, Token, Write};
+use crate::{Engine, Error, Item, Report, Result, StreamId, Text, Verdict};
+
+const ROUNDS: usize = 5;
+
+#[derive(Clone, Copy)]
+enum Mode<'a> {
+    Verify {
+        settle: Duration,
+    },
+    Repair,
+    /// Like repair, but it takes no event that the fold has not taken before.
+    Rebuild {
+        stream: Option<&'a StreamId>,
+    },
+}
+
+/// What a row should be.
+#[derive(Default)]
+struct Reckoning {
+    /// Whether it is as its ledger or checkpoint says.
+    is_true: bool,
+    /// What that says, or `None` for no record.
+    by_ledger: Option<Record>,
+    /// The columns that the source calls for.
+    expected: Item,
+    /// Why nobody can say.
+    refusal: Option<String>,
+}
+
+/// How folds and views differ under audit. An origin is a source item or a stream.
+trait Subject: Sync {
+    /// Whether a row holds its own checkpoint, so that one read of it is proof enough.
+    fn rows_are_exact(&self) -> bool {
+        false
+    }
+
+    fn see_row(&self, _address: &Address, _row: &Record, _origins: &Spool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Reads the ledger and then the source, and gives each row its parts. `origins` starts with the
+    /// last round's leads.
+    async fn gather(&self, origins: Spool, sheets: &Sheets) -> Result<()>;
+
+    fn reckon(
+        &self,
+        address: &Address,
+        row: Option<&Record>,
+        parts: &mut dyn Iterator<Item = Part>,
+        stamp: Stamp,
+    ) -> Result<Reckoning>;
+
+    /// Brings these origins up to date. Gives those that it could not, each with the reason.
+    async fn mend(&self, origins: Vec<(Text, Item)>) -> Result<Vec<(Text, String)>>;
+}
+
+/// Why something cannot be done, as opposed to a failure that ends the audit.
+fn refusal<T>(result: Result<T>) -> Result<Option<String>> {
+    match result {
+        Err(error) if error.is_poison() => Ok(Some(error.to_string())),
+        result => result.map(|_| None),
+    }
+}
+
+fn refusals(report: &Report) -> Result<Vec<(Text, String)>> {
+    let refused = |(verdict, error): (Verdict<'_>, &Error)| {
+        Ok((verdict.subject.into(), refusal::<()>(Err(error.clone()))?.unwrap_or_default()))
+    };
+    report.failures().map(refused).collect()
+}
+
+impl Engine {
+    /// Works out the right rows from the source, and compares. Nothing is written.
+    ///
+    /// A change that is still on its way gets `settle` to arrive before it counts as drift.
+    pub async fn verify(&self, name: &str, settle: Duration) -> Result<Audit> {
+        self.audit(name, Mode::Verify { settle }).await
+    }
+
+    /// Mends what [`verify`](Self::verify) would find. If every row could be checked and mended, the
+    /// projection is live again.
+    pub async fn repair(&self, name: &str) -> Result<Audit> {
+        self.audit(name, Mode::Repair).await
+    }
+
+    /// Refolds rows in place after a fold's code has changed: all, or those that one stream feeds.
+    pub async fn rebuild(&self, name: &str, stream: Option<&StreamId>) -> Result<Audit> {
+        let target = self.target(name)?;
+        // The new code may have other columns.
+        let columns = self.app.columns().find(|(known, _)| *known == name).and_then(|(_, columns)| columns);
+        self.retry(|| self.store.expose(name, columns)).await?;
+        match (target, stream) {
+            (Target::View(_), None) => self.repair(name).await,
+            (Target::View(_), Some(_)) => {
+                Err(Error::misuse(format_args!("`{name}` is a view, and has no streams")))
+            }
+            (Target::Fold(fold), Some(stream)) if self.app.folds[fold].keyed_by_stream => {
+                let is_changed = History::new(self, fold).await?.rewrite(stream, None).await?;
+                Ok(Audit { checked: 1, drifted: is_changed.into(), ..Audit::default() })
+            }
+            (Target::Fold(_), _) => self.audit(name, Mode::Rebuild { stream }).await,
+        }
+    }
+
+    async fn audit(&self, name: &str, mode: Mode<'_>) -> Result<Audit> {
+        let (target, generation, _) = self.registered(name).await?;
+        let mut audit = match target {
+            Target::Fold(fold) => {
+                self.rounds(&folds::FoldAudit::new(self, fold, mode)?, name, generation, mode).await?
+            }
+            Target::View(view) => {
+                let subject = views::ViewAudit::new(self, view, generation.unwrap_or_default())?;
+                self.rounds(&subject, name, generation, mode).await?
+            }
+        };
+        audit.findings.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(audit)
+    }
+
+    async fn rounds(
+        &self,
+        subject: &impl Subject,
+        name: &str,
+        generation: Option<u64>,
+        mode: Mode<'_>,
+    ) -> Result<Audit> {
+        let marked = generation.filter(|_| matches!(mode, Mode::Repair));
+        let read_marks = || async {
+            let Some(generation) = marked else { return Ok(Vec::new()) };
+            self.marks(generation, &[Flaw::Incomplete, Flaw::NeedsRepair]).await
+        };
+        let (mut audit, mut leads, mut marks) = (Audit::default(), None::<Leads>, read_marks().await?);
+        for round in 1..=ROUNDS {
+            let next =
+                Round { engine: self, subject, name, mode, audit: &mut audit }.run(leads.take()).await?;
+            // A mark that came meanwhile, if only from our own mending, voids what was checked before it.
+            if let Some(newer) = Some(read_marks().await?).filter(|newer| *newer != marks && round < ROUNDS) {
+                marks = newer;
+            } else if next.is_settled() {
+                break;
+            } else {
+                leads = Some(next);
+            }
+            if let Mode::Verify { settle } = mode
+                && round < ROUNDS
+            {
+                tokio::time::sleep(settle).await;
+            }
+        }
+        if let Some(leads) = leads {
+            leads.give_up(&mut audit)?;
+        } else if audit.refused == 0 && marked.is_some() {
+            self.clear_marks(&marks).await?;
+        }
+        Ok(audit)
+    }
+
+    /// Deletes those of these ledger entries that cannot be read. Every view of their table, or with
+    /// no table every fold, may have had a slot in one, and needs repair in its turn.
+    async fn forget_damaged(&self, origins: &[(Text, Item)], table: Option<&str>) -> Result<()> {
+        let delete = |(entry, lead): &(Text, Item)| {
+            Some(Write::delete(
+                Address::state(entry.clone(), "#"),
+                Expect::Token(Token(lead.count("damaged")?)),
+            ))
+        };
+        let writes: Vec<_> = origins.iter().filter_map(delete).collect();
+        if writes.is_empty() {
+            return Ok(());
+        }
+        for (_, entry) in self.catalog().await?.live().filter(|(_, entry)| entry.table.as_deref() == table) {
+            self.set_mark(entry.generation, Flaw::NeedsRepair, "a damaged ledger entry was removed").await?;
+        }
+        self.send_each(writes, self.stamp().token).await.map(drop)
+    }
+}

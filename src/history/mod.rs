@@ -1,0 +1,67 @@
+//! Looking after rows that exist: reading, backfill, verify, repair, rebuild, redrive and drop.
+//!
+//! These are methods of [`Engine`], and all are safe beside live workers. This module holds their
+//! options and results.
+
+mod audit;
+mod backfill;
+#[cfg(feature = "cli")]
+mod export;
+mod held;
+pub(crate) mod positions;
+mod refold;
+mod retire;
+pub(crate) mod rows;
+mod status;
+
+pub use audit::{Audit, Cause, Drift, Finding};
+pub use backfill::{Backfill, Backfilled};
+pub use held::{Held, HeldState, Redriven};
+pub use status::{State, Status};
+
+use crate::engine::registry::Catalog;
+use crate::{Engine, Error, Result};
+
+/// One of the app's projections, by its index.
+#[derive(Clone, Copy)]
+enum Target {
+    Fold(usize),
+    View(usize),
+}
+
+impl Engine {
+    fn target(&self, name: &str) -> Result<Target> {
+        let index = self
+            .app
+            .names()
+            .position(|known| known == name)
+            .ok_or_else(|| unknown(name, self.app.names()))?;
+        Ok(index.checked_sub(self.app.folds.len()).map_or(Target::Fold(index), Target::View))
+    }
+
+    /// A projection with its generation. That is `None` for a fold that has only ever run in Lambda.
+    async fn registered(&self, name: &str) -> Result<(Target, Option<u64>, Catalog)> {
+        let (target, catalog) = (self.target(name)?, self.catalog().await?);
+        self.check_definitions(&catalog)?;
+        self.adopt(&catalog);
+        let generation = catalog.live().find(|(known, _)| *known == name).map(|(_, entry)| entry.generation);
+        if generation.is_none() && matches!(target, Target::View(_)) {
+            return Err(Error::misuse(format_args!(
+                "the store has no view `{name}`; `rowfold init` adds it"
+            )));
+        }
+        Ok((target, generation, catalog))
+    }
+}
+
+/// Refuses a name that the app does not have.
+#[cfg(feature = "cli")]
+pub(crate) fn check_name(app: &crate::App, name: &str) -> Result<()> {
+    if app.names().any(|known| known == name) { Ok(()) } else { Err(unknown(name, app.names())) }
+}
+
+fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+    let known: indexmap::IndexSet<_> = known.collect();
+    let list = if known.is_empty() { "none".into() } else { Vec::from_iter(known).join(", ") };
+    Error::misuse(format_args!("there is no projection `{name}`; those known are: {list}"))
+}

@@ -1,0 +1,105 @@
+//! One invocation: a payload in, and the partial-batch response out.
+
+use std::collections::BTreeSet;
+
+use aws_lambda_events::streams::{DynamoDbBatchItemFailure, DynamoDbEventResponse};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use super::metrics::Metrics;
+use crate::feed::{Decoder, Piece};
+use crate::{Engine, Error, Report, Result};
+
+/// Answers the events of a DynamoDB or Kinesis stream mapping, or of an EventBridge pipe.
+pub struct Handler {
+    engine: Engine,
+    decoder: Decoder,
+    metrics: Option<Metrics>,
+}
+
+/// What a [`Handler`] answers. Return it from your function as it is.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Response {
+    /// The records to deliver again, in the order of the batch.
+    #[serde(flatten)]
+    pub failures: DynamoDbEventResponse,
+    /// A tumbling window's state, handed back untouched: a response without it fails the batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<Box<RawValue>>,
+}
+
+impl Handler {
+    /// A handler that writes no metrics.
+    pub fn new(engine: Engine) -> Self {
+        Self { decoder: Decoder { identify: true, ..engine.router.decoder() }, engine, metrics: None }
+    }
+
+    /// Prints CloudWatch metrics for each batch on standard output, under this function's name.
+    #[must_use]
+    pub fn with_metrics(mut self, function_name: &str) -> Self {
+        self.metrics = Some(Metrics::new(function_name, self.engine.store.consumed()));
+        self
+    }
+
+    /// The engine that it runs.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Applies an event, given as JSON, and returns by the deadline. After an error the whole batch
+    /// must be delivered again.
+    pub async fn handle(&self, event: &str, deadline: Instant) -> Result<Response> {
+        let (mut pieces, mut identifiers, mut routing) = (Vec::new(), Vec::new(), self.engine.router.start());
+        self.decoder
+            .decode(event, &mut pieces)
+            .inspect_err(|error| tracing::error!(%error, "the event cannot be read"))?;
+        let is_from_pipe = event.trim_start().starts_with('[');
+        for piece in pieces {
+            if let Piece::Record { id, .. } = &piece {
+                identifiers.push(if is_from_pipe { id.event_id.clone() } else { id.sequence.clone() });
+            }
+            routing.push(piece.into_input()?);
+        }
+        let report = self.engine.commit_batch(routing.finish(), Some(deadline)).await;
+        report.log();
+        if let Some(metrics) = &self.metrics {
+            metrics.print(&report, self.engine.store.consumed(), self.engine.now());
+        }
+        Ok(Response { failures: failures(&report, &identifiers)?, state: window_state(event) })
+    }
+}
+
+fn failures(report: &Report, identifiers: &[Option<crate::Text>]) -> Result<DynamoDbEventResponse> {
+    let failed: BTreeSet<_> = report.failures().filter_map(|(verdict, _)| verdict.input).collect();
+    let name = |input: &usize| identifiers.get(*input)?.as_ref().filter(|identifier| !identifier.is_empty());
+    let named: Option<Vec<_>> = failed.iter().map(name).collect();
+    // A failure that cannot be named would be taken for a success.
+    let Some(named) = named.filter(|named| report.is_complete() || !named.is_empty()) else {
+        return Err(report
+            .clone()
+            .into_result()
+            .err()
+            .unwrap_or_else(|| Error::unavailable("a record failed")));
+    };
+    let mut response = DynamoDbEventResponse::default();
+    for identifier in named {
+        let mut failure = DynamoDbBatchItemFailure::default();
+        failure.item_identifier = Some(identifier.to_string());
+        response.batch_item_failures.push(failure);
+    }
+    Ok(response)
+}
+
+fn window_state(event: &str) -> Option<Box<RawValue>> {
+    #[derive(Deserialize)]
+    struct Windowed {
+        #[serde(rename = "window")]
+        _window: serde::de::IgnoredAny,
+        state: Option<Box<RawValue>>,
+    }
+    // Most events have no window, and need no second reading.
+    memchr::memmem::find(event.as_bytes(), b"\"window\"")?;
+    serde_json::from_str::<Windowed>(event).ok()?.state.or_else(|| RawValue::from_string("{}".into()).ok())
+}

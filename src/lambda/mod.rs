@@ -1,0 +1,99 @@
+//! The Lambda front end: [`run`] for a whole function, or [`Handler`] inside one of your own.
+
+mod convert;
+mod handler;
+mod metrics;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+pub use handler::{Handler, Response};
+use lambda_runtime::{Diagnostic, LambdaEvent};
+use serde_json::value::RawValue;
+use tracing::Instrument;
+use tracing_subscriber::prelude::*;
+
+use crate::config::{self, Config, Settings};
+use crate::engine::Start;
+use crate::{App, Error, Result};
+
+/// How long before the deadline the response must be on its way.
+const MARGIN: Duration = Duration::from_millis(250);
+
+/// Serves a stream mapping, with the settings in the `ROWFOLD_*` environment variables.
+///
+/// An app with no projections runs the SQL file that `ROWFOLD_VIEWS` names. The mapping must have
+/// `ReportBatchItemFailures`, or the records that are reported as failed are lost.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     rowfold::lambda::run(rowfold::App::new())
+/// }
+/// ```
+pub fn run(app: App) -> ExitCode {
+    let logs = tracing_subscriber::fmt::layer()
+        .json()
+        .flatten_event(true)
+        .with_span_list(false)
+        .with_writer(std::io::stderr);
+    // The user may have set up logging already.
+    let _ =
+        tracing_subscriber::registry().with(logs).with(config::log_filter(tracing::Level::INFO)).try_init();
+    match config::runtime().and_then(|runtime| runtime.block_on(serve(app))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!(%error, "the function cannot run");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_default()
+}
+
+async fn serve(app: App) -> Result<()> {
+    if variable("AWS_LAMBDA_RUNTIME_API").is_empty() {
+        return Err(Error::misuse(
+            "this program is a Lambda function, and AWS_LAMBDA_RUNTIME_API is not set",
+        ));
+    }
+    let handler = &start(app).await?.with_metrics(&variable("AWS_LAMBDA_FUNCTION_NAME"));
+    let invoke = |LambdaEvent { payload, context }: LambdaEvent<Box<RawValue>>| {
+        let span = tracing::info_span!("batch", request = context.request_id);
+        let left = context.deadline.saturating_sub(handler.engine().now().as_millisecond().cast_unsigned());
+        let deadline = tokio::time::Instant::now() + Duration::from_millis(left).saturating_sub(MARGIN);
+        let diagnose = |error: Error| Diagnostic {
+            error_type: format!("{:?}", error.kind()),
+            error_message: error.to_string(),
+        };
+        async move { handler.handle(payload.get(), deadline).await.map_err(diagnose) }.instrument(span)
+    };
+    lambda_runtime::run(lambda_runtime::service_fn(invoke)).await.map_err(Error::unavailable)
+}
+
+async fn start(app: App) -> Result<Handler> {
+    let [store, events, sources, on_poison] =
+        ["STORE", "EVENTS", "SOURCES", "ON_POISON"].map(|name| variable(&format!("ROWFOLD_{name}")));
+    let config =
+        Config::new(&Settings { store: &store, events: &events, sources: &sources, on_poison: &on_poison })?;
+    #[cfg(feature = "sql")]
+    let app = app.with_views_file(Some(variable("ROWFOLD_VIEWS")).filter(|path| !path.is_empty()))?;
+    if app.names().next().is_none() {
+        return Err(Error::misuse("the app has no projections"));
+    }
+    let (store, journal) = (config.open_store(true).await?, config.open_journal(&app.layout, false).await?);
+    if config.store.table().is_none() {
+        store.provision().await?;
+    }
+    let reads_tables = !app.views.is_empty() && config.store.table().is_some();
+    let mut builder = config.builder(app, store)?;
+    builder.start = Start::Worker;
+    if let Some(journal) = journal {
+        builder = builder.journal(journal);
+    }
+    if reads_tables {
+        builder = builder.sources(std::sync::Arc::new(config.source_tables().await?));
+    }
+    Ok(Handler::new(builder.start().await?))
+}
