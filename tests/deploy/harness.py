@@ -1,0 +1,121 @@
+"""What the deploy tests share: the scripts and binaries as a user runs them, and tables to aim them at."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import boto3
+
+if TYPE_CHECKING:
+    from mypy_boto3_dynamodb.literals import StreamViewTypeType
+
+Json = dict[str, Any]
+Result = subprocess.CompletedProcess[str]
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLE = ROOT / "examples/single-table"
+BINARIES = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
+
+
+def run(*command: str | Path, status: int = 0) -> Result:
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=150, check=False)
+    assert result.returncode == status, f"{command} exited with {result.returncode}:\n{result.stdout}{result.stderr}"
+    return result
+
+
+def json_lines(text: str) -> list[Json]:
+    return [json.loads(line, parse_float=Decimal) for line in text.splitlines()]
+
+
+def assert_eventually(read: Callable[[], object], expected: object, seconds: float = 30) -> None:
+    deadline = time.monotonic() + seconds
+    while (found := read()) != expected and time.monotonic() < deadline:
+        time.sleep(0.5)
+    assert found == expected
+
+
+@dataclass(frozen=True)
+class App:
+    """A stack, and the options that both scripts/deploy and the command line take for it."""
+
+    stack: str
+    options: tuple[str | Path, ...]
+    package: str = "rowfold-views"
+    program: str = "rowfold"
+
+    def deploy(self, *extra: str | Path, status: int = 0, script: str = "scripts/deploy") -> Result:
+        built = ("--package", self.package, "--binary", BINARIES / self.package, "--cli", BINARIES / self.program)
+        return run(ROOT / script, self.stack, *built, *self.options, *extra, status=status)
+
+    def cli(self, *words: str, status: int = 0) -> str:
+        store = f"dynamodb://{self.stack}"
+        return run(BINARIES / self.program, *words, "--store", store, *self.options, status=status).stdout
+
+    def rows(self, name: str) -> list[Json]:
+        return json_lines(self.cli("rows", name, "--format", "jsonl"))
+
+    def states(self) -> dict[str, str]:
+        return {entry["name"]: entry["state"] for entry in json.loads(self.cli("check", "--json"))["projections"]}
+
+    def mappings(self) -> dict[str, Any]:
+        """By the name of the table that each one reads."""
+        found = boto3.client("lambda").list_event_source_mappings(FunctionName=self.stack)["EventSourceMappings"]
+        by_table = {mapping["EventSourceArn"].split("/")[1]: mapping for mapping in found}
+        assert len(by_table) == len(found), "a table has two mappings"
+        return by_table
+
+    def parameters(self) -> dict[str, str]:
+        stack = boto3.client("cloudformation").describe_stacks(StackName=self.stack)["Stacks"][0]
+        return {entry["ParameterKey"]: entry["ParameterValue"] for entry in stack["Parameters"]}
+
+
+def shop_app(stack: str, table: str, views: Path = EXAMPLE / "views.sql") -> App:
+    return App(stack, ("--views", views, "--source", f"shop={table}"))
+
+
+def create_table(name: str, partition: str, sort: str, stream: StreamViewTypeType | None = "NEW_IMAGE") -> None:
+    boto3.client("dynamodb").create_table(
+        TableName=name,
+        BillingMode="PAY_PER_REQUEST",
+        AttributeDefinitions=[{"AttributeName": key, "AttributeType": "S"} for key in (partition, sort)],
+        KeySchema=[{"AttributeName": partition, "KeyType": "HASH"}, {"AttributeName": sort, "KeyType": "RANGE"}],
+        StreamSpecification={"StreamEnabled": True, "StreamViewType": stream} if stream else {"StreamEnabled": False},
+    )
+
+
+def write_changes(table: str, records: Iterable[Json]) -> None:
+    """Makes the writes that these stream records describe, in order for each item."""
+    dynamodb = boto3.client("dynamodb")
+    batch: dict[str, Any] = {}
+
+    def flush() -> None:
+        assert not dynamodb.batch_write_item(RequestItems={table: list(batch.values())})["UnprocessedItems"]
+        batch.clear()
+
+    for change in (record["dynamodb"] for record in records):
+        key = json.dumps(change["Keys"], sort_keys=True)
+        if key in batch or len(batch) == 25:
+            flush()
+        image = change.get("NewImage")
+        batch[key] = {"PutRequest": {"Item": image}} if image else {"DeleteRequest": {"Key": change["Keys"]}}
+    flush()
+
+
+def account_contents() -> object:
+    """All that a deploy could create or alter, to show that a refused one did not."""
+    s3, stacks = boto3.client("s3"), boto3.client("cloudformation").describe_stacks()["Stacks"]
+    buckets = [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]
+    return (
+        stacks,
+        {bucket: s3.list_objects_v2(Bucket=bucket).get("Contents") for bucket in buckets},
+        boto3.client("dynamodb").list_tables()["TableNames"],
+        boto3.client("lambda").list_functions()["Functions"],
+    )

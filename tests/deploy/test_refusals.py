@@ -1,0 +1,65 @@
+"""A deploy that cannot work stops before it changes anything, and says what to do."""
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+from harness import EXAMPLE, App, account_contents, create_table, shop_app
+
+
+def refusal(app: App, *extra: str | Path) -> str:
+    before = account_contents()
+    message = app.deploy(*extra, status=2).stderr
+    assert account_contents() == before
+    return message
+
+
+def test_a_changed_definition(shop: App, tmp_path: Path) -> None:
+    views = tmp_path / "views.sql"
+    views.write_text((EXAMPLE / "views.sql").read_text().replace("sum(total) AS spent", "sum(total * 2) AS spent"))
+    message = refusal(shop_app(shop.stack, "prod-Shop", views))
+    assert "different definition of `customer_totals`" in message
+    assert "rowfold drop customer_totals" in message
+
+
+def test_sql_that_does_not_compile(tmp_path: Path) -> None:
+    views = tmp_path / "views.sql"
+    views.write_text("CREATE VIEW v AS\nSELECT a FROM shop JOIN b ON a = b")
+    assert "line 2" in refusal(shop_app("refused", "any", views))
+
+
+def test_a_missing_table() -> None:
+    assert "--source shop=" in refusal(shop_app("refused", "absent"))
+
+
+@pytest.mark.parametrize(
+    ("found", "options", "wanted"),
+    [
+        (None, "", "NEW_IMAGE"),
+        ("KEYS_ONLY", "", "NEW_IMAGE"),
+        ("OLD_IMAGE", "", "NEW_AND_OLD_IMAGES"),
+        ("NEW_IMAGE", "WITH (expired = 'keep')", "NEW_AND_OLD_IMAGES"),
+    ],
+)
+def test_a_stream_without_the_needed_images(found: Any, options: str, wanted: str, tmp_path: Path) -> None:
+    table, views = f"stream-{found}", tmp_path / "views.sql"
+    create_table(table, "PK", "SK", found)
+    views.write_text(f"CREATE VIEW v {options} AS SELECT count(*) AS n FROM shop")
+    message = refusal(shop_app("refused", table, views))
+    update = f"aws dynamodb update-table --table-name {table} --stream-specification StreamEnabled="
+    assert f"{update}true,StreamViewType={wanted}\n" in message
+    assert (f"{update}false" in message) == (found is not None)
+
+
+@pytest.mark.parametrize(
+    ("extra", "reason"),
+    [
+        (("--store", "dynamodb://another"), "a new store needs a new stack"),
+        (("--store", "sqlite:rows.db"), "expected dynamodb://TABLE"),
+        (("--set", "Store=another"), "--set does not take Store"),
+        (("--set", "BatchSize=many"), "takes a whole number"),
+        (("--binary", EXAMPLE / "views.sql"), "not a Linux executable"),
+    ],
+)
+def test_a_bad_option(shop: App, extra: tuple[str | Path, ...], reason: str) -> None:
+    assert reason in refusal(shop, *extra)

@@ -1,0 +1,141 @@
+"""The stack that scripts/deploy makes, and how it changes."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import boto3
+import yaml
+from harness import ROOT, App, Json, assert_eventually, create_table, run, shop_app
+from samtranslator.translator.transform import transform
+
+ORDERS = "CREATE VIEW orders AS SELECT count(*) AS n FROM shop WHERE starts_with(SK, 'ORDER#');"
+
+
+def lint(template: Json, path: Path, *options: str) -> None:
+    """cfn-lint sees much more in a template that SAM has expanded."""
+    expand: Any = transform
+    path.write_text(json.dumps(expand(template, {}, None)))
+    run("cfn-lint", "--template", path, *options)
+
+
+def deployed_template(app: App) -> Json:
+    body: Any = boto3.client("cloudformation").get_template(StackName=app.stack, TemplateStage="Original")
+    return dict(json.loads(json.dumps(body["TemplateBody"])))
+
+
+def test_the_template_is_valid_as_written_and_as_deployed(shop: App, tmp_path: Path) -> None:
+    lint(yaml.safe_load((ROOT / "infra/template.yaml").read_text()), tmp_path / "written.json")
+    # W2001 is an unused parameter: the script writes the mapping's numbers in place of their Refs.
+    lint(deployed_template(shop), tmp_path / "deployed.json", "--ignore-checks", "W2001")
+
+
+def test_the_mapping_gives_up_no_record_unseen(shop: App) -> None:
+    mapping = shop.mappings()["prod-Shop"]
+    assert mapping["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
+    assert mapping["StartingPosition"] == "TRIM_HORIZON"
+    assert mapping["BisectBatchOnFunctionError"] is True
+    assert mapping["MaximumRetryAttempts"] == -1
+    assert 0 < mapping["MaximumRecordAgeInSeconds"] < 24 * 3600
+    assert mapping["DestinationConfig"]["OnFailure"]["Destination"].startswith("arn:aws:s3:::")
+    assert json.loads(shop.cli("check", "--json", "--function", shop.stack))["problems"] == []
+
+
+def test_check_names_a_mapping_that_ignores_partial_failures(shop: App) -> None:
+    functions, mapping = boto3.client("lambda"), shop.mappings()["prod-Shop"]["UUID"]
+    functions.update_event_source_mapping(UUID=mapping, FunctionResponseTypes=[])
+    try:
+        [problem] = json.loads(shop.cli("check", "--json", "--function", shop.stack, status=1))["problems"]
+        assert "ReportBatchItemFailures" in problem
+    finally:
+        functions.update_event_source_mapping(UUID=mapping, FunctionResponseTypes=["ReportBatchItemFailures"])
+
+
+def test_alarms_and_dashboard_watch_metrics_that_the_function_emits(shop: App) -> None:
+    cloudwatch, logs = boto3.client("cloudwatch"), boto3.client("logs")
+    alarms = [
+        alarm for alarm in cloudwatch.describe_alarms()["MetricAlarms"] if alarm["AlarmName"].startswith(shop.stack)
+    ]
+    assert {alarm["MetricName"] for alarm in alarms} >= {"IteratorAge", "Errors", "Failed", "Parked"}
+    watched = {
+        (alarm["Namespace"], alarm["MetricName"], dimension["Name"], dimension["Value"])
+        for alarm in alarms
+        for dimension in alarm["Dimensions"]
+    }
+    assert shop.mappings()["prod-Shop"]["UUID"] in {value for *_, value in watched}
+    dashboard = json.loads(cloudwatch.get_dashboard(DashboardName=f"{shop.stack}-us-east-1")["DashboardBody"])
+    watched |= {tuple(metric) for widget in dashboard["widgets"] for metric in widget["properties"]["metrics"]}
+
+    def emitted() -> set[tuple[str, ...]]:
+        events = logs.filter_log_events(logGroupName=f"/aws/lambda/{shop.stack}")["events"]
+        lines = [json.loads(line) for event in events for line in event["message"].splitlines() if '"_aws"' in line]
+        return {
+            (directive["Namespace"], metric["Name"], dimension, line[dimension])
+            for line in lines
+            for directive in line["_aws"]["CloudWatchMetrics"]
+            for [dimension] in directive["Dimensions"]
+            for metric in directive["Metrics"]
+        }
+
+    boto3.resource("dynamodb").Table("prod-Shop").put_item(
+        Item={"PK": "CUSTOMER#eve", "SK": "PROFILE", "type": "Customer"}
+    )
+    assert_eventually(emitted, {metric for metric in watched if metric[0] == "rowfold"})
+
+
+def test_the_role_cannot_write_to_a_source_table(shop: App) -> None:
+    role = boto3.client("lambda").get_function_configuration(FunctionName=shop.stack)["Role"]
+    document: Any = boto3.client("iam").get_role_policy(RoleName=role.split("/")[-1], PolicyName="rowfold")
+    statements = document["PolicyDocument"]["Statement"]
+    on_source = {action for entry in statements if "prod-Shop" in str(entry["Resource"]) for action in entry["Action"]}
+    reads = {"DescribeTable", "Scan", "BatchGetItem", "DescribeStream", "GetRecords", "GetShardIterator"}
+    assert on_source == {f"dynamodb:{action}" for action in reads}
+    assert [entry["Action"] for entry in statements if entry["Resource"] == "*"] == ["dynamodb:ListStreams"]
+
+
+def test_a_stack_grows_and_its_store_outlives_it(tmp_path: Path) -> None:
+    views = tmp_path / "views.sql"
+    views.write_text(ORDERS)
+    create_table("growing", "PK", "SK")
+    create_table("added", "PK", "SK")
+    table, app = boto3.resource("dynamodb").Table("growing"), shop_app("growing-views", "growing", views)
+    app.deploy("--on-poison", "park", "--set", "BatchSize=50")
+    first = app.mappings()["growing"]
+    [reported] = json.loads(app.cli("check", "--json"))["tables"]
+    assert first["FilterCriteria"] == reported["filter"]
+    table.put_item(Item={"PK": "a", "SK": "PROFILE"})
+    table.put_item(Item={"PK": "a", "SK": "ORDER#1"})
+    assert_eventually(lambda: app.rows("orders"), [{"n": 1}])
+
+    # One new view needs what the filter dropped. The other reads a table that sorts before the first.
+    views.write_text(f"""{ORDERS}
+        CREATE VIEW everything AS SELECT count(*) AS n FROM shop;
+        CREATE VIEW others AS SELECT count(*) AS n FROM added;""")
+    App(app.stack, ("--views", views)).deploy("--yes")
+    second = app.mappings()["growing"]
+    assert (second["UUID"], second["BatchSize"]) == (first["UUID"], 50)
+    assert (app.parameters()["OnPoison"], app.parameters()["Sources"]) == ("park", "shop=growing")
+    table.put_item(Item={"PK": "b", "SK": "PROFILE"})
+    boto3.resource("dynamodb").Table("added").put_item(Item={"PK": "a", "SK": "a"})
+    assert_eventually(lambda: app.rows("everything") + app.rows("others"), [{"n": 3}, {"n": 1}])
+
+    stacks = boto3.client("cloudformation")
+    stacks.delete_stack(StackName=app.stack)
+    stacks.get_waiter("stack_delete_complete").wait(StackName=app.stack, WaiterConfig={"Delay": 1})
+    assert app.rows("everything") == [{"n": 3}]
+
+    # The new mapping delivers the whole stream again.
+    app.deploy()
+    assert app.parameters()["CreateStore"] == "false"
+    table.put_item(Item={"PK": "b", "SK": "ORDER#2"})
+    assert_eventually(lambda: app.rows("everything") + app.rows("orders"), [{"n": 4}, {"n": 2}])
+
+
+def test_a_stack_that_fails_to_be_created_says_why_and_what_to_do() -> None:
+    create_table("fine", "PK", "SK")
+    # Lambda takes code only from a bucket in its own region.
+    far_away = boto3.client("s3", region_name="eu-west-1")
+    far_away.create_bucket(Bucket="far-away", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
+    app = shop_app("failing", "fine")
+    assert "Function: CREATE_FAILED" in app.deploy("--bucket", "far-away", status=1).stderr
+    assert "aws cloudformation delete-stack --stack-name failing" in app.deploy(status=2).stderr
