@@ -1,5 +1,6 @@
 //! One batch, from routed inputs to a report that can be acknowledged.
 
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::Engine;
@@ -47,7 +48,12 @@ impl Engine {
         Ok(self.commit_batch(batch, None).await)
     }
 
-    pub(crate) async fn commit_batch(&self, batch: Batch, deadline: Option<Instant>) -> Report {
+    /// Boxed, or its deep type would overflow the compiler's limits in the caller's crate.
+    pub(crate) fn commit_batch(&self, batch: Batch, deadline: Option<Instant>) -> BoxFuture<'_, Report> {
+        Box::pin(self.settle_batch(batch, deadline))
+    }
+
+    async fn settle_batch(&self, batch: Batch, deadline: Option<Instant>) -> Report {
         let Batch { streams, items, feeds, mut progress, is_quiet, holding } = batch;
         // A quarter of the time, up to two seconds, is kept for notes and the registry.
         let kept = |deadline: Instant| {

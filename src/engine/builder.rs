@@ -103,7 +103,7 @@ impl EngineBuilder {
             || !engine.app.views.is_empty()
             || !engine.store.limits().single_writes_are_cheaper
         {
-            engine.register(engine.start).await?;
+            Box::pin(engine.register(engine.start)).await?;
         }
         Ok(engine)
     }

@@ -193,10 +193,6 @@ impl Router {
 }
 
 impl Routing<'_> {
-    pub fn len(&self) -> usize {
-        self.count as usize
-    }
-
     pub fn push(&mut self, input: Input) {
         match input {
             Input::Change(change) => self.change(change),

@@ -65,3 +65,23 @@ fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
     let list = if known.is_empty() { "none".into() } else { Vec::from_iter(known).join(", ") };
     Error::misuse(format_args!("there is no projection `{name}`; those known are: {list}"))
 }
+
+#[cfg(test)]
+mod tests {
+    /// Compiles only if users can spawn these on a runtime with several threads.
+    #[expect(dead_code)]
+    fn every_call_can_be_sent(engine: &crate::Engine, stream: &crate::StreamId) -> impl Send {
+        async move {
+            let _ = engine.backfill("", &super::Backfill::default()).await;
+            let _ = engine.rebuild("", None).await;
+            let _ = engine.verify("", std::time::Duration::ZERO).await;
+            let _ = engine.state_at("", stream, 1).await;
+            let _ = engine.redrive(None).await;
+            let _ = engine.discard("", stream, None).await;
+            let _ = engine.discard_record("").await;
+            let _ = engine.drop_projection("").await;
+            let _ = engine.status().await;
+            let _ = engine.rows("").await;
+        }
+    }
+}

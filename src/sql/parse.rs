@@ -4,8 +4,9 @@ use std::io::{self, Read};
 
 use sqlparser::ast::Statement;
 use sqlparser::dialect::GenericDialect;
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 
 use super::{compile, refuse};
 use crate::projection::ViewDef;
@@ -37,6 +38,14 @@ pub(super) fn views(text: &str) -> Result<Vec<ViewDef>> {
     let tokens = Tokenizer::new(&GenericDialect, &text).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| refuse(error.location, error.message))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    for index in 1..tokens.len() {
+        // Before `=` it is our option, and not the start of another dialect's clause.
+        if tokens[index].token == Token::Eq
+            && let Token::Word(word @ Word { keyword: Keyword::PARTITION, .. }) = &mut tokens[index - 1].token
+        {
+            word.keyword = Keyword::NoKeyword;
+        }
+    }
     tokens
         .split(|token| token.token == Token::SemiColon)
         .filter(|tokens| !tokens.is_empty())

@@ -139,7 +139,9 @@ impl<'de> Visitor<'de> for ValueReader<'_> {
                     None => None,
                 },
                 _ => {
-                    return Err(Error::custom("expected a type tag: S, N, B, BOOL, NULL, L, M, SS, NS or BS"));
+                    return Err(Error::custom(
+                        "expected a type tag: S, N, B, BOOL, NULL, L, M, SS, NS or BS",
+                    ));
                 }
             };
             if let Some(value) = value

@@ -131,11 +131,12 @@ impl Engine {
         let (target, generation, _) = self.registered(name).await?;
         let mut audit = match target {
             Target::Fold(fold) => {
-                self.rounds(&folds::FoldAudit::new(self, fold, mode)?, name, generation, mode).await?
+                Box::pin(self.rounds(&folds::FoldAudit::new(self, fold, mode)?, name, generation, mode))
+                    .await?
             }
             Target::View(view) => {
                 let subject = views::ViewAudit::new(self, view, generation.unwrap_or_default())?;
-                self.rounds(&subject, name, generation, mode).await?
+                Box::pin(self.rounds(&subject, name, generation, mode)).await?
             }
         };
         audit.findings.sort_by(|a, b| a.key.cmp(&b.key));

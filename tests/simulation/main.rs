@@ -1,0 +1,55 @@
+//! Several workers run the real engine against a faulty store, on a simulated clock. Then every row
+//! is compared with a one-pass fold. A seed decides everything, so a failure repeats.
+//!
+//! `ROWFOLD_SEEDS=20000` runs longer, and `ROWFOLD_SEED=N` runs one. `scripts/mutants` shows that it
+//! notices when a rule of the engine is broken.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests report by panicking")]
+
+mod faults;
+mod model;
+mod scenarios;
+mod workers;
+mod world;
+
+use scenarios::Scenario;
+
+const QUICK_SEEDS: u64 = 25;
+
+fn number(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().expect(variable))
+}
+
+fn simulate(scenario: Scenario) {
+    let seeds = number("ROWFOLD_SEED")
+        .map_or(0..number("ROWFOLD_SEEDS").unwrap_or(QUICK_SEEDS), |seed| seed..seed + 1);
+    for seed in seeds {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let run = std::panic::AssertUnwindSafe(|| runtime.block_on(scenarios::run(scenario, seed)));
+        assert!(
+            std::panic::catch_unwind(run).is_ok(),
+            "{scenario:?} failed; repeat it with ROWFOLD_SEED={seed}"
+        );
+    }
+}
+
+macro_rules! tests {
+    ($($name:ident: $scenario:ident,)+) => {$(
+        #[test]
+        fn $name() {
+            simulate(Scenario::$scenario);
+        }
+    )+};
+}
+
+tests! {
+    any_delivery_gives_the_same_rows: Plain,
+    a_replaced_stream_outranks_the_old_one: NewStream,
+    kinesis_ties_are_settled_by_the_table: Kinesis,
+    a_store_emptied_under_warm_workers_fills_again: Emptied,
+    parked_poison_is_redriven_exactly: Poison,
+    a_view_is_added_and_backfilled_under_traffic: Rollout,
+    audits_of_sound_rows_harm_nothing: Audits,
+    damage_is_repaired_under_traffic: Damage,
+    a_changed_fold_is_rebuilt_under_traffic: Rebuild,
+}

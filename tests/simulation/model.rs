@@ -1,0 +1,249 @@
+//! The projections under test, and the same answers worked out in one pass with no engine.
+
+use std::collections::BTreeMap;
+
+use rowfold::{App, BoxError, Event, Fold, FoldSpec, Item, Key, Step, StreamId, View, ViewSpec};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+pub const FOLDS: [&str; 3] = ["digest", "by_day", "newest"];
+pub const VIEWS: [&str; 6] = ["groups", "heads", "total", "large", "ever", "squares"];
+pub const LATE_VIEWS: [&str; 2] = ["late_groups", "late_items"];
+
+const SQL: &str = "
+    CREATE VIEW groups AS SELECT g, count(*) AS n, sum(x) AS x FROM things GROUP BY g;
+    CREATE VIEW heads AS SELECT g, count(*) AS n FROM things GROUP BY g;
+    CREATE VIEW total AS SELECT count(*) AS n FROM things WHERE x > 0;
+    CREATE VIEW large AS SELECT id, x FROM things WHERE x >= 2;
+    CREATE VIEW ever WITH (expired = 'keep') AS SELECT g, count(*) AS n FROM things GROUP BY g;";
+const LATE_SQL: &str = "
+    CREATE VIEW late_groups AS SELECT x, count(*) AS n FROM things GROUP BY x;
+    CREATE VIEW late_items AS SELECT id, g, x FROM things;";
+
+/// What a deployment runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Code {
+    pub has_late_views: bool,
+    /// The folds fail on the amount 7, and the Rust view on the value 3.
+    pub has_bug: bool,
+    /// The folds add this to every amount.
+    pub bonus: i64,
+}
+
+impl Code {
+    pub fn app(self) -> App {
+        let app = App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self));
+        app.sql(SQL).unwrap().sql(if self.has_late_views { LATE_SQL } else { "" }).unwrap()
+    }
+
+    fn amount(self, event: &Event<Data>) -> Result<i64, BoxError> {
+        if self.has_bug && event.data.amount == 7 {
+            Err("a bug".into())
+        } else {
+            Ok(event.data.amount + self.bonus)
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Data {
+    pub amount: i64,
+    pub day: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Happening {
+    pub stream: StreamId,
+    pub version: u64,
+    pub kind: &'static str,
+    pub data: Data,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thing {
+    pub id: i64,
+    pub g: i64,
+    pub x: i64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Row {
+    key: String,
+    value: i64,
+}
+
+/// A row for each stream, whose value depends on the order of its events.
+struct Digest(Code);
+
+impl Fold for Digest {
+    type Event = Data;
+    type Row = Row;
+    type KeyedBy = StreamId;
+
+    fn spec(&self) -> FoldSpec {
+        FoldSpec::new("digest").events("a", ["Added", "Refused", "Closed"])
+    }
+
+    fn key(&self, stream: &StreamId) -> Option<Key> {
+        Some(Key::new(stream.id()))
+    }
+
+    fn initial(&self, first: &Event<Data>) -> Row {
+        Row { key: first.stream.id().into(), value: 1 }
+    }
+
+    fn evolve(&self, row: Row, event: &Event<Data>) -> Result<Step<Row>, BoxError> {
+        Ok(match &*event.event_type {
+            "Added" => Step::Keep(Row { value: (row.value * 31 + self.0.amount(event)?) % 1_000_003, ..row }),
+            "Refused" => Step::reject("refused"),
+            _ => Step::Remove,
+        })
+    }
+}
+
+/// Many streams of two kinds into each row, and each stream into many rows.
+struct ByDay(Code);
+
+impl Fold for ByDay {
+    type Event = Data;
+    type Row = Row;
+    type KeyedBy = Event<Data>;
+
+    fn spec(&self) -> FoldSpec {
+        FoldSpec::new("by_day").events("a", ["Added"]).events("b", ["Added"])
+    }
+
+    fn key(&self, event: &Event<Data>) -> Option<Key> {
+        (event.data.day > 0).then(|| Key::new(event.data.day))
+    }
+
+    fn initial(&self, first: &Event<Data>) -> Row {
+        Row { key: first.data.day.to_string(), value: 0 }
+    }
+
+    fn evolve(&self, row: Row, event: &Event<Data>) -> Result<Step<Row>, BoxError> {
+        Ok(Step::Keep(Row { value: row.value + self.0.amount(event)?, ..row }))
+    }
+}
+
+struct Newest;
+
+impl Fold for Newest {
+    type Event = Data;
+    type Row = Row;
+    type KeyedBy = StreamId;
+
+    fn spec(&self) -> FoldSpec {
+        FoldSpec::new("newest").latest("b", ["Added"])
+    }
+
+    fn key(&self, stream: &StreamId) -> Option<Key> {
+        Some(Key::new(stream.id()))
+    }
+
+    fn initial(&self, _: &Event<Data>) -> Row {
+        Row::default()
+    }
+
+    fn evolve(&self, _: Row, event: &Event<Data>) -> Result<Step<Row>, BoxError> {
+        Ok(Step::Keep(Row { key: event.stream.id().into(), value: event.data.amount }))
+    }
+}
+
+struct Squares(Code);
+
+impl View for Squares {
+    type Item = Thing;
+    type Contribution = (i64, i64);
+    type Row = Row;
+
+    fn spec(&self) -> ViewSpec {
+        ViewSpec::new("squares", "things")
+    }
+
+    fn contribute(&self, thing: Thing) -> Result<Option<(Key, (i64, i64))>, BoxError> {
+        Ok(Some((Key::new(thing.g), (thing.g, thing.x))))
+    }
+
+    fn add(&self, row: &mut Row, (g, x): &(i64, i64)) {
+        if self.0.has_bug && *x == 3 {
+            // Unwinds as a panic does, but prints nothing.
+            std::panic::resume_unwind(Box::new("a bug"));
+        }
+        (row.key, row.value) = (g.to_string(), row.value + x * x);
+    }
+
+    fn retract(&self, row: &mut Row, (_, x): &(i64, i64)) {
+        row.value -= x * x;
+    }
+}
+
+/// Everything that has happened.
+#[derive(Default)]
+pub struct Truth {
+    pub events: Vec<Happening>,
+    pub things: BTreeMap<i64, Thing>,
+    pub expired: Vec<Thing>,
+}
+
+fn grouped<'a>(
+    things: impl Iterator<Item = &'a Thing>,
+    key: fn(&Thing) -> i64,
+    row: fn(i64, &[i64]) -> Json,
+) -> Vec<Json> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    things.for_each(|thing| groups.entry(key(thing)).or_default().push(thing.x));
+    groups.iter().map(|(key, xs)| row(*key, xs)).collect()
+}
+
+impl Truth {
+    pub fn rows(&self, name: &str, code: Code) -> Vec<Item> {
+        let (things, count) = (self.things.values(), |g, xs: &[i64]| json!({ "g": g, "n": xs.len() }));
+        let rows = match name {
+            "groups" => grouped(
+                things,
+                |thing| thing.g,
+                |g, xs| json!({ "g": g, "n": xs.len(), "x": xs.iter().sum::<i64>() }),
+            ),
+            "heads" => grouped(things, |thing| thing.g, count),
+            "ever" => grouped(things.chain(&self.expired), |thing| thing.g, count),
+            "squares" => grouped(
+                things,
+                |thing| thing.g,
+                |g, xs| json!({ "key": g.to_string(), "value": xs.iter().map(|x| x * x).sum::<i64>() }),
+            ),
+            "late_groups" => grouped(things, |thing| thing.x, |x, xs| json!({ "x": x, "n": xs.len() })),
+            "total" => vec![json!({ "n": things.filter(|thing| thing.x > 0).count() })],
+            "large" => things
+                .filter(|thing| thing.x >= 2)
+                .map(|thing| json!({ "id": thing.id, "x": thing.x }))
+                .collect(),
+            "late_items" => things.map(|thing| json!(thing)).collect(),
+            fold => self
+                .folded(fold, code.bonus)
+                .iter()
+                .map(|(key, value)| json!({ "key": key, "value": value }))
+                .collect(),
+        };
+        rows.iter().map(|row| Item::from_serde(row).unwrap()).collect()
+    }
+
+    fn folded(&self, name: &str, bonus: i64) -> BTreeMap<String, i64> {
+        let mut rows = BTreeMap::new();
+        for Happening { stream, kind, data: Data { amount, day }, .. } in &self.events {
+            let id = stream.id().to_owned();
+            match (name, stream.kind(), *kind) {
+                ("digest", "a", "Added") => drop(
+                    rows.insert(id.clone(), (rows.get(&id).unwrap_or(&1) * 31 + amount + bonus) % 1_000_003),
+                ),
+                ("digest", "a", "Closed") => drop(rows.remove(&id)),
+                ("by_day", _, "Added") if *day > 0 => {
+                    *rows.entry(day.to_string()).or_default() += amount + bonus
+                }
+                ("newest", "b", "Added") => drop(rows.insert(id, *amount)),
+                _ => {}
+            }
+        }
+        rows
+    }
+}
