@@ -159,10 +159,10 @@ impl Report {
         self.counts
     }
 
-    /// The report, or the first failure's error.
-    pub fn into_result(self) -> crate::Result<Self> {
+    /// The totals, or the first failure's error.
+    pub fn into_result(self) -> crate::Result<Counts> {
         let failure = self.failures().next().map(|(verdict, error)| error.clone().context(verdict));
-        failure.map_or(Ok(self), Err)
+        failure.map_or(Ok(self.counts), Err)
     }
 
     /// How far behind its table the batch was, in milliseconds.

@@ -303,7 +303,7 @@ impl Job<'_> {
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<()> {
-        self.units += self.engine.commit_batch(batch, None).await.into_result()?.counts().gap_reads as f64;
+        self.units += self.engine.commit_batch(batch, None).await.into_result()?.gap_reads as f64;
         if let Some(per_second) = self.options.max_units {
             let consumed = self.engine.store.consumed();
             let earned =

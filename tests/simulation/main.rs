@@ -50,6 +50,7 @@ tests! {
     parked_poison_is_redriven_exactly: Poison,
     a_view_is_added_and_backfilled_under_traffic: Rollout,
     audits_of_sound_rows_harm_nothing: Audits,
+    a_ledger_that_moves_misleads_no_repair: Swaps,
     damage_is_repaired_under_traffic: Damage,
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
 }

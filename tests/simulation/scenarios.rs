@@ -10,7 +10,7 @@ use rowfold::history::{Backfill, Backfilled, Cause, HeldState, State};
 use rowfold::store::{Action, Record, Space};
 use rowfold::{ChangeKind, Engine, Item, OnPoison, Result, Value};
 
-use crate::model::{FOLDS, LATE_VIEWS, Thing, VIEWS};
+use crate::model::{Code, FOLDS, LATE_VIEWS, Thing, VIEWS};
 use crate::workers::{Worker, work_beside};
 use crate::world::World;
 
@@ -23,6 +23,7 @@ pub enum Scenario {
     Poison,
     Rollout,
     Audits,
+    Swaps,
     Damage,
     Rebuild,
 }
@@ -50,6 +51,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
         Scenario::Poison => run.poison().await,
         Scenario::Rollout => run.rollout().await,
         Scenario::Audits => run.audits().await,
+        Scenario::Swaps => run.swaps().await,
         Scenario::Damage => run.damage().await,
         Scenario::Rebuild => run.rebuild().await,
     }
@@ -162,8 +164,10 @@ impl Run {
     async fn emptied(&mut self) {
         self.traffic(60).await;
         let disk = self.world.store.disk.clone();
-        let bookkeeping = ["streams", "items:things", "registry", "definitions", "marks", "rejected"]
-            .map(|owner| (Space::State, owner));
+        // A lost registry gives the loss away, so at times it is spared.
+        let lost = ["streams", "items:things", "rejected", "registry", "definitions", "marks"];
+        let bookkeeping =
+            lost[..if self.world.dice.one_in(2) { 3 } else { 6 }].iter().map(|owner| (Space::State, *owner));
         for (space, owner) in all_names().into_iter().map(|name| (Space::Rows, name)).chain(bookkeeping) {
             for (address, _) in disk.all(space, owner).await {
                 disk.tamper(&address, Action::Delete).await;
@@ -171,7 +175,9 @@ impl Run {
         }
         let count = self.world.state().feed.len();
         self.world.state().pending.extend(0..count);
-        self.traffic(20).await;
+        self.workers.truncate(1 + self.world.dice.below(2));
+        self.world.dice.has_faults.store(self.world.dice.one_in(2), Relaxed);
+        self.traffic(self.world.dice.below(2) * 20).await;
         self.expect_exact(&all_names()).await;
     }
 
@@ -209,15 +215,21 @@ impl Run {
             }
         };
         self.beside(async { join(deployments, backfills).await.0 }).await;
-        for name in LATE_VIEWS {
-            // A view that says it is live gets no second chance.
-            if self.state(name).await == State::Incomplete {
-                assert_eq!(
-                    calmly(&world, async |engine| engine.backfill(name, &Backfill::default()).await).await,
-                    Backfilled::Complete
-                );
-            }
-        }
+        self.finish_backfills().await;
+
+        // One last old worker takes a change while a backfill is under way.
+        let (old, change) =
+            (world.engine(Code::default()).await, world.change_thing(world.dice.below(12) as i64));
+        let straggler = async {
+            world.dice.pause(400).await;
+            while !old.apply(change.clone()).await.is_complete() {}
+        };
+        join(
+            straggler,
+            attempt(&world, async |engine| engine.backfill("late_items", &Backfill::default()).await),
+        )
+        .await;
+        self.finish_backfills().await;
         // Late repeats must not undo a backfill.
         let count = world.state().feed.len();
         world.state().pending.extend((0..count).filter(|_| world.dice.one_in(3)));
@@ -228,6 +240,45 @@ impl Run {
         calmly(&world, async |engine| engine.drop_projection("late_groups").await).await;
         self.traffic(20).await;
         self.expect_exact(&[&VIEWS[..], &["late_items"]].concat()).await;
+    }
+
+    /// A view that says it is live gets no second chance.
+    async fn finish_backfills(&self) {
+        for name in LATE_VIEWS {
+            if self.state(name).await == State::Incomplete {
+                let ending =
+                    calmly(&self.world, async |engine| engine.backfill(name, &Backfill::default()).await)
+                        .await;
+                assert_eq!(ending, Backfilled::Complete);
+            }
+        }
+    }
+
+    /// Items trade groups in pairs, so the ledger moves under a repair while the counts do not.
+    async fn swaps(&mut self) {
+        let world = self.world.clone();
+        world.state().has_ttl = false;
+        world.dice.has_faults.store(false, Relaxed);
+        (0..12).for_each(|id| world.publish(world.record(ChangeKind::Insert, Thing { id, g: id % 2, x: 1 })));
+        self.traffic(0).await;
+        let (engine, is_repairing) = (world.engine(Code::default()).await, Cell::new(true));
+        let swaps = async {
+            while is_repairing.get() {
+                let [a, b] = [0, 6]
+                    .map(|low| low + world.dice.below(6) as i64)
+                    .map(|id| world.state().truth.things[&id]);
+                let pair = [Thing { g: b.g, ..a }, Thing { g: a.g, ..b }]
+                    .map(|thing| world.record(ChangeKind::Modify, thing));
+                while !engine.apply_batch(pair.clone()).await.is_complete() {}
+                world.dice.pause(10).await;
+            }
+        };
+        let repair = async {
+            let _ = attempt(&world, async |engine| engine.repair("heads").await).await;
+            is_repairing.set(false);
+        };
+        join(swaps, repair).await;
+        self.expect_sound().await;
     }
 
     async fn audits(&mut self) {
@@ -266,7 +317,7 @@ impl Run {
         let name = names[world.dice.below(names.len())];
         let lost = harm(&world, name).await;
         let is_wrong = calmly(&world, async |engine| engine.rows(name).await).await
-            != world.state().truth.rows(name, Default::default());
+            != world.state().truth.rows(name, Code::default());
         let audit = calmly(&world, async |engine| engine.verify(name, Duration::ZERO).await).await;
         assert!(!(is_wrong && audit.is_clean()), "verify missed damage to `{name}`");
 

@@ -1,0 +1,49 @@
+//! One suite for every store, and one for every journal.
+
+use rowfold::journal::{self, DynamoDbJournal, MemoryJournal, SqliteJournal};
+use rowfold::store::{self, DynamoDbStore, MemoryStore, SqliteStore};
+use rowfold::{DataEncoding, Layout};
+
+use crate::support::dynamo::Dynamo;
+
+#[tokio::test]
+async fn memory() {
+    store::conformance::run(&MemoryStore::new()).await;
+    journal::conformance::run(&MemoryJournal::default(), 1).await;
+}
+
+#[tokio::test]
+async fn sqlite() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("both.db");
+    store::conformance::run(&SqliteStore::open(&path).unwrap()).await;
+    journal::conformance::run(&SqliteJournal::open(&path, &Layout::default().first_version(0)).unwrap(), 0)
+        .await;
+}
+
+#[tokio::test]
+async fn dynamodb_store() {
+    let dynamo = Dynamo::start();
+    store::conformance::run(&DynamoDbStore::new(dynamo.client(), &dynamo.table("rows"))).await;
+}
+
+#[tokio::test]
+async fn dynamodb_journal_in_each_layout() {
+    let dynamo = Dynamo::start();
+    let own = Layout::default()
+        .partition_key("PK", "S#{kind}#{id}")
+        .string_sort_key("SK", "E#{version:8}")
+        .first_version(0);
+    let layouts = [
+        (Layout::default(), 1),
+        (Layout::effect_dynamodb("app", 1), 1),
+        (own.data("payload", DataEncoding::Native), 0),
+    ];
+    for (index, (layout, first)) in layouts.into_iter().enumerate() {
+        journal::conformance::run(
+            &DynamoDbJournal::new(dynamo.client(), &dynamo.table(&format!("events{index}")), &layout),
+            first,
+        )
+        .await;
+    }
+}

@@ -1,0 +1,216 @@
+//! Faults at chosen moments. The simulation makes them at random ones.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use rowfold::store::{Commit, Limits, MemoryStore, SqliteStore, Store};
+use rowfold::{App, Engine, Error, ErrorKind, OnPoison};
+use serde_json::{Value as Json, json};
+use tokio::sync::Notify;
+
+use crate::support::dynamo::Dynamo;
+use crate::support::probe::{Words, probe, said, sentences};
+use crate::support::proxy::{Reply, Request, cancellation, proxy, refusal};
+use crate::support::{assert_has, inputs, item, items, record};
+
+const TOTAL: &str = "CREATE VIEW total AS SELECT count(*) AS n, sum(x) AS x FROM t";
+
+async fn start(app: App, store: Arc<dyn Store>) -> Engine {
+    Engine::builder(app, store).on_poison(OnPoison::Park).start().await.unwrap()
+}
+
+fn things(ids: std::ops::Range<u64>) -> Vec<Json> {
+    ids.map(|id| record("t", "INSERT", id + 1, &item(json!({ "id": id, "x": id })))).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_feeds_eight_rows_survives_a_failure_around_each_write() {
+    let sql: String =
+        (0..8).map(|n| format!("CREATE VIEW v{n} AS SELECT count(*) AS n, sum(x) AS x FROM t;")).collect();
+    // Eight rows do not fit one commit, so a record can fail in its middle.
+    let (mut limits, records, mut failures) = (Limits::DYNAMODB, things(0..3), 0);
+    limits.commit_writes = 3;
+    for (nth, is_committed) in (0..30).flat_map(|nth| [(nth, false), (nth, true)]) {
+        let store = Arc::new(MemoryStore::new());
+        let sound = start(
+            App::new().sql(&sql).unwrap(),
+            probe(store.clone(), limits, |store, writes| async move { store.commit(&writes).await }),
+        )
+        .await;
+        let commits = AtomicUsize::new(0);
+        let failing = probe(store, limits, move |store, writes| {
+            let count = commits.fetch_add(1, SeqCst);
+            async move {
+                let reply = if count < nth || (count == nth && is_committed) {
+                    Some(store.commit(&writes).await?)
+                } else {
+                    None
+                };
+                reply.filter(|_| count < nth).ok_or_else(|| Error::new(ErrorKind::Unavailable, "no reply"))
+            }
+        });
+        failures += usize::from(
+            !start(App::new().sql(&sql).unwrap(), failing)
+                .await
+                .apply_batch(inputs(&records))
+                .await
+                .is_complete(),
+        );
+        for batch in records.chunks(2) {
+            sound.apply_batch(inputs(batch)).await.into_result().unwrap();
+        }
+        for n in 0..8 {
+            assert_eq!(
+                sound.rows(&format!("v{n}")).await.unwrap(),
+                items(json!([{ "n": 3, "x": 3 }])),
+                "commit {nth}"
+            );
+        }
+    }
+    assert!((16..60).contains(&failures), "the {failures} failures should cover every commit, and then some");
+}
+
+async fn a_stale_writer_refolds(store: Arc<dyn Store>) {
+    store.provision().await.unwrap();
+    let (has_read, may_write, commits) =
+        (Arc::new(Notify::new()), Arc::new(Notify::new()), AtomicUsize::new(0));
+    let gates = (has_read.clone(), may_write.clone());
+    let fast = start(App::new().fold(Words::BY_STREAM), store.clone()).await;
+    fast.apply(said("a", 1, "x")).await.into_result().unwrap();
+    let paused = probe(store.clone(), store.limits(), move |store, writes| {
+        let (is_first, (has_read, may_write)) = (commits.fetch_add(1, SeqCst) == 0, gates.clone());
+        async move {
+            if is_first {
+                has_read.notify_one();
+                may_write.notified().await;
+            }
+            store.commit(&writes).await
+        }
+    });
+    let slow = start(App::new().fold(Words::BY_STREAM), paused).await;
+    let overtake = async {
+        has_read.notified().await;
+        fast.apply_batch([said("a", 2, "y"), said("a", 3, "z")]).await.into_result().unwrap();
+        may_write.notify_one();
+    };
+    let counts = tokio::join!(slow.apply(said("a", 2, "y")), overtake).0.counts();
+    assert_eq!((counts.conflicts, counts.duplicate), (1, 1));
+    assert_eq!(sentences(&fast).await, ["xyz"]);
+}
+
+#[tokio::test]
+async fn a_stale_writer_refolds_in_memory_sqlite_and_dynamodb() {
+    let folder = tempfile::tempdir().unwrap();
+    a_stale_writer_refolds(Arc::new(MemoryStore::new())).await;
+    a_stale_writer_refolds(Arc::new(SqliteStore::open(folder.path().join("rows.db")).unwrap())).await;
+    a_stale_writer_refolds(Dynamo::start().store().await).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_race_that_is_always_lost_ends_in_a_named_error_and_is_never_parked() {
+    let losing = probe(Arc::new(MemoryStore::new()), Limits::DYNAMODB, |_, _| async {
+        Ok(Commit::Conflict(Vec::new()))
+    });
+    let report = start(App::new().fold(Words::BY_STREAM), losing).await.apply(said("a", 1, "x")).await;
+    let error = report.into_result().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Contended);
+    assert_has(error, "`words#a`");
+}
+
+/// Applies 150 items through a proxy that spoils the first few requests that it can.
+async fn through_dynamodb_fault(spoil: impl Fn(&mut Request) -> Option<Reply> + Send + Sync + 'static) {
+    let (dynamo, left) = (Dynamo::start(), Arc::new(AtomicUsize::new(0)));
+    let shared = left.clone();
+    let address = proxy(dynamo.address, move |mut request| {
+        let spoiled = (shared.load(SeqCst) > 0).then(|| spoil(&mut request)).flatten();
+        shared.store(shared.load(SeqCst).saturating_sub(spoiled.is_some().into()), SeqCst);
+        spoiled.unwrap_or_else(|| request.forward())
+    });
+    let store = dynamo.through(address).store().await;
+    start(App::new().sql(TOTAL).unwrap(), store.clone())
+        .await
+        .apply_batch(inputs(&things(0..75)))
+        .await
+        .into_result()
+        .unwrap();
+    let cold = start(App::new().sql(TOTAL).unwrap(), store).await;
+    left.store(3, SeqCst);
+    assert_eq!(cold.apply_batch(inputs(&things(0..150))).await.into_result().unwrap().parked, 0);
+    assert!(left.swap(0, SeqCst) < 3, "no fault was made");
+    assert_eq!(cold.rows("total").await.unwrap(), items(json!([{ "n": 150, "x": 149 * 75 }])));
+}
+
+fn actions(request: &Request) -> Option<usize> {
+    request.body["TransactItems"].as_array().map(Vec::len)
+}
+
+#[tokio::test]
+async fn dynamodb_keys_left_unprocessed_are_asked_for_again() {
+    through_dynamodb_fault(|request| {
+        let (table, asked) = request.body.get_mut("RequestItems")?.as_object_mut()?.iter_mut().next()?;
+        let keys = asked["Keys"].as_array_mut()?;
+        let rest = keys.split_off(Some(keys.len() / 2).filter(|half| *half > 0)?);
+        let unprocessed = json!({ table: { "Keys": rest, "ConsistentRead": true } });
+        let mut reply: Json = serde_json::from_str(&request.forward().1).unwrap();
+        reply["UnprocessedKeys"] = unprocessed;
+        Some((200, reply.to_string()))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn dynamodb_throttling_inside_a_cancelled_transaction_is_waited_out() {
+    through_dynamodb_fault(|request| {
+        Some(cancellation(["None", "ThrottlingError"].into_iter().cycle().take(actions(request)?)))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn dynamodb_commits_whose_replies_are_lost_count_once() {
+    through_dynamodb_fault(|request| {
+        // With no token the emulator cannot tell the SDK's second try from a new request.
+        request.body.as_object_mut()?.remove("ClientRequestToken")?;
+        request.forward();
+        Some(refusal(500, "InternalServerError"))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn sixteen_workers_on_one_dynamodb_row_are_exact_despite_mixed_reasons() {
+    let (dynamo, transactions) = (Dynamo::start(), Arc::new(Mutex::new((0, 0))));
+    let counted = transactions.clone();
+    let address = proxy(dynamo.address, move |request| {
+        let Some(count) = actions(&request).filter(|count| *count > 10) else { return request.forward() };
+        let mut counted = counted.lock().unwrap();
+        counted.0 += 1;
+        let mixed = || {
+            cancellation(
+                ["ConditionalCheckFailed", "TransactionConflict"]
+                    .into_iter()
+                    .chain(std::iter::repeat("None"))
+                    .take(count),
+            )
+        };
+        let reply = if counted.0 % 7 == 0 { mixed() } else { request.forward() };
+        counted.1 += usize::from(reply.0 == 200);
+        reply
+    });
+    let store = dynamo.through(address).store().await;
+    let work = async |worker: u64| {
+        let engine = start(App::new().sql(TOTAL).unwrap(), store.clone()).await;
+        for batch in things(worker * 625..(worker + 1) * 625).chunks(90) {
+            let counts = engine.apply_batch(inputs(batch)).await.into_result().unwrap();
+            assert_eq!(
+                (counts.applied, counts.duplicate),
+                (batch.len() as u64, 0),
+                "a conflict was read as a duplicate"
+            );
+        }
+        engine
+    };
+    let engines = futures_util::future::join_all((0..16).map(work)).await;
+    assert_eq!(engines[0].rows("total").await.unwrap(), items(json!([{ "n": 10_000, "x": 9999 * 5000 }])));
+    assert_eq!(transactions.lock().unwrap().1, 16 * 7, "one transaction to a batch");
+}

@@ -1,0 +1,21 @@
+//! Tests against real parts: the built binaries, SQLite, and DynamoDB over HTTP.
+//!
+//! DynamoDB is an emulator inside this process, unless `ROWFOLD_TEST_ENDPOINT` names another on
+//! loopback. Tests with `dynamodb` in their names are those that are worth running on another.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests report by panicking")]
+
+mod audits;
+mod backfill;
+mod command_line;
+mod conformance;
+mod costs;
+mod faults;
+mod feeds;
+mod flights;
+mod folds;
+mod follow;
+mod lambda;
+mod poison;
+mod sql_oracle;
+mod support;
+mod views;
