@@ -90,9 +90,10 @@ impl Batch {
     }
 
     /// Adds a stream, to be read to the end of the journal. Its events are only counted.
-    pub fn catch_up(&mut self, stream: StreamId) {
-        self.add_stream(stream).to_the_end = true;
+    pub fn catch_up(&mut self, stream: StreamId, discarded: &[u64]) {
         self.is_quiet = true;
+        let stream = self.add_stream(stream);
+        (stream.to_the_end, stream.discarded) = (true, discarded.into());
     }
 
     /// Keeps the batch's events from every fold but one.
@@ -196,15 +197,9 @@ impl Routing<'_> {
     pub fn push(&mut self, input: Input) {
         match input {
             Input::Change(change) => self.change(change),
-            Input::Event(event) => self.event(event, None, false),
+            Input::Event(event) => self.event(event, None),
             Input::Unreadable(record) => self.unreadable(&record),
         }
-        self.count += 1;
-    }
-
-    /// Passes over a version on an operator's word.
-    pub fn push_discarded(&mut self, event: Event) {
-        self.event(event, None, true);
         self.count += 1;
     }
 
@@ -228,7 +223,7 @@ impl Routing<'_> {
             .extend(Trouble::new(&record.error, line..line + 1, true, || Note::of_unreadable(record)));
     }
 
-    fn event(&mut self, event: Event, origin: Option<Position>, is_discarded: bool) {
+    fn event(&mut self, event: Event, origin: Option<Position>) {
         if !self.router.is_read(&event.stream) {
             self.settle(event.stream.to_text(), Outcome::Ignored);
             return;
@@ -246,12 +241,7 @@ impl Routing<'_> {
             self.batch.add_stream(event.stream.clone());
             *self.streams.entry(event.stream.clone()).or_insert(self.batch.streams.len() - 1)
         });
-        self.batch.streams[index].arrivals.push(Arrival {
-            event,
-            inputs: smallvec![self.count],
-            origin,
-            is_discarded,
-        });
+        self.batch.streams[index].arrivals.push(Arrival { event, inputs: smallvec![self.count], origin });
     }
 
     fn change(&mut self, mut change: Change) {
@@ -342,7 +332,7 @@ impl Routing<'_> {
         };
         layout
             .read_as(stream, version, image)
-            .map(|event| self.event(event, Some(change.position.clone()), false))
+            .map(|event| self.event(event, Some(change.position.clone())))
             .is_some()
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Target;
+use super::refold::History;
 use crate::engine::format;
 use crate::engine::io::Cursor;
 use crate::engine::register::LACKED;
@@ -268,9 +269,10 @@ impl Job<'_> {
             self.engine.app.folds[fold].source(stream).is_some()
                 && self.options.segment.holds(stream.to_text().as_bytes())
         });
+        let history = History::new(self.engine, fold).await?;
         for chunk in streams.chunks(self.page_size()) {
             let mut batch = Batch::default();
-            chunk.iter().for_each(|stream| batch.catch_up(stream.clone()));
+            chunk.iter().for_each(|stream| batch.catch_up(stream.clone(), history.discarded(stream)));
             self.commit(batch.for_fold(fold)).await?;
         }
         progress.done += streams.len() as u64;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Target;
+use super::refold::History;
 use crate::engine::folds::checkpoint;
 use crate::engine::notes::{Holding, Note, Shelf};
 use crate::engine::registry::{Catalog, Flaw};
@@ -12,7 +13,7 @@ use crate::engine::route::Batch;
 use crate::engine::views::{Entry, Origin};
 use crate::feed::Order;
 use crate::store::{Address, Expect, Range, Record, Space, Write};
-use crate::{Engine, Error, Event, Input, Report, Result, StreamId, Value};
+use crate::{Engine, Error, Input, Report, Result, StreamId};
 
 /// An input that was not simply applied.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -227,10 +228,12 @@ impl Engine {
                 batch = routing.finish().for_fold(fold);
             }
             Ok(Target::Fold(fold)) => {
+                let history = History::new(self, fold).await?;
                 for stream in
                     notes.chunk_by(|a, b| a.note.subject == b.note.subject).filter(|_| self.journal.is_some())
                 {
-                    batch.catch_up(stream[0].note.subject.parse()?);
+                    let stream: StreamId = stream[0].note.subject.parse()?;
+                    batch.catch_up(stream.clone(), history.discarded(&stream));
                 }
                 batch = batch.for_fold(fold);
             }
@@ -302,9 +305,15 @@ impl Engine {
                 "`{stream}` stands before version {next}, and only that can be discarded; redrive, or name it with --version {next}"
             )));
         }
-        let mut routing = self.router.start();
-        routing.push_discarded(Event::new(stream.clone(), next, "", Value::Null));
-        self.commit_unheld(routing.finish().for_fold(fold)).await.into_result().map(|_| next)
+        let mut batch = Batch::default();
+        batch.add_stream(stream.clone()).discarded.push(next);
+        let counts = self.commit_unheld(batch.for_fold(fold)).await.into_result()?;
+        let too_late = || {
+            Error::misuse(format_args!(
+                "version {next} of `{stream}` was taken meanwhile; look at `parked` again"
+            ))
+        };
+        (counts.ignored > 0).then_some(next).ok_or_else(too_late)
     }
 
     /// Gives up a parked record that cannot be decoded. The views of its table then need repair.

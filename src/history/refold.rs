@@ -1,7 +1,5 @@
 //! Folds a stream again from the journal.
 
-use std::collections::HashSet;
-
 use super::Target;
 use crate::engine::folds::{PAGE, checkpoint};
 use crate::engine::format;
@@ -9,13 +7,14 @@ use crate::engine::io::contended;
 use crate::engine::notes::{Note, Shelf};
 use crate::projection::FoldDef;
 use crate::store::{Address, Commit, Expect, Write};
+use crate::value::Map;
 use crate::{Engine, Error, ErrorKind, Event, Item, Result, Step, StreamId};
 
 /// A fold's view of the journal: the events it wants, less those that an operator discarded.
 pub(super) struct History<'a> {
     engine: &'a Engine,
     pub fold: &'a FoldDef,
-    discarded: HashSet<(String, u64)>,
+    discarded: Map<StreamId, Vec<u64>>,
 }
 
 /// What an event does to a row's columns, which are empty while there is no row.
@@ -31,22 +30,20 @@ pub(super) fn evolve(fold: &FoldDef, columns: &mut Item, event: &Event) -> Resul
 
 impl<'a> History<'a> {
     pub async fn new(engine: &'a Engine, fold: usize) -> Result<Self> {
-        let (fold, mut discarded) = (&engine.app.folds[fold], HashSet::new());
+        let (fold, mut discarded) = (&engine.app.folds[fold], Map::<_, Vec<_>>::default());
         for partition in Shelf::Discarded.partitions() {
             for (address, record) in engine.partition(&partition).await? {
                 let note = Note::read(&address, &record)?;
-                discarded.extend(
-                    note.version
-                        .filter(|_| note.projection == fold.name)
-                        .map(|version| (note.subject, version)),
-                );
+                if let Some(version) = note.version.filter(|_| note.projection == fold.name) {
+                    discarded.entry(note.subject.parse()?).or_default().push(version);
+                }
             }
         }
         Ok(Self { engine, fold, discarded })
     }
 
-    fn is_discarded(&self, stream: &StreamId, version: u64) -> bool {
-        !self.discarded.is_empty() && self.discarded.contains(&(stream.to_string(), version))
+    pub fn discarded(&self, stream: &StreamId) -> &[u64] {
+        self.discarded.get(stream).map_or(&[], Vec::as_slice)
     }
 
     /// Hands over the events from `next` through a version, or to the end, and gives the next version
@@ -63,7 +60,7 @@ impl<'a> History<'a> {
         let lost = |version| {
             Error::new(ErrorKind::Hole, format_args!("the journal lacks version {version} of `{stream}`"))
         };
-        let first_lost = |from, to| (from..to).find(|version| !self.is_discarded(stream, *version));
+        let first_lost = |from, to| (from..to).find(|version| !self.discarded(stream).contains(version));
         while next <= last {
             let page = self.engine.retry(|| journal.read(stream, next..=last, PAGE)).await?;
             if page.is_empty() {
@@ -74,7 +71,7 @@ impl<'a> History<'a> {
                     return Err(lost(version));
                 }
                 next = event.version + 1;
-                match source.wants(&event) && !self.is_discarded(stream, event.version) {
+                match source.wants(&event) && !self.discarded(stream).contains(&event.version) {
                     true if source.latest_only => latest = Some(event),
                     true => take(&event)?,
                     false => {}
@@ -157,8 +154,7 @@ impl Engine {
         let Target::Fold(index) = self.target(name)? else {
             return Err(Error::misuse(format_args!("`{name}` is a view, and only a fold has versions")));
         };
-        let (history, mut rows, mut last) =
-            (History::new(self, index).await?, crate::value::Map::default(), None);
+        let (history, mut rows, mut last) = (History::new(self, index).await?, Map::default(), None);
         let fold = history.fold;
         let take = |event: &Event| {
             let key =

@@ -130,9 +130,8 @@ impl<'de> Visitor<'de> for ValueReader<'_> {
                 "M" => map.next_value_seed(self.0)?.map(Value::Map),
                 "L" => map.next_value_seed(ListReader(self.0.nested()))?,
                 "SS" | "NS" | "BS" => match map.next_value::<Option<Vec<Str<'_>>>>()? {
-                    Some(members) if members.is_empty() => {
-                        return Err(Error::custom("a set cannot be empty"));
-                    }
+                    // DynamoDB has no empty set, but hand-written records do.
+                    Some(members) if members.is_empty() => Some(Value::List(Vec::new())),
                     Some(members) => Some(Value::set(
                         members.into_iter().map(|m| self.scalar(&tag, m.0)).collect::<Result<_, _>>()?,
                     )),

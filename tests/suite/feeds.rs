@@ -229,7 +229,7 @@ async fn mangled_feeds_and_views_never_panic() {
         json!({ "payload": json!([change]).to_string() }).to_string(),
     ];
     let views = [
-        "CREATE VIEW v WITH (partition = 'k') AS SELECT lpad(m.l[1], 3, 'é') k, round(avg(id / 3), 2) FILTER (WHERE id IN (1)) r FROM t GROUP BY 1",
+        "CREATE VIEW v WITH (partition = 'k') AS SELECT lpad(m.l[1], 3, 'é') k, round(avg(id / 3) FILTER (WHERE id IN (1)), 2) r FROM t GROUP BY 1",
         "CREATE VIEW w AS SELECT substr(text, -1, 2) || split_part(text, '#', 1) AS a, CAST(id % 2 AS DECIMAL(4, 1)) b FROM t WHERE text LIKE '%_'",
     ]
     .map(String::from);

@@ -94,7 +94,7 @@ impl Folds<'_> {
             }
             row.is_touched = true;
             sheet.riders.extend(rider);
-        } else if arrival.is_some_and(|arrival| arrival.is_discarded) {
+        } else if stream.discarded.contains(&task.version) {
             sheet.riders.push(note(Shelf::Discarded, &"discarded by an operator")?);
         }
         sheet.move_checkpoint(cursor.checkpoint, fold, &stream.id, task.version)?;

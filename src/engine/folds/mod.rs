@@ -250,7 +250,7 @@ impl Work for Folds<'_> {
     fn abandon(&mut self, error: &Error, progress: &mut Progress) {
         for cursor in 0..self.cursors.len() {
             let (at, stream, _) = self.parts(cursor);
-            if !at.is_done && stream.to_the_end && self.next_arrival(cursor).is_none() {
+            if !at.is_done && stream.arrivals.is_empty() {
                 progress
                     .report
                     .record(About { version: None, ..self.about(cursor, 0) }, Outcome::Failed(error.clone()));

@@ -110,7 +110,14 @@ impl Folds<'_> {
     fn stand_at_latest(&mut self, cursor: usize, next: u64) -> Standing {
         let (at, stream, _) = self.parts(cursor);
         let wanted = stream.events().filter(|event| event.version >= next && at.source.wants(event));
-        if let Some(newest) = wanted.map(|event| event.version).max() {
+        let discarded =
+            stream.discarded.iter().copied().filter(|version| *version >= next && !stream.to_the_end);
+        if let Some(newest) = wanted
+            .map(|event| event.version)
+            .filter(|version| !stream.discarded.contains(version))
+            .chain(discarded)
+            .max()
+        {
             return Standing { cursor, ready: newest..newest + 1, missing: None };
         }
         let mut from = next.max(at.searched);
@@ -134,7 +141,7 @@ impl Folds<'_> {
         let (checkpoint, mut arrived) = (at.checkpoint, 0);
         for version in versions.clone() {
             let arrival = stream.arrival(version);
-            let is_discarded = arrival.is_some_and(|arrival| arrival.is_discarded);
+            let is_discarded = stream.discarded.contains(&version);
             let row = match stream.event(version).filter(|event| at.source.wants(event) && !is_discarded) {
                 None => None,
                 Some(_) if fold.keyed_by_stream => Some(checkpoint),

@@ -15,6 +15,8 @@ pub(crate) struct Stream {
     pub to_the_end: bool,
     /// The one fold to run, or `None` for all that read this kind of stream.
     pub only_fold: Option<usize>,
+    /// The versions that an operator has told that fold to pass over.
+    pub discarded: Vec<u64>,
     pub(super) page: Vec<Event>,
     /// The versions for which `page` is all that the journal has.
     pub(super) covered: Option<RangeInclusive<u64>>,
@@ -26,8 +28,6 @@ pub(in crate::engine) struct Arrival {
     pub inputs: SmallVec<[u32; 2]>,
     /// When the input was made, in epoch microseconds, and its sequence number.
     pub origin: Option<crate::feed::Position>,
-    /// An operator has said that this version is to be passed over.
-    pub is_discarded: bool,
 }
 
 impl Stream {
@@ -38,6 +38,7 @@ impl Stream {
             arrivals: Vec::new(),
             to_the_end: false,
             only_fold: None,
+            discarded: Vec::new(),
             page: Vec::new(),
             covered: None,
         }
@@ -77,7 +78,9 @@ impl Stream {
 
     /// The first version from here on that is not at hand.
     pub(super) fn first_missing(&self, from: u64) -> u64 {
-        (from..u64::MAX).find(|version| self.event(*version).is_none()).unwrap_or(u64::MAX)
+        (from..u64::MAX)
+            .find(|version| self.event(*version).is_none() && !self.discarded.contains(version))
+            .unwrap_or(u64::MAX)
     }
 
     /// The first version after this one that is at hand.

@@ -280,7 +280,7 @@ impl Subject for FoldAudit<'_> {
                     Some(reason) => refused.push((stream.to_text(), reason)),
                     // A stream whose entry was damaged has no checkpoint left to stop at.
                     None if matches!(self.mode, Mode::Repair) || lead.get("damaged").is_some() => {
-                        batch.catch_up(stream.clone())
+                        batch.catch_up(stream.clone(), history.discarded(stream))
                     }
                     None => {}
                 }
