@@ -7,13 +7,11 @@ use std::sync::Arc;
 use aws_sdk_dynamodb::Client;
 use tokio::sync::OnceCell;
 
+use crate::engine::route::EVENTS;
 use crate::journal::{DynamoDbJournal, Journal, MemoryJournal};
 use crate::source::DynamoDbTables;
 use crate::store::{DynamoDbStore, MemoryStore, Store};
 use crate::{App, Engine, EngineBuilder, Error, Layout, OnPoison, Result, aws};
-
-/// The name by which `--source` binds the table that holds events.
-pub(crate) const EVENTS: &str = "events";
 
 /// Where a store or a journal is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,7 +119,7 @@ impl Config {
     /// The real name of the table that holds events, if it is known.
     pub fn events_table(&self) -> Option<&str> {
         let bound = self.sources.iter().find(|(name, _)| name == EVENTS).map(|(_, real)| &**real);
-        self.events.as_ref().and_then(Url::table).or(bound)
+        bound.or(self.events.as_ref().and_then(Url::table))
     }
 
     /// `create` says whether a file that is missing may be made.
@@ -162,8 +160,12 @@ impl Config {
         let real = |name: &str| {
             self.sources.iter().find(|(bound, _)| bound == name).map_or(name, |(_, real)| real).to_owned()
         };
-        let mut sources =
-            app.tables().into_iter().map(|name| real(name)).chain(self.events_table().map(Into::into));
+        let mut sources = app.tables().into_iter().map(|name| real(name)).chain(
+            [self.events_table(), self.events.as_ref().and_then(Url::table)]
+                .into_iter()
+                .flatten()
+                .map(Into::into),
+        );
         match sources.find(|source| source == rows || *source == format!("{rows}-state")) {
             Some(source) => Err(Error::misuse(format_args!(
                 "the store is its own source: writing to `{source}` would feed the stream that is being read; give --store a table of its own"

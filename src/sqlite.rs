@@ -29,7 +29,11 @@ impl Database {
         let connection = Connection::open_with_flags(path, flags).map_err(|error| sort(&name, &error))?;
         let database = Self { connection: Mutex::new(connection), name };
         database.with(|connection| {
-            connection.busy_timeout(Duration::from_secs(10))?;
+            // SQLite's own waiting looks too seldom to get in between the commits of a busy writer.
+            connection.busy_handler(Some(|tries| {
+                std::thread::sleep(Duration::from_micros(500));
+                tries < 20_000
+            }))?;
             connection.execute_batch("PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8000")
         })?;
         Ok(database)

@@ -88,7 +88,7 @@ pub(super) enum Command {
     Repair {
         #[command(flatten)]
         verify: Verify,
-        /// Only list what would be mended
+        /// Only list what would be mended, as verify does. Only then does --settle apply
         #[arg(long)]
         dry_run: bool,
     },

@@ -76,6 +76,9 @@ fn words(finding: &Finding) -> (&'static str, &'static str, &str) {
         Drift::Bookkeeping => "bookkeeping",
     };
     match &finding.cause {
+        Cause::Lag if finding.drift == Drift::Missing => {
+            (drift, "lag", "a change is late or was never delivered, or its checkpoint was deleted")
+        }
         Cause::Lag => (drift, "lag", "a change is late, or was never delivered"),
         Cause::Damage => (drift, "damage", "it is not as the engine left it"),
         Cause::Refused(reason) => (drift, "refused", reason),

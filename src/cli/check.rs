@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use super::output::{escape, tell};
 use super::session::{Session, Tables, state_of};
 use super::{Exit, filter, mapping};
-use crate::config::{EVENTS, Url};
+use crate::config::Url;
 use crate::engine::Start;
+use crate::engine::route::EVENTS;
 use crate::history::State;
 use crate::projection::ViewDef;
 use crate::store::MemoryStore;
-use crate::{App, Engine, Result, Text, aws};
+use crate::{App, Engine, Error, Result, Text, aws};
 
 /// A table whose stream the app needs.
 pub(super) struct Feed {
@@ -36,6 +37,11 @@ pub(super) async fn run(session: &Session, app: App, function: Option<String>) -
     let engine = &session.engine_on(store, app, Start::Inspect, tables).await?;
     let feeds = feeds(session, engine).await;
     let problems = match &function {
+        Some(_) if !engine.app.folds.is_empty() && config.events_table().is_none() => {
+            return Err(Error::misuse(
+                "--function needs the table that holds the events; give --events dynamodb://TABLE",
+            ));
+        }
         Some(function) => mapping::problems(config, function, &feeds).await?,
         None => Vec::new(),
     };

@@ -82,6 +82,11 @@ pub(super) async fn discard(
                 "several projections hold `{key}`; pick one with --projection"
             )));
         }
+        (Some(name), Some(_)) if engine.app.names().all(|known| known != name) => {
+            return Err(Error::misuse(format_args!(
+                "`{name}` is a fold; discard with the command line that is built with it"
+            )));
+        }
         (Some(name), Some(held)) => {
             session.confirm(&format!(
                 "Skip version {} of `{key}` in `{name}`, for good?",
@@ -97,6 +102,11 @@ pub(super) async fn discard(
         (Some(_), None) => {
             return Err(Error::misuse(
                 "a view has nothing to discard: correct or delete the item, then redrive",
+            ));
+        }
+        (None, _) if first.state == HeldState::Halted => {
+            return Err(Error::misuse(
+                "its shard would only deliver it again; let the function park it first, with ROWFOLD_ON_POISON=park",
             ));
         }
         (None, _) => {

@@ -5,6 +5,7 @@ use super::args;
 use super::output::{counted, progress, span, tell};
 use super::session::{Session, Tables, warn_unless_live};
 use crate::engine::Start;
+use crate::engine::registry::Flaw;
 use crate::history::{Backfill, Backfilled, Status};
 use crate::{App, Engine, Item, Result, Value};
 
@@ -68,9 +69,29 @@ pub(super) async fn backfill(
     let is_view = app.views.iter().any(|view| view.name == name);
     let engine =
         session.engine(app, Start::Operator, if is_view { Tables::Needed } else { Tables::IfNamed }).await?;
+    let mut options = Backfill::default();
+    if let Some(view) = engine.catalog().await?.projections.get(&name).filter(|view| view.keeps_expired) {
+        tell(
+            "note",
+            format_args!(
+                "`{name}` keeps expired items, but a backfill finds only those that have not expired yet"
+            ),
+        );
+        if engine
+            .marks(view.generation, &[Flaw::LostExpiries])
+            .await?
+            .iter()
+            .any(|seen| seen.standing().is_some())
+        {
+            session.confirm(&format!(
+                "`{name}` has missed expiries, and will stay without those items. Go on?"
+            ))?;
+            options = options.accept_lost_expiries();
+        }
+    }
     let bar = progress(None);
     let shown = bar.clone();
-    let mut options = Backfill::default()
+    options = options
         .on_progress(move |done| shown.set_message(counted(done, if is_view { "item" } else { "stream" })));
     options = from.iter().fold(options, |options, from| options.export(from));
     options = segment.into_iter().fold(options, Backfill::segment);
@@ -99,15 +120,26 @@ pub(super) async fn backfill(
 
 pub(super) async fn drop(session: &Session, app: App, name: &str) -> Result<Exit> {
     let engine = session.onlooker(app).await?;
-    if engine.catalog().await?.projections.contains_key(name) || engine.app.names().any(|known| known == name)
-    {
-        session.confirm(&format!("Drop `{name}` and all its rows from {}?", session.config.store))?;
+    let entry = engine.catalog().await?.projections.remove(name);
+    if entry.is_some() || engine.app.names().any(|known| known == name) {
+        let caution = if entry.is_some_and(|entry| entry.keeps_expired) {
+            " Its totals of expired items cannot be rebuilt."
+        } else {
+            ""
+        };
+        session
+            .confirm(&format!("Drop `{name}` and all its rows from {}?{caution}", session.config.store))?;
     }
     let rows = engine.drop_projection(name).await?;
     session.say(
         Item::new().with("name", name).with("rows", rows),
         format_args!("Dropped `{name}`, with {}", counted(rows, "row")),
     );
-    tell("note", format_args!("take `{name}` out of its views file or app too, or `init` will add it again"));
+    tell(
+        "note",
+        format_args!(
+            "take `{name}` out of its views file or app too, or `init`, `replay` and `backfill` will add it again"
+        ),
+    );
     Ok(Exit::Done)
 }

@@ -48,11 +48,15 @@ pub(super) async fn problems(config: &Config, function: &str, feeds: &[Feed]) ->
     }
     for mapping in &mappings {
         let name = table_of(mapping).or(mapping.event_source_arn()).unwrap_or_default();
-        let is_unread = table_of(mapping).is_some()
-            && !feeds.is_empty()
-            && feeds.iter().all(|feed| feed.real_name != name);
+        let is_unread = table_of(mapping).is_some() && feeds.iter().all(|feed| feed.real_name != name);
         let flaws = delivery_flaws(mapping).chain(
             is_unread.then_some("nothing reads this table, so its batches fail; bind it with --source"),
+        );
+        // Ours are for a DynamoDB stream's records, and would match none from Kinesis.
+        let is_filtered = table_of(mapping).is_none()
+            && mapping.filter_criteria().is_some_and(|criteria| !criteria.filters().is_empty());
+        let flaws = flaws.chain(
+            is_filtered.then_some("the event filter may drop changes that the projections need; remove it"),
         );
         problems.extend(flaws.map(|flaw| format!("`{name}`: {flaw}")));
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::args::Options;
 use super::output::{Out, escape, tell};
-use crate::config::{Config, Settings};
+use crate::config::{Config, Settings, Url};
 use crate::engine::Start;
 use crate::history::State;
 use crate::store::Store;
@@ -37,6 +37,9 @@ impl Session {
 
     pub fn with_views(&self, app: App) -> Result<App> {
         let app = app.with_views_file(self.options.views.as_ref().filter(|path| !path.is_empty()))?;
+        if app.names().next().is_none() {
+            return Err(Error::misuse("the views file has no CREATE VIEW in it"));
+        }
         app.check().map(|()| app)
     }
 
@@ -63,6 +66,9 @@ impl Session {
             && (tables == Tables::Needed || (tables == Tables::IfNamed && self.names_tables()));
         let mut builder = self.config.builder(app, store)?;
         builder.start = start;
+        if self.config.store == Url::Memory {
+            builder = builder.cache_bytes(0);
+        }
         if let Some(journal) = journal {
             builder = builder.journal(journal);
         }
@@ -126,7 +132,10 @@ pub(super) async fn warn_unless_live(engine: &Engine, name: &str) -> Result<bool
 
 /// A stream as `<kind>#<id>`, or by its id alone if the fold reads one kind.
 pub(super) fn stream_of(engine: &Engine, name: &str, text: &str) -> Result<StreamId> {
-    let Some(fold) = engine.app.folds.iter().find(|fold| fold.name == name) else { return text.parse() };
+    let fold = engine.app.folds.iter().find(|fold| fold.name == name);
+    let fold = fold.ok_or_else(|| {
+        Error::misuse(format_args!("this program has no fold `{name}`, and only folds have streams"))
+    })?;
     match (text.parse().ok().filter(|stream| fold.source(stream).is_some()), &fold.sources[..]) {
         (Some(stream), _) => Ok(stream),
         (None, [only]) => Ok(StreamId::new(only.kind.clone(), text)),

@@ -54,7 +54,7 @@ impl Engine {
     }
 
     async fn settle_batch(&self, batch: Batch, deadline: Option<Instant>) -> Report {
-        let Batch { streams, items, feeds, mut progress, is_quiet, holding } = batch;
+        let Batch { streams, items, seen, mut progress, is_quiet, holding } = batch;
         // A quarter of the time, up to two seconds, is kept for notes and the registry.
         let kept = |deadline: Instant| {
             (deadline.saturating_duration_since(Instant::now()) / 4).min(std::time::Duration::from_secs(2))
@@ -70,7 +70,7 @@ impl Engine {
             biased;
             self.drive(folds, fold_cells, &mut by_folds, cutoff),
             self.drive(views, view_cells, &mut progress, cutoff),
-            until(cutoff, async { if feeds.is_empty() { Ok(false) } else { self.watches_registry().await } }),
+            until(cutoff, async { if seen.is_empty() { Ok(false) } else { self.watches_registry().await } }),
         );
         progress.absorb(by_folds);
 
@@ -78,7 +78,7 @@ impl Engine {
             tracing::warn!(%error, "could not store a note about a failed record");
         }
         let reconciled =
-            async { if watches_registry? { self.reconcile(&feeds, &generations).await } else { Ok(()) } };
+            async { if watches_registry? { self.reconcile(&seen, &generations).await } else { Ok(()) } };
         let mut report = progress.report;
         if let Err(error) = until(deadline, reconciled).await {
             // Unless the registry has been checked, nothing may be acknowledged.

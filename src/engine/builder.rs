@@ -157,8 +157,7 @@ impl EngineBuilder {
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             cache: Mutex::new(Cache::new(self.cache_bytes)),
             heat: Mutex::new(Heat::new()),
-            has_looked_for_views: false.into(),
-            store_has_views: false.into(),
+            no_views_until: Mutex::default(),
         })
     }
 }

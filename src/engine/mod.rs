@@ -11,7 +11,8 @@ pub(crate) mod format;
 pub(crate) mod io;
 pub(crate) mod notes;
 mod pack;
-pub(crate) mod register;
+pub(crate) mod reconcile;
+mod register;
 pub(crate) mod registry;
 mod report;
 pub(crate) mod route;
@@ -19,7 +20,6 @@ mod turn;
 pub(crate) mod views;
 pub(crate) mod work;
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 pub use builder::EngineBuilder;
@@ -63,8 +63,7 @@ pub struct Engine {
     cache: Mutex<cache::Cache>,
     heat: Mutex<turn::Heat>,
     generations: Mutex<Vec<u64>>,
-    has_looked_for_views: AtomicBool,
-    store_has_views: AtomicBool,
+    no_views_until: Mutex<Option<tokio::time::Instant>>,
 }
 
 /// What to do with an input that fails every time. A transient failure is never poison.

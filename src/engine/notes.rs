@@ -11,7 +11,7 @@ use super::work::{Progress, Stamp};
 use super::{Engine, OnPoison, format};
 use crate::feed::{Change, ChangeKind, Input, Position, Unreadable};
 use crate::projection::{FoldDef, ViewDef};
-use crate::store::{Address, Expect, Record, Write};
+use crate::store::{Address, Commit, Expect, Record, Write};
 use crate::value::codec::{self, Reader};
 use crate::value::{RowKey, stable_hash};
 use crate::{Error, ErrorKind, Event, Item, Result, StreamId, Value};
@@ -136,6 +136,10 @@ impl Note {
         self
     }
 
+    fn has_copy(&self) -> bool {
+        self.payload.get("body").or(self.payload.get("json")).is_some()
+    }
+
     pub fn position(&self) -> Option<Position> {
         Position::read(&mut Reader(self.payload.get("position")?.as_bytes()?)).ok()
     }
@@ -247,21 +251,43 @@ impl Engine {
             if holding == Holding::Nothing || !(note.is_parked || (is_culprit && halted.next().is_some())) {
                 continue;
             }
-            let mut write = note.put(Shelf::Held, self.stamp())?;
+            let write = note.put(Shelf::Held, self.stamp())?;
             if super::drive::check_limits(std::slice::from_ref(&write), self.store.limits()).is_err() {
                 // Too large to keep. It can be parked only if it can be read again from where it came.
                 note.is_parked &=
                     if note.version.is_some() { self.journal.is_some() } else { self.can_reread(&note) };
                 note.payload.remove("body");
                 note.payload.remove("json");
-                write = note.put(Shelf::Held, self.stamp())?;
             }
-            self.force(&[write]).await?;
+            self.file(&note).await?;
             if note.is_parked {
                 lines.for_each(|line| progress.report.amend(line, Outcome::Parked(error.clone())));
             }
         }
         Ok(())
+    }
+
+    /// Stores a held note. One that has no copy of its input never replaces one that has.
+    async fn file(&self, note: &Note) -> Result<()> {
+        if note.has_copy() {
+            return self.force(&[note.put(Shelf::Held, self.stamp())?]).await;
+        }
+        let address = note.address(Shelf::Held)?;
+        for attempt in self.attempts() {
+            let (stored, stamp) = (self.get_one(&address).await?, self.stamp());
+            let kept =
+                stored.as_ref().and_then(|record| Note::read(&address, record).ok()).filter(Note::has_copy);
+            let kept = kept.map(|kept| Note { is_parked: kept.is_parked || note.is_parked, ..kept });
+            let write = Write {
+                expect: Expect::unchanged(stored.as_deref()),
+                ..kept.as_ref().unwrap_or(note).put(Shelf::Held, stamp)?
+            };
+            if self.send(&[write], stamp.token).await? == Commit::Done {
+                return Ok(());
+            }
+            self.pause(attempt).await;
+        }
+        Err(super::io::contended("a note"))
     }
 
     /// An expired item is gone from its table.

@@ -1,9 +1,7 @@
-//! Keeps a worker and the registry in step: at start, and after each batch.
+//! Checks an app's definitions against the registry, and adds those that are new.
 
 use std::sync::PoisonError;
-use std::sync::atomic::Ordering::Relaxed;
 
-use indexmap::IndexMap;
 use sha2::{Digest, Sha256};
 
 use super::io::contended;
@@ -15,8 +13,7 @@ use crate::store::{Address, Commit, Expect, Segment, Write};
 use crate::value::RowKey;
 use crate::{Error, Result, Text};
 
-/// The reason on a mark that a worker left because it lacks the view.
-pub(crate) const LACKED: &str = "a deployment that lacks this view has taken changes from its table";
+const UNCHECKED: &str = "its table could not be checked for items";
 
 /// One of the app's projections, as the registry sees it.
 struct Own<'a> {
@@ -78,7 +75,7 @@ impl Engine {
         generations
     }
 
-    pub(super) async fn register(&self, start: Start) -> Result<()> {
+    pub(crate) async fn register(&self, start: Start) -> Result<()> {
         let mut catalog = self.catalog().await?;
         self.check_definitions(&catalog)?;
         if start != Start::Inspect {
@@ -97,7 +94,12 @@ impl Engine {
     }
 
     /// Adds the projections that the catalog lacks. `lost` says why they cannot be complete.
-    async fn add_missing(&self, mut catalog: Catalog, start: Start, lost: Option<&str>) -> Result<Catalog> {
+    pub(super) async fn add_missing(
+        &self,
+        mut catalog: Catalog,
+        start: Start,
+        lost: Option<&str>,
+    ) -> Result<Catalog> {
         for own in self.own() {
             let is_missing = |catalog: &Catalog| {
                 catalog
@@ -125,6 +127,13 @@ impl Engine {
         lost: Option<&str>,
     ) -> Result<bool> {
         let view = own.view.map(|view| &self.app.views[view]);
+        // A fold's slots go by its name, so those left behind would pass for the new one's.
+        if catalog.projections.get(own.name).is_some_and(|old| old.table.is_none() && !old.is_swept) {
+            return Err(Error::misuse(format_args!(
+                "`{0}` is only half dropped; run `rowfold drop {0}` again",
+                own.name
+            )));
+        }
         let missed = match lost {
             Some(reason) => Some(reason.to_owned()),
             None if start == Start::Replay && view.is_none() => None,
@@ -133,12 +142,32 @@ impl Engine {
         let stamp = self.stamp();
         let after_all = catalog.projections.values().map(|entry| entry.generation + 1).max().unwrap_or(1);
         let generation = after_all.max(stamp.now.as_millisecond().max(0).cast_unsigned());
+        let is_probed = if view.is_some() {
+            self.sources.is_some()
+        } else {
+            self.journal.is_some() && start != Start::Replay
+        };
         let table = view.map(|view| view.table.to_string());
         catalog.projections.insert(
             own.name.into(),
-            Registered { generation, digest: own.digest.clone(), table, is_dropped: false },
+            Registered {
+                generation,
+                digest: own.digest.clone(),
+                table,
+                is_probed,
+                keeps_expired: view.is_some_and(|view| view.keep_expired),
+                ..Registered::default()
+            },
         );
 
+        if let Some(view) =
+            view.filter(|_| is_probed && missed.as_ref().is_none_or(|why| !why.starts_with(UNCHECKED)))
+        {
+            catalog
+                .real_names
+                .entry(view.table.to_string())
+                .or_insert(self.router.real_name(&view.table).into());
+        }
         let definition = format::encode(stamp, "definitions", &own.definition)?;
         let mut writes = vec![
             catalog.write(stamp)?,
@@ -165,12 +194,41 @@ impl Engine {
         }
     }
 
+    /// Before a stream is read for the first time. It holds only the last day, so a projection that
+    /// was added before that, or with no look at its source, may lack what the source has.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn doubt_early_starters(&self, names: &[String], label: &str) -> Result<()> {
+        let (catalog, yesterday) = (self.catalog().await?, self.now().as_millisecond() - 23 * 3600 * 1000);
+        for (_, entry) in catalog.live().filter(|(name, _)| names.iter().any(|fed| fed == name)) {
+            let is_fed = entry
+                .table
+                .iter()
+                .filter_map(|table| catalog.feeds.get(table))
+                .flatten()
+                .any(|feed| feed == label);
+            let has_history = match &entry.table {
+                _ if is_fed || (entry.is_probed && entry.generation.cast_signed() > yesterday) => false,
+                Some(table) => self.probe_table(table).await.is_some(),
+                None => self.probe_journal().await.is_some(),
+            };
+            if has_history {
+                self.set_mark(
+                    entry.generation,
+                    Flaw::Incomplete,
+                    "its source had items before its stream was first read",
+                )
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn probe_table(&self, table: &str) -> Option<String> {
         let (sources, real_name) = (self.sources.as_ref()?, self.router.real_name(table));
         match self.retry(|| sources.scan(real_name, Segment::WHOLE, None, 1)).await {
             Ok(page) if page.items.is_empty() && page.next.is_none() => None,
             Ok(_) => Some("its table had items when it was added".into()),
-            Err(error) => Some(format!("its table could not be checked for items: {error}")),
+            Err(error) => Some(format!("{UNCHECKED}: {error}")),
         }
     }
 
@@ -181,73 +239,5 @@ impl Engine {
             Ok(_) => Some("its journal had events when it was added".into()),
             Err(error) => Some(format!("its journal could not be checked for events: {error}")),
         }
-    }
-
-    /// An app of folds alone reads the registry once, to learn whether the store has views that it lacks.
-    pub(super) async fn watches_registry(&self) -> Result<bool> {
-        if self.app.views.is_empty() && !self.has_looked_for_views.load(Relaxed) {
-            self.store_has_views
-                .store(self.catalog().await?.live().any(|(_, entry)| entry.table.is_some()), Relaxed);
-            self.has_looked_for_views.store(true, Relaxed);
-        }
-        Ok(!self.app.views.is_empty() || self.store_has_views.load(Relaxed))
-    }
-
-    /// Runs after a batch is committed and before it is acknowledged. `used` are the generations that
-    /// the batch was committed under.
-    pub(super) async fn reconcile<F: AsRef<[Text]>, S>(
-        &self,
-        feeds: &IndexMap<Text, F, S>,
-        used: &[u64],
-    ) -> Result<()> {
-        for attempt in self.attempts() {
-            let mut catalog = self.catalog().await?;
-            if self.app.views.iter().any(|view| !catalog.projections.contains_key(&*view.name))
-                && self.start != Start::Inspect
-            {
-                catalog = self
-                    .add_missing(catalog, Start::Worker, Some("the store was emptied while it was in use"))
-                    .await?;
-            }
-            let now = self.adopt(&catalog);
-            if now.iter().zip(used).any(|(now, used)| *now != 0 && now != used) {
-                self.cache().clear();
-                return Err(Error::unavailable(
-                    "the store's views changed during this batch; deliver it again",
-                ));
-            }
-            let before = catalog.feeds.clone();
-            for (table, seen) in feeds {
-                let known = catalog.feeds.entry(table.to_string()).or_default();
-                let (count, unknown) = (known.len(), seen.as_ref().iter().filter(|feed| !feed.is_empty()));
-                known.extend(
-                    unknown.map(Text::to_string).filter(|feed| !known.contains(feed)).collect::<Vec<_>>(),
-                );
-                let has_switched = known.len() > count.max(1);
-                for (name, Registered { generation, .. }) in catalog.views_of(table) {
-                    if !used.contains(generation) {
-                        tracing::warn!(
-                            view = name,
-                            "this deployment lacks a view of its table; the view is now incomplete"
-                        );
-                        self.set_mark(*generation, Flaw::Incomplete, LACKED).await?;
-                    }
-                    if has_switched {
-                        let reason =
-                            "its table has a new stream, and changes may have been lost between the two";
-                        self.set_mark(*generation, Flaw::NeedsRepair, reason).await?;
-                    }
-                }
-            }
-            // This write also settles a race with a view being added: one of the two sees the other.
-            let stamp = self.stamp();
-            if catalog.feeds == before
-                || self.send(&[catalog.write(stamp)?], stamp.token).await? == Commit::Done
-            {
-                return Ok(());
-            }
-            self.pause(attempt).await;
-        }
-        Err(contended("the registry"))
     }
 }

@@ -20,12 +20,14 @@ pub(crate) struct Catalog {
     pub projections: BTreeMap<String, Registered>,
     /// For each table that has been seen, the feeds that its records came by.
     pub feeds: BTreeMap<String, Vec<String>>,
+    /// The real name of each table that views read, as it was last seen in use.
+    pub real_names: BTreeMap<String, String>,
     /// The record as it was read.
     #[serde(skip)]
     pub record: Option<Arc<Record>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Registered {
     /// When it was registered, in epoch milliseconds, made unique. It names the projection's slots.
     pub generation: u64,
@@ -33,8 +35,13 @@ pub(crate) struct Registered {
     pub digest: String,
     /// The table that it reads, if it is a view.
     pub table: Option<String>,
+    /// Whether its source was looked at when it was added, to see if it started out incomplete.
+    pub is_probed: bool,
     /// A dropped projection stays listed, or a deployment that still has it would add it back.
     pub is_dropped: bool,
+    /// Whether all that a dropped projection left has been removed.
+    pub is_swept: bool,
+    pub keeps_expired: bool,
 }
 
 impl Catalog {
@@ -78,14 +85,21 @@ pub(crate) enum Flaw {
     Incomplete,
     /// Some rows or slots may be wrong. Repair clears this.
     NeedsRepair,
+    /// It keeps expired items, and has missed some. Only an operator's word clears this.
+    LostExpiries,
 }
 
 impl Flaw {
+    /// The gravest first.
+    pub const ALL: [Self; 3] = [Self::NeedsRepair, Self::Incomplete, Self::LostExpiries];
+
     pub fn address(self, generation: u64) -> Address {
-        Address::state(
-            MARKS,
-            format!("{generation}#{}", if self == Self::Incomplete { "incomplete" } else { "repair" }),
-        )
+        let name = match self {
+            Self::Incomplete => "incomplete",
+            Self::NeedsRepair => "repair",
+            Self::LostExpiries => "expiries",
+        };
+        Address::state(MARKS, format!("{generation}#{name}"))
     }
 }
 

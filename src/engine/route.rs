@@ -19,6 +19,9 @@ use crate::{App, Error, Event, Item, Result, StreamId, Text, Value};
 /// What the keys of items' ledger entries start with.
 pub(crate) const ITEM: &str = "item#";
 
+/// The name that binds the table whose records are events.
+pub(crate) const EVENTS: &str = "events";
+
 type Ordered<K, V> = IndexMap<K, V, foldhash::fast::RandomState>;
 
 pub(crate) struct Router {
@@ -59,10 +62,11 @@ impl Table {
 
     /// Each expiry has an entry of its own, so it outlasts overtaking its insert and the reuse of its key.
     fn expiry_entry(&self, keys: &Item, position: &Position) -> Result<Text> {
-        let parts = [Value::from(&*self.name), position.feed().into(), position.to_string().into()];
+        // Not the stream's label: the same record has none when it comes from `get-records`.
+        let [table, sequence] = [Value::from(&*self.name), position.to_string().into()];
         encode_parts(
             "expired",
-            parts[..1].iter().chain(keys.sorted().into_iter().map(|(_, value)| value)).chain(&parts[1..]),
+            [&table].into_iter().chain(keys.sorted().into_iter().map(|(_, value)| value)).chain([&sequence]),
         )
     }
 }
@@ -71,13 +75,22 @@ pub(crate) fn ledger_of(table: &str) -> Text {
     Text::from("items:") + table
 }
 
+/// A table that a batch has records of.
+pub(super) struct Seen {
+    /// What views call it.
+    pub name: Text,
+    /// Whether a record gave its real name.
+    pub is_named: bool,
+    pub feeds: SmallVec<[Text; 1]>,
+    pub has_expiry: bool,
+}
+
 /// Inputs, ready to be committed.
 #[derive(Default)]
 pub(crate) struct Batch {
     pub streams: Vec<Stream>,
     pub items: Vec<ItemChange>,
-    /// The tables that it has records of, by the names that views use, each with the feeds they came by.
-    pub(super) feeds: Ordered<Text, SmallVec<[Text; 1]>>,
+    pub(super) seen: Vec<Seen>,
     pub(super) progress: Progress,
     /// Whether events from the journal are only counted when all goes well with them.
     pub is_quiet: bool,
@@ -258,12 +271,15 @@ impl Routing<'_> {
             .zip(change.table.as_ref())
             .is_some_and(|(events, real)| events != real);
         let is_for_folds = !router.app.folds.is_empty() && !is_other_table;
-        let was_event = is_for_folds && self.item_as_event(&mut change, table.is_some());
+        // A journal may go by another name than its feed does, as a restored or replicated table would.
+        let may_be_event = is_for_folds
+            || (!router.app.folds.is_empty() && table.is_none() && router.real_name(EVENTS) == EVENTS);
+        let was_event = may_be_event && self.item_as_event(&mut change, table.is_some());
         if table.is_some() || is_for_folds {
             let name = table
                 .map(|table| &*router.tables[table].name)
                 .or(change.table.as_deref().map(|real| router.name_of(real)));
-            name.into_iter().for_each(|name| self.note_feed(name, change.position.feed()));
+            name.into_iter().for_each(|name| self.note_table(name, &change));
         }
         match (table, &change.table) {
             (Some(table), _) => self.item(table, change),
@@ -281,11 +297,17 @@ impl Routing<'_> {
         }
     }
 
-    fn note_feed(&mut self, table: &str, feed: &str) {
-        let index = self.batch.feeds.keys().position(|known| known == table);
-        let index = index.unwrap_or_else(|| self.batch.feeds.insert_full(table.into(), SmallVec::new()).0);
-        if !self.batch.feeds[index].iter().any(|known| known == feed) {
-            self.batch.feeds[index].push(feed.into());
+    fn note_table(&mut self, name: &str, change: &Change) {
+        let (all, feed) = (&mut self.batch.seen, change.position.feed());
+        let index = all.iter().position(|seen| seen.name == name).unwrap_or_else(|| {
+            all.push(Seen { name: name.into(), is_named: false, feeds: SmallVec::new(), has_expiry: false });
+            all.len() - 1
+        });
+        let seen = &mut all[index];
+        seen.is_named |= change.table.is_some();
+        seen.has_expiry |= change.kind == ChangeKind::Expire;
+        if !feed.is_empty() && !seen.feeds.iter().any(|known| known == feed) {
+            seen.feeds.push(feed.into());
         }
     }
 
@@ -312,7 +334,7 @@ impl Routing<'_> {
             });
             let error = || {
                 Error::misuse(
-                    "the item looks like an event, but its sort key is not as the app's layout says",
+                    "the item looks like an event, but the app's layout has another sort key or first version",
                 )
             };
             return stream.map(|stream| self.settle(stream.to_text(), Outcome::Failed(error()))).is_some();

@@ -13,7 +13,7 @@ pub(crate) mod shards;
 #[cfg(feature = "cli")]
 pub(crate) use decode::Pointer;
 pub(crate) use decode::{Decoder, Piece};
-pub(crate) use position::{Order, Position};
+pub(crate) use position::{Order, Position, StreamName};
 
 use crate::{Error, Event, Item, Result, Text};
 
@@ -79,7 +79,13 @@ pub enum ChangeKind {
 impl Change {
     /// A change with a stream's sequence number: decimal digits, as many as it takes.
     pub fn new(kind: ChangeKind, keys: Item, sequence: &str) -> Result<Self> {
-        Ok(Self { table: None, kind, keys, image: None, position: Position::in_stream("", sequence, None)? })
+        Ok(Self {
+            table: None,
+            kind,
+            keys,
+            image: None,
+            position: Position::in_stream(StreamName::default(), sequence, None)?,
+        })
     }
 
     /// Sets the item as it is after the change, or as it was before an expiry.
@@ -93,8 +99,8 @@ impl Change {
     #[must_use]
     pub fn in_stream(mut self, table: &str, stream_label: &str) -> Self {
         self.table = Some(table.into());
-        if let Position::Stream { label, .. } = &mut self.position {
-            *label = stream_label.into();
+        if let Position::Stream { stream, .. } = &mut self.position {
+            *stream = StreamName::new(Some(table), stream_label);
         }
         self
     }

@@ -6,6 +6,8 @@ use crate::{Error, Result, Text};
 
 /// Kinesis allows the longest.
 const MAX_SEQUENCE_DIGITS: usize = 129;
+/// A stream's times are whole seconds.
+const SECOND: i64 = 1_000_000;
 
 /// Where a change stands among the changes to its item. Times are epoch microseconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,10 +15,24 @@ pub(crate) enum Position {
     /// Read from the table or an export. It ranks below every change.
     #[default]
     Snapshot,
-    /// The label is empty if the record has no ARN. The sequence has no leading zeros.
-    Stream { label: Text, sequence: Text, at: Option<i64> },
+    /// The sequence has no leading zeros.
+    Stream { stream: StreamName, sequence: Text, at: Option<i64> },
     /// Kinesis may reorder, so its own sequence numbers say nothing. The id only finds repeats.
     Kinesis { at: Option<i64>, id: u64 },
+}
+
+/// Which stream of which table. The label is empty if the record has no ARN.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct StreamName {
+    /// A checksum of the table's real name. Labels of different tables say nothing about order.
+    table: u32,
+    label: Text,
+}
+
+impl StreamName {
+    pub fn new(table: Option<&str>, label: &str) -> Self {
+        Self { table: crc32fast::hash(table.unwrap_or_default().as_bytes()), label: label.into() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +45,7 @@ pub(crate) enum Order {
 }
 
 impl Position {
-    pub fn in_stream(label: &str, sequence: &str, at: Option<i64>) -> Result<Self> {
+    pub fn in_stream(stream: StreamName, sequence: &str, at: Option<i64>) -> Result<Self> {
         if !(1..=MAX_SEQUENCE_DIGITS).contains(&sequence.len())
             || !sequence.bytes().all(|byte| byte.is_ascii_digit())
         {
@@ -38,7 +54,7 @@ impl Position {
             )));
         }
         let zeros = sequence.bytes().take(sequence.len() - 1).take_while(|digit| *digit == b'0').count();
-        Ok(Self::Stream { label: label.into(), sequence: sequence[zeros..].into(), at })
+        Ok(Self::Stream { stream, sequence: sequence[zeros..].into(), at })
     }
 
     pub fn against(&self, other: &Self) -> Order {
@@ -55,17 +71,24 @@ impl Position {
             (Self::Snapshot, Self::Snapshot) => Order::Same,
             (Self::Snapshot, _) => Order::Older,
             (_, Self::Snapshot) => Order::Newer,
-            (Self::Stream { label: a, sequence: x, .. }, Self::Stream { label: b, sequence: y, .. }) => {
-                let streams = if a.is_empty() || b.is_empty() { Ordering::Equal } else { a.cmp(b) };
-                strict(streams.then_with(|| (x.len(), x).cmp(&(y.len(), y))))
+            (Self::Stream { stream: a, sequence: x, .. }, Self::Stream { stream: b, sequence: y, .. }) => {
+                let by_sequence = strict((x.len(), x).cmp(&(y.len(), y)));
+                match (a == b, a.label.is_empty() || b.label.is_empty()) {
+                    (true, _) => by_sequence,
+                    // They are taken to be of one stream, unless their times show that they are not.
+                    (_, true) if by_sequence == Order::Same || by_time(SECOND) == Order::Unclear => {
+                        by_sequence
+                    }
+                    (_, false) if a.table == b.table => strict(a.label.cmp(&b.label)),
+                    _ => by_time(SECOND),
+                }
             }
             (Self::Kinesis { .. }, Self::Kinesis { .. }) if self == other => Order::Same,
             // The precision can be switched on a live stream, and milliseconds are rounded down.
             (Self::Kinesis { at: a, .. }, Self::Kinesis { at: b, .. }) => {
                 by_time(if [a, b].iter().all(|at| at.is_some_and(|at| at % 1000 != 0)) { 1 } else { 1000 })
             }
-            // A stream's times are whole seconds.
-            _ => by_time(1_000_000),
+            _ => by_time(SECOND),
         }
     }
 
@@ -81,7 +104,7 @@ impl Position {
     pub fn feed(&self) -> &str {
         match self {
             Self::Snapshot => "",
-            Self::Stream { label, .. } => label,
+            Self::Stream { stream, .. } => &stream.label,
             Self::Kinesis { .. } => "kinesis",
         }
     }
@@ -89,8 +112,9 @@ impl Position {
     pub fn put(&self, out: &mut Vec<u8>) {
         match self {
             Self::Snapshot => return out.push(0),
-            Self::Stream { label, sequence, .. } => {
+            Self::Stream { stream: StreamName { table, label }, sequence, .. } => {
                 out.push(1);
+                codec::put_count(out, (*table).into());
                 codec::put_bytes(out, label.as_bytes());
                 codec::put_bytes(out, sequence.as_bytes());
             }
@@ -108,7 +132,8 @@ impl Position {
         Ok(match reader.byte()? {
             0 => Self::Snapshot,
             1 => {
-                Self::Stream { label: reader.str()?.into(), sequence: reader.str()?.into(), at: at(reader)? }
+                let stream = StreamName { table: reader.count()? as u32, label: reader.str()?.into() };
+                Self::Stream { stream, sequence: reader.str()?.into(), at: at(reader)? }
             }
             2 => Self::Kinesis { id: reader.count()?, at: at(reader)? },
             _ => return Err(Error::damaged("the stored position is malformed")),

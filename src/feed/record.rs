@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Change, ChangeKind, Position, split_arn};
+use super::{Change, ChangeKind, Position, StreamName, split_arn};
 use crate::value::stable_hash;
 use crate::value::typed_json::{ItemReader, Str, cause};
 use crate::{Error, Item, Result};
@@ -80,6 +80,7 @@ impl<'a> Object<'a> {
     pub fn take_change(&mut self, images: ItemReader<'_>) -> Result<Change> {
         let (is_from_kinesis, arn) = (self.is_from_kinesis(), text(self.arn).unwrap_or_default());
         let (table, label) = split_arn(&arn);
+        let stream = StreamName::new(table, label);
         let table = text(self.table_name).map(Into::into).or(table.map(Into::into));
         let kind = match text(self.event_name).as_deref() {
             Some("INSERT") => ChangeKind::Insert,
@@ -93,7 +94,7 @@ impl<'a> Object<'a> {
             text(body.created).and_then(|time| time.parse::<f64>().ok()).filter(|time| *time >= 0.0);
         let position = match text(body.sequence) {
             Some(sequence) => {
-                Position::in_stream(label, &sequence, created.map(|seconds| (seconds * 1e6) as i64))?
+                Position::in_stream(stream, &sequence, created.map(|seconds| (seconds * 1e6) as i64))?
             }
             None if is_from_kinesis => {
                 let per_unit = if text(body.precision).as_deref() == Some("MICROSECOND") { 1.0 } else { 1e3 };

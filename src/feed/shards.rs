@@ -6,7 +6,7 @@ use aws_sdk_dynamodbstreams::types::{
     AttributeValue, OperationType, Record, ShardIteratorType, StreamStatus,
 };
 
-use super::{Change, ChangeKind, Input, Order, Pointer, Position, Unreadable, split_arn};
+use super::{Change, ChangeKind, Input, Order, Pointer, Position, StreamName, Unreadable, split_arn};
 use crate::{Error, Result, aws};
 
 aws::value_reader!(AttributeValue);
@@ -121,7 +121,7 @@ impl Stream {
                 kind,
                 keys: from_attributes(body.keys.ok_or_else(|| Error::input("the record has no Keys"))?)?,
                 image: image.filter(|image| !image.is_empty()).map(from_attributes).transpose()?,
-                position: Position::in_stream(label, &sequence, at)?,
+                position: Position::in_stream(StreamName::new(table, label), &sequence, at)?,
             })
         };
         let input = change().map(Input::Change).unwrap_or_else(|error| {
@@ -151,7 +151,8 @@ pub(crate) async fn reread(pointer: &Pointer, now: jiff::Timestamp) -> Result<Ve
         ))
     };
     let in_message = |error: Error| error.context("the failure message");
-    let last = Position::in_stream("", &pointer.end_sequence_number, None).map_err(in_message)?;
+    let last =
+        Position::in_stream(StreamName::default(), &pointer.end_sequence_number, None).map_err(in_message)?;
     let arrival = pointer
         .approximate_arrival_of_first_record
         .as_ref()
@@ -167,8 +168,10 @@ pub(crate) async fn reread(pointer: &Pointer, now: jiff::Timestamp) -> Result<Ve
         let Read::Records { records, next } = stream.read(&current).await? else { break };
         empty_pages = if records.is_empty() { empty_pages + 1 } else { 0 };
         for (sequence, input) in records {
-            let position = Position::in_stream("", &sequence, None)?;
-            if inputs.is_empty() && position != Position::in_stream("", &pointer.start_sequence_number, None)?
+            let position = Position::in_stream(StreamName::default(), &sequence, None)?;
+            if inputs.is_empty()
+                && position
+                    != Position::in_stream(StreamName::default(), &pointer.start_sequence_number, None)?
             {
                 return Err(expired("its first record is gone"));
             }

@@ -10,7 +10,7 @@ use super::Target;
 use super::refold::History;
 use crate::engine::format;
 use crate::engine::io::Cursor;
-use crate::engine::register::LACKED;
+use crate::engine::reconcile::LACKED;
 use crate::engine::registry::{Flaw, SeenMark};
 use crate::engine::route::{Batch, ITEM};
 use crate::engine::views::{Entry, ItemChange, Origin};
@@ -29,6 +29,7 @@ const PAGE: usize = 1000;
 pub struct Backfill {
     segment: Segment,
     max_units: Option<f64>,
+    accepts_loss: bool,
     #[cfg(feature = "cli")]
     export: Option<String>,
     on_progress: Arc<dyn Fn(u64) + Send + Sync>,
@@ -39,6 +40,7 @@ impl Default for Backfill {
         Self {
             segment: Segment::WHOLE,
             max_units: None,
+            accepts_loss: false,
             #[cfg(feature = "cli")]
             export: None,
             on_progress: Arc::new(|_| {}),
@@ -63,6 +65,12 @@ impl Backfill {
     #[cfg(feature = "cli")]
     pub fn export(mut self, location: &str) -> Self {
         self.export = Some(location.into());
+        self
+    }
+
+    /// Lets a view that keeps expired items be live again although it has missed some of them.
+    pub fn accept_lost_expiries(mut self) -> Self {
+        self.accepts_loss = true;
         self
     }
 
@@ -137,9 +145,11 @@ impl Engine {
                 "a segment I/N needs 0 <= I < N <= 100000, and a capacity limit must be 1 or more",
             ));
         }
-        let (target, generation, _) = self.registered(name).await?;
+        let (target, generation) = self.registered(name).await?;
         let generation = generation.unwrap_or_else(|| crate::value::stable_hash(name.as_bytes()));
         let marks = self.marks(generation, &[Flaw::Incomplete]).await?;
+        let accepted =
+            self.marks(generation, if options.accepts_loss { &[Flaw::LostExpiries] } else { &[] }).await?;
         let consumed = self.store.consumed();
         let mut job =
             Job { engine: self, options, started: Instant::now(), units: -(consumed.read + consumed.write) };
@@ -179,7 +189,14 @@ impl Engine {
             let doubts_all = marks.iter().filter_map(SeenMark::standing).any(|mark| mark.reason == LACKED);
             job.reread_slots(view, generation, doubts_all).await?;
         }
-        let is_cleared = self.clear_marks(&marks).await?;
+        // Another segment that ended at the same moment may have cleared it.
+        let is_cleared = self.clear_marks(&marks).await?
+            || self
+                .marks(generation, &[Flaw::Incomplete])
+                .await?
+                .iter()
+                .all(|seen| seen.standing().is_none());
+        self.clear_marks(&accepted).await?;
         let leftovers =
             segments.into_iter().map(|(address, record)| Write::delete(address, Expect::Token(record.token)));
         self.send_each(leftovers.collect(), self.stamp().token).await?;
@@ -213,7 +230,10 @@ impl Job<'_> {
         }
         Ok(match target {
             Target::Fold(fold) => (Source::Journal(fold), fresh("journal", 1)),
-            Target::View(view) => (Source::Table(view), fresh("table", SCANS as usize)),
+            Target::View(view) => {
+                let table = &self.engine.router.tables[self.engine.router.table_of(view)];
+                (Source::Table(view), fresh(&table.real_name, SCANS as usize))
+            }
         })
     }
 

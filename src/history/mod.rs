@@ -19,7 +19,6 @@ pub use backfill::{Backfill, Backfilled};
 pub use held::{Held, HeldState, Redriven};
 pub use status::{State, Status};
 
-use crate::engine::registry::Catalog;
 use crate::{Engine, Error, Result};
 
 /// One of the app's projections, by its index.
@@ -40,7 +39,7 @@ impl Engine {
     }
 
     /// A projection with its generation. That is `None` for a fold that has only ever run in Lambda.
-    async fn registered(&self, name: &str) -> Result<(Target, Option<u64>, Catalog)> {
+    async fn registered(&self, name: &str) -> Result<(Target, Option<u64>)> {
         let (target, catalog) = (self.target(name)?, self.catalog().await?);
         self.check_definitions(&catalog)?;
         self.adopt(&catalog);
@@ -50,7 +49,17 @@ impl Engine {
                 "the store has no view `{name}`; `rowfold init` adds it"
             )));
         }
-        Ok((target, generation, catalog))
+        if let Target::View(view) = target {
+            let table = &self.router.tables[self.router.table_of(view)];
+            if let Some(real) = catalog.real_names.get(&*table.name).filter(|real| table.real_name != **real)
+            {
+                return Err(Error::misuse(format_args!(
+                    "`{name}` is fed by the table `{real}`, not `{}`; add --source {}={real}",
+                    table.real_name, table.name
+                )));
+            }
+        }
+        Ok((target, generation))
     }
 }
 

@@ -55,7 +55,9 @@ impl<'a> History<'a> {
         through: Option<u64>,
         mut take: impl FnMut(&Event) -> Result<()>,
     ) -> Result<u64> {
-        let Some(source) = self.fold.source(stream) else { return Ok(through.map_or(next, |last| last + 1)) };
+        let Some(source) = self.fold.source(stream) else {
+            return Ok(through.map_or(next, |last| last.saturating_add(1)));
+        };
         let (journal, last, mut latest) = (self.engine.journal()?, through.unwrap_or(u64::MAX), None);
         let lost = |version| {
             Error::new(ErrorKind::Hole, format_args!("the journal lacks version {version} of `{stream}`"))
@@ -88,15 +90,16 @@ impl<'a> History<'a> {
     }
 
     /// Refolds a stream's own row through its stored checkpoint. Later events are left to the live
-    /// path. `former` is where an older `key` put the row. Gives whether anything changed.
-    pub async fn rewrite(&self, stream: &StreamId, former: Option<&Address>) -> Result<bool> {
+    /// path. `former` is where an older `key` put the row. Gives whether anything changed,
+    /// or `None` if the stream has no row.
+    pub async fn rewrite(&self, stream: &StreamId, former: Option<&Address>) -> Result<Option<bool>> {
         let (engine, fold) = (self.engine, self.fold);
         let target =
             fold.source(stream).map(|_| fold.row_of_stream(stream)).transpose()?.flatten().map(Address::row);
         // What has been folded is kept between attempts, or a long stream would always lose the race.
         let (mut columns, mut next) = (Item::new(), engine.app.layout.first_version);
         for attempt in engine.attempts() {
-            let (stamp, mut writes, mut moved) = (engine.stamp(), Vec::new(), None);
+            let (stamp, mut writes, mut moved, mut has_row) = (engine.stamp(), Vec::new(), None, false);
             if let Some(address) = former
                 && let Some(row) = engine
                     .get_one(address)
@@ -108,13 +111,14 @@ impl<'a> History<'a> {
             }
             if let Some(address) = &target {
                 let row = engine.get_one(address).await?;
+                has_row = row.is_some();
                 // A row that has lost its checkpoint can only be brought to the end.
                 let through = match checkpoint::version(fold, stream, address, row.as_deref()) {
                     Err(error) if error.kind() == ErrorKind::Damaged => Some(None),
                     version => version?.max(moved).map(Some),
                 };
                 if let Some(through) = through {
-                    if through.is_some_and(|through| through + 1 < next) {
+                    if through.is_some_and(|through| through.saturating_add(1) < next) {
                         (columns, next) = (Item::new(), engine.app.layout.first_version);
                     }
                     next =
@@ -137,7 +141,7 @@ impl<'a> History<'a> {
                 }
             }
             if engine.send(&writes, stamp.token).await? == Commit::Done {
-                return Ok(!writes.is_empty());
+                return Ok((has_row || !writes.is_empty()).then_some(!writes.is_empty()));
             }
             engine.pause(attempt.min(3)).await;
         }
@@ -161,7 +165,13 @@ impl Engine {
                 if fold.keyed_by_stream { fold.row_of_stream(stream)? } else { fold.row_of_event(event)? };
             key.map_or(Ok(()), |key| evolve(fold, rows.entry(last.insert(key).clone()).or_default(), event))
         };
-        history.walk(stream, self.app.layout.first_version, Some(version), take).await?;
+        let unreached = |error: Error| match error.kind() {
+            ErrorKind::Hole => Error::input(format_args!(
+                "the journal does not have `{stream}` whole through version {version}"
+            )),
+            _ => error,
+        };
+        history.walk(stream, self.app.layout.first_version, Some(version), take).await.map_err(unreached)?;
         Ok(last.and_then(|key| rows.remove(&key)).filter(|row| !row.is_empty()))
     }
 }

@@ -17,7 +17,7 @@ impl Engine {
     /// Take it out of every deployment first. After a kill, or if a deployment wrote to it once more,
     /// call this again.
     pub async fn drop_projection(&self, name: &str) -> Result<u64> {
-        let dropped = self.strike_off(name).await?;
+        let dropped = self.strike_off(name, None).await?;
         self.retry(|| self.store.withdraw(name)).await?;
         let remove_row = |address: &Address, row: &Record, _| {
             // A view that has been added again under this name keeps its rows.
@@ -49,27 +49,25 @@ impl Engine {
                 .await?;
             }
         }
-        let marks = [Flaw::Incomplete, Flaw::NeedsRepair]
-            .map(|flaw| Write::delete(flaw.address(dropped.generation), Expect::Anything));
-        self.force(&marks).await.map(|()| rows)
+        let marks = Flaw::ALL.map(|flaw| Write::delete(flaw.address(dropped.generation), Expect::Anything));
+        self.force(&marks).await?;
+        self.strike_off(name, Some(dropped.generation)).await.map(|_| rows)
     }
 
-    async fn strike_off(&self, name: &str) -> Result<Registered> {
+    /// Lists a projection as dropped, or with its generation as swept too.
+    async fn strike_off(&self, name: &str, swept: Option<u64>) -> Result<Registered> {
         for attempt in self.attempts() {
             let (mut catalog, stamp) = (self.catalog().await?, self.stamp());
             if !catalog.projections.contains_key(name) && self.app.folds.iter().any(|fold| fold.name == name)
             {
-                return Ok(Registered {
-                    generation: 0,
-                    digest: String::new(),
-                    table: None,
-                    is_dropped: true,
-                });
+                return Ok(Registered::default());
             }
             let Some(entry) = catalog.projections.get_mut(name) else {
                 return Err(super::unknown(name, catalog.live().map(|(name, _)| name)));
             };
-            entry.is_dropped = true;
+            if swept.is_none_or(|generation| generation == entry.generation) {
+                (entry.is_dropped, entry.is_swept) = (true, swept.is_some());
+            }
             let dropped = entry.clone();
             if self.send(&[catalog.write(stamp)?], stamp.token).await? == Commit::Done {
                 self.adopt(&catalog);

@@ -99,8 +99,8 @@ impl Engine {
 
     /// Repair fills in what is missing too, so it is named first.
     pub(crate) async fn state_of(&self, generation: u64) -> Result<(State, Option<String>)> {
-        let marks = self.marks(generation, &[Flaw::NeedsRepair, Flaw::Incomplete]).await?;
-        let mut flaws = marks.iter().zip([State::NeedsRepair, State::Incomplete]);
+        let marks = self.marks(generation, &Flaw::ALL).await?;
+        let mut flaws = marks.iter().zip([State::NeedsRepair, State::Incomplete, State::Incomplete]);
         Ok(flaws
             .find_map(|(seen, state)| Some((state, Some(seen.standing()?.reason.clone()))))
             .unwrap_or_default())

@@ -198,13 +198,14 @@ impl Layout {
         Some(StreamId::new(filled.kind.or(self.only_kind.as_deref())?, filled.id?))
     }
 
+    fn version_of(&self, keys: &Item) -> Option<u64> {
+        let sort = keys.get(&self.sort_key.0)?;
+        self.sort_key.1.as_ref().map_or_else(|| sort.as_u64(), |shape| shape.read(sort.as_str()?)?.version)
+    }
+
     /// The stream and version of an item whose keys are an event's.
     pub(crate) fn identify(&self, keys: &Item) -> Option<(StreamId, u64)> {
-        let sort = keys.get(&self.sort_key.0)?;
-        let version = match &self.sort_key.1 {
-            None => sort.as_u64()?,
-            Some(shape) => shape.read(sort.as_str()?)?.version?,
-        };
+        let version = self.version_of(keys)?;
         Some((self.stream_of(keys)?, version))
             .filter(|_| (self.first_version..=i64::MAX as u64).contains(&version))
     }
@@ -215,7 +216,8 @@ impl Layout {
         let is_mistyped = keys
             .get(&self.sort_key.0)
             .is_some_and(|sort| sort.as_number().is_some() != self.sort_key.1.is_none());
-        has_body && is_mistyped
+        let is_too_early = self.version_of(keys).is_some_and(|version| version < self.first_version);
+        has_body && (is_mistyped || is_too_early)
     }
 
     /// The event that an item holds, if it is one.

@@ -8,6 +8,7 @@ mod memory;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ use crate::{Item, Result, Text};
 ///
 /// A read sees every commit that finished before it began. It may see half of one that is under way.
 #[async_trait]
-pub trait Store: Send + Sync {
+pub trait Store: Any + Send + Sync {
     /// What one commit can hold.
     fn limits(&self) -> Limits;
 

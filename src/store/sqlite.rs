@@ -1,5 +1,6 @@
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, TransactionBehavior, params};
@@ -12,16 +13,18 @@ use crate::{Error, Item, Result, Text, Value};
 
 const PAGE: usize = 1000;
 
+/// Records lie in the order they were made, apart from their keys. An item's changes come close
+/// together in a feed, so a batch then touches a few pages, and not one for each item.
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS rowfold_rows (
         pk TEXT NOT NULL, sk TEXT NOT NULL, token INTEGER NOT NULL DEFAULT 0, owner TEXT NOT NULL,
-        columns TEXT, meta BLOB NOT NULL DEFAULT x'', PRIMARY KEY (pk, sk)
-    ) WITHOUT ROWID;
+        columns TEXT, meta BLOB NOT NULL DEFAULT x'', id INTEGER PRIMARY KEY, UNIQUE (pk, sk)
+    );
     CREATE INDEX IF NOT EXISTS rowfold_rows_by_owner ON rowfold_rows (owner);
     CREATE TABLE IF NOT EXISTS rowfold_state (
         pk TEXT NOT NULL, sk TEXT NOT NULL, token INTEGER NOT NULL DEFAULT 0, owner TEXT NOT NULL,
-        columns TEXT, meta BLOB NOT NULL DEFAULT x'', PRIMARY KEY (pk, sk)
-    ) WITHOUT ROWID";
+        columns TEXT, meta BLOB NOT NULL DEFAULT x'', id INTEGER PRIMARY KEY, UNIQUE (pk, sk)
+    )";
 
 /// A statement for the table of a space.
 macro_rules! sql {
@@ -34,7 +37,10 @@ macro_rules! sql {
 }
 
 /// A store in one SQLite file: `sqlite:PATH`. Each projection is a SQL view of its name.
-pub struct SqliteStore(Database);
+pub struct SqliteStore {
+    database: Database,
+    holds_commits: AtomicBool,
+}
 
 impl SqliteStore {
     /// Opens the file, or creates it. The tables are made by [`provision`](Store::provision).
@@ -43,20 +49,44 @@ impl SqliteStore {
     }
 
     pub(crate) fn open_with(path: &Path, create: bool) -> Result<Self> {
-        Database::open(path, create).map(Self)
+        Ok(Self { database: Database::open(path, create)?, holds_commits: false.into() })
     }
 
+    /// From now on, commits become durable and visible to others only at [`flush`](Self::flush).
+    /// That suits only a writer that acknowledges nothing, and can start over after a crash.
+    #[cfg(feature = "cli")]
+    pub(crate) fn hold_commits(&self) -> Result<()> {
+        self.holds_commits.store(true, Relaxed);
+        self.database.with(|connection| {
+            connection.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -65536")
+        })
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.database.with(|connection| {
+            if connection.is_autocommit() { Ok(()) } else { connection.execute_batch("COMMIT") }
+        })
+    }
+
+    /// The records, and the id of the last.
     fn select(
         &self,
         space: Space,
         sql: &str,
         arguments: impl rusqlite::Params,
-    ) -> Result<Vec<(Address, Arc<Record>)>> {
-        self.0.with(|connection| {
+    ) -> Result<(Vec<(Address, Arc<Record>)>, i64)> {
+        self.database.with(|connection| {
+            let mut last_id = 0;
             let entry = |row: &rusqlite::Row<'_>| {
+                last_id = row.get(6)?;
                 Ok((Address::new(space, row.get_ref(4)?.as_str()?, row.get_ref(5)?.as_str()?), decode(row)?))
             };
-            connection.prepare_cached(sql)?.query_map(arguments, entry)?.collect()
+            let records = connection
+                .prepare_cached(sql)?
+                .query_map(arguments, entry)?
+                .collect::<rusqlite::Result<_>>()?;
+            Ok((records, last_id))
         })
     }
 }
@@ -155,14 +185,31 @@ impl<'a> Statements<'a> {
             }
             Expect::Absent | Expect::Anything => {
                 let sql = match expect {
-                    Expect::Absent => sql!(space, "INSERT OR IGNORE INTO", "VALUES (?1, ?2, ?3, ?4, ?5, ?6)"),
-                    _ => sql!(space, "INSERT OR REPLACE INTO", "VALUES (?1, ?2, ?3, ?4, ?5, ?6)"),
+                    Expect::Absent => {
+                        sql!(space, "INSERT OR IGNORE INTO", "VALUES (?1, ?2, ?3, ?4, ?5, ?6, NULL)")
+                    }
+                    _ => sql!(
+                        space,
+                        "INSERT INTO",
+                        "VALUES (?1, ?2, ?3, ?4, ?5, ?6, NULL) ON CONFLICT DO UPDATE SET token = ?3, owner = ?4, columns = ?5, meta = ?6"
+                    ),
                 };
                 self.prepare(sql)?.execute(params![pk, sk, token, owner, columns, &*meta])?
             }
         };
         Ok(changed == 1)
     }
+}
+
+/// After a conflict, the caller must roll back.
+fn write_all(connection: &Connection, writes: &[Write]) -> rusqlite::Result<Commit> {
+    let (mut statements, mut conflicts, mut meta) = (Statements::new(connection), Vec::new(), Vec::new());
+    for (index, write) in writes.iter().enumerate() {
+        if !statements.write(write, &mut meta)? {
+            conflicts.push((index, statements.get(&write.address)?.into()));
+        }
+    }
+    Ok(if conflicts.is_empty() { Commit::Done } else { Commit::Conflict(conflicts) })
 }
 
 fn quote(text: &str, mark: char) -> String {
@@ -216,12 +263,12 @@ impl Store for SqliteStore {
     }
 
     async fn provision(&self) -> Result<()> {
-        self.0.provision(SCHEMA)
+        self.database.provision(SCHEMA)
     }
 
     async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
-        self.0.with(|connection| {
-            let snapshot = connection.transaction()?;
+        self.database.with(|connection| {
+            let snapshot = connection.savepoint()?;
             let mut statements = Statements::new(&snapshot);
             addresses.iter().map(|address| statements.get(address)).collect()
         })
@@ -236,16 +283,16 @@ impl Store for SqliteStore {
         let sql = match descending {
             true => sql!(
                 space,
-                "SELECT token, owner, columns, meta, pk, sk FROM",
+                "SELECT token, owner, columns, meta, pk, sk, id FROM",
                 "WHERE pk = ?1 AND sk < coalesce(?2, x'') ORDER BY sk DESC LIMIT ?3"
             ),
             false => sql!(
                 space,
-                "SELECT token, owner, columns, meta, pk, sk FROM",
+                "SELECT token, owner, columns, meta, pk, sk, id FROM",
                 "WHERE pk = ?1 AND sk > coalesce(?2, '') ORDER BY sk LIMIT ?3"
             ),
         };
-        self.select(*space, sql, params![&**pk, after.as_deref(), limit])
+        self.select(*space, sql, params![&**pk, after.as_deref(), limit]).map(|(records, _)| records)
     }
 
     async fn list(
@@ -254,34 +301,33 @@ impl Store for SqliteStore {
         owner: &str,
         cursor: Option<&str>,
     ) -> Result<Page<(Address, Arc<Record>)>> {
-        let (pk, sk): (String, String) =
-            cursor.map_or(Ok(Default::default()), serde_json::from_str).map_err(Error::misuse)?;
+        let after: i64 = cursor.map_or(Ok(0), str::parse).map_err(Error::misuse)?;
         let sql = sql!(
             space,
-            "SELECT token, owner, columns, meta, pk, sk FROM",
-            "WHERE owner = ?1 AND (pk, sk) > (?2, ?3) ORDER BY pk, sk LIMIT ?4"
+            "SELECT token, owner, columns, meta, pk, sk, id FROM",
+            "WHERE owner = ?1 AND id > ?2 ORDER BY id LIMIT ?3"
         );
-        let items = self.select(space, sql, params![owner, pk, sk, PAGE])?;
-        let last = items.last().filter(|_| items.len() == PAGE);
-        Ok(Page { next: last.map(|(at, _)| serde_json::json!([&*at.pk, &*at.sk]).to_string()), items })
+        let (items, last_id) = self.select(space, sql, params![owner, after, PAGE])?;
+        Ok(Page { next: (items.len() == PAGE).then(|| last_id.to_string()), items })
     }
 
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
-        self.0.with(|connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let (mut statements, mut conflicts, mut meta) =
-                (Statements::new(&transaction), Vec::new(), Vec::new());
-            for (index, write) in writes.iter().enumerate() {
-                if !statements.write(write, &mut meta)? {
-                    conflicts.push((index, statements.get(&write.address)?.into()));
-                }
+        self.database.with(|connection| {
+            if !self.holds_commits.load(Relaxed) {
+                let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+                let outcome = write_all(&transaction, writes)?;
+                return if outcome == Commit::Done {
+                    transaction.commit().map(|()| outcome)
+                } else {
+                    Ok(outcome)
+                };
             }
-            drop(statements);
-            if conflicts.is_empty() {
-                transaction.commit().map(|()| Commit::Done)
-            } else {
-                Ok(Commit::Conflict(conflicts))
+            if connection.is_autocommit() {
+                connection.execute_batch("BEGIN IMMEDIATE")?;
             }
+            let savepoint = connection.savepoint()?;
+            let outcome = write_all(&savepoint, writes)?;
+            if outcome == Commit::Done { savepoint.commit().map(|()| outcome) } else { Ok(outcome) }
         })
     }
 
@@ -298,6 +344,6 @@ impl Store for SqliteStore {
     }
 
     async fn withdraw(&self, projection: &str) -> Result<()> {
-        self.0.with(|connection| set_view(connection, projection, None)).map(drop)
+        self.database.with(|connection| set_view(connection, projection, None)).map(drop)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rowfold::history::{Audit, Cause};
 use rowfold::journal::MemoryJournal;
-use rowfold::store::{Address, Space, Store};
+use rowfold::store::{Action, Address, Expect, Record, Space, Store, Write};
 use rowfold::{App, Engine, ErrorKind, Event, Item, Key, StreamId, Value};
 use serde_json::{Value as Json, json};
 
@@ -219,4 +219,52 @@ async fn shared_rows_are_not_touched_if_any_history_is_lost() {
         store.get(std::slice::from_ref(&entry)).await.unwrap()[0].as_ref().unwrap().meta.get("slots"),
         Some(&Item::new().into())
     );
+}
+
+#[test]
+fn a_change_that_comes_after_a_repair_does_not_undo_it() {
+    let dynamo = Dynamo::embedded();
+    let project = views(GROUPS, &dynamo);
+    dynamo.put("things", &thing(1, "a", 3));
+    project.ok("repair");
+    // The record of the last change is lost, and one before it was only late.
+    assert!(
+        Function::start(&project, "rowfold-views")
+            .failures(&[record("things", "INSERT", 1, &thing(1, "a", 2))])
+            .is_empty()
+    );
+    assert_eq!(project.rows("groups"), items(json!([{ "g": "a", "x": 3 }])));
+}
+
+#[test]
+fn an_entry_replaced_by_hand_is_mended_and_the_wrong_table_is_refused() {
+    let dynamo = Dynamo::embedded();
+    let project = views(GROUPS, &dynamo);
+    (1..=2).for_each(|id| dynamo.put("things", &thing(id, "a", id)));
+    project.ok("follow --until-idle");
+    dynamo.put("rows-state", &item(json!({ "pk": "item#things#$2", "sk": "#" })));
+    project.ok("repair");
+    dynamo.create("others", &[("id", "N")]);
+    for command in ["repair", "verify", "backfill groups"] {
+        assert_has(
+            project.run(&format!("{command} --source things=others")).exits(2).stderr,
+            "is fed by the table `things`",
+        );
+    }
+    assert_eq!(project.rows("groups"), items(json!([{ "g": "a", "x": 3 }])));
+}
+
+#[tokio::test]
+async fn a_rebuild_stops_at_a_damaged_entry_and_at_a_stream_with_no_row() {
+    let (engine, store, _) =
+        start(App::new().fold(Words::<Event<Said>>(|_| Some(Key::single()))), &[said("a", 1, "x")]).await;
+    engine.catch_up(&talk("a")).await.unwrap().into_result().unwrap();
+    let damaged = Action::Put(Record { owner: "streams".into(), ..Record::default() }.into());
+    let address = Address::new(Space::State, "stream#talk#a", "#");
+    let _ = store.commit(&[Write { address, expect: Expect::Anything, action: damaged }]).await.unwrap();
+    assert_has(engine.rebuild("words", Some(&talk("b"))).await.unwrap_err(), "run `rowfold repair` first");
+    assert_eq!(engine.repair("words").await.unwrap().refused, 0);
+    assert_eq!(sentences(&engine).await, ["x"]);
+    let (engine, ..) = start(App::new().fold(Words::BY_STREAM), &[]).await;
+    assert_has(engine.rebuild("words", Some(&talk("b"))).await.unwrap_err(), "has no row");
 }

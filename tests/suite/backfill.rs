@@ -261,3 +261,32 @@ fn a_view_is_replaced_under_a_new_name_while_deployments_overlap() {
     project.run("rows total").exits(2);
     project.ok("verify --settle 0");
 }
+
+#[test]
+fn expiries_that_a_rollback_swallowed_keep_a_view_incomplete_until_that_is_accepted() {
+    let dynamo = Dynamo::embedded();
+    let kept = "CREATE VIEW ever WITH (expired = 'keep') AS SELECT sum(x) AS x FROM things";
+    let project = views(kept, &dynamo);
+    // It even knows the table by another name.
+    project.write("old.sql", TOTAL.replace("things", "stuff"));
+    let project = project.with("ROWFOLD_VIEWS", "old.sql").with("ROWFOLD_SOURCES", "stuff=things");
+    assert!(
+        Function::start(&project, "rowfold-views")
+            .failures(&[crate::support::expiry("things", 1, &thing(1, 5))])
+            .is_empty()
+    );
+    let project = project.with("ROWFOLD_VIEWS", "").with("ROWFOLD_SOURCES", "");
+    assert_has(project.run("repair").exits(1).stderr, "gone from its totals for good");
+    assert_has(project.run("backfill ever").exits(2).stderr, "has missed expiries");
+    project.ok("backfill ever --yes");
+    assert_eq!(project.status("ever")["state"], "live");
+}
+
+#[test]
+fn a_stream_that_is_younger_than_its_view_leaves_it_incomplete() {
+    let project = views(TOTAL, &Dynamo::embedded());
+    let mut change = record("things", "INSERT", 1, &thing(1, 1));
+    change["eventSourceARN"] = change["eventSourceARN"].as_str().unwrap().replace("2020", "2999").into();
+    assert!(Function::start(&project, "rowfold-views").failures(&[change]).is_empty());
+    assert_has(&project.status("total")["reason"], "turned on after it was added");
+}

@@ -73,8 +73,8 @@ fn sqlite_gives_them_shuffled_doubled_and_killed() {
         crate::support::program::Running(command.stdin(std::process::Stdio::piped()).spawn().unwrap());
     let half = &std::fs::read(project.path("feed.jsonl")).unwrap()[..4_000_000];
     std::io::Write::write_all(replay.0.stdin.as_mut().unwrap(), half).unwrap();
+    eventually(|| !project.rows("by_status").is_empty());
     drop(replay);
-    assert!(!project.rows("by_status").is_empty(), "it was killed before it began");
     project.ok("replay feed.jsonl --batch-size 333");
     assert_expected(&project);
 }

@@ -269,3 +269,33 @@ async fn definitions_that_cannot_work_are_refused_with_the_cure() {
         assert_has(error, cure);
     }
 }
+
+#[tokio::test]
+async fn an_event_before_the_layouts_first_version_fails_aloud() {
+    let (engine, ..) = start(by_stream(), &[]).await;
+    let report = engine
+        .apply_batch(inputs(&[record("t", "INSERT", 1, &Layout::default().write(&said("a", 0, "x")))]))
+        .await;
+    assert_has(report.into_result().unwrap_err(), "first version");
+}
+
+#[tokio::test]
+async fn a_second_stream_cannot_take_over_a_row_between_two_commits() {
+    // The notes of these rejections do not fit one commit.
+    let mut limits = rowfold::store::Limits::DYNAMODB;
+    limits.commit_writes = 2;
+    let store =
+        crate::support::probe::probe(Arc::new(MemoryStore::new()), limits, |store, writes| async move {
+            store.commit(&writes).await
+        });
+    let engine = Engine::builder(App::new().fold(Words::<StreamId>(|_| Some(Key::single()))), store)
+        .start()
+        .await
+        .unwrap();
+    let report =
+        engine.apply_batch([said("a", 1, "reject"), said("a", 2, "reject"), said("b", 1, "y")]).await;
+    assert_has(
+        report.into_result().unwrap_err(),
+        "talk#b version 1: the row `words` belongs to the stream `talk#a`",
+    );
+}

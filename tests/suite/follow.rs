@@ -174,3 +174,15 @@ fn trimmed_records_and_lost_shards_are_reported_as_gaps() {
         project.ok("follow --until-idle");
     }
 }
+
+#[test]
+fn a_view_that_was_added_with_no_look_at_its_table_is_doubted_at_first_follow() {
+    let dynamo = Dynamo::embedded();
+    dynamo.create("things", &[("id", "N")]);
+    dynamo.put("things", &item(json!({ "id": 1 })));
+    let project = Project::views("CREATE VIEW total AS SELECT count(*) FROM things")
+        .on(&dynamo, &[])
+        .with("ROWFOLD_STORE", "sqlite:rows.db");
+    project.ok("init");
+    assert_has(project.ok("follow --until-idle").stderr, "`total` is incomplete");
+}

@@ -182,3 +182,15 @@ fn each_batch_prints_metrics_and_logs_hold_keys_but_no_values() {
     assert_has(function.log(), "item#things#$77");
     assert!(!function.log().contains("s3cret"), "{}", function.log());
 }
+
+#[test]
+fn events_are_taken_from_a_table_of_another_name_unless_one_is_bound() {
+    let (project, event) =
+        (accounts(&Dynamo::embedded()), [record("replica", "INSERT", 1, &deposit("a", 1, 1))]);
+    assert!(Function::start(&project, "accounts").failures(&event).is_empty());
+    assert_eq!(project.rows("balance"), [balance("a", 1, 1)]);
+    assert_eq!(
+        Function::start(&project.with("ROWFOLD_SOURCES", "events=original"), "accounts").failures(&event),
+        ["1"]
+    );
+}

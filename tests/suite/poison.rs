@@ -128,3 +128,24 @@ fn giving_up_an_undecodable_record_calls_for_repair() {
         (items(json!([{ "n": 1 }])), &json!("needs repair"))
     );
 }
+
+#[test]
+fn a_parked_copy_outlasts_later_notes_about_the_same_event() {
+    let project = Project::accounts().with("ROWFOLD_ON_POISON", "park");
+    let replay = |version: u64| {
+        project.write("feed", deposit("a", version, version).to_string());
+        project.ok("replay feed");
+    };
+    let set_balance = |balance: &str| {
+        let database = rusqlite::Connection::open(project.path("rowfold.db")).unwrap();
+        database
+            .execute("UPDATE rowfold_rows SET columns = json_set(columns, '$.balance', json(?1))", [balance])
+            .unwrap();
+    };
+    replay(1);
+    set_balance("[]");
+    [2, 3].into_iter().for_each(replay);
+    set_balance("1");
+    project.ok("redrive");
+    assert_eq!(project.rows("balance"), [balance("a", 6, 3)]);
+}

@@ -82,7 +82,7 @@ async fn a_new_stream_with_lower_numbers_wins_and_calls_for_repair() {
     let engine = engine_for(GROUPS).await;
     let (old, mut new) =
         (record("t", "INSERT", 900, &thing(1, "old")), record("t", "MODIFY", 5, &thing(1, "new")));
-    new["eventSourceARN"] = new["eventSourceARN"].as_str().unwrap().replace("2026-01", "2026-02").into();
+    new["eventSourceARN"] = new["eventSourceARN"].as_str().unwrap().replace("2020-01", "2020-02").into();
     deliver(&engine, std::slice::from_ref(&old)).await;
     assert_eq!(engine.apply_batch(inputs(&[new])).await.counts().applied, 1);
     deliver(&engine, &[old]).await;
@@ -215,4 +215,45 @@ async fn the_types_of_other_aws_crates_are_accepted() {
     let engine = engine_for(GROUPS).await;
     engine.apply(Input::try_from(&theirs).unwrap()).await.into_result().unwrap();
     assert_eq!(engine.apply_batch(inputs(&[json])).await.counts().duplicate, 1);
+}
+
+fn made_at(mut record: Json, seconds: u64, arn: Option<&str>) -> Json {
+    (record["dynamodb"]["ApproximateCreationDateTime"], record["eventSourceARN"]) =
+        (seconds.into(), arn.into());
+    record
+}
+
+#[tokio::test]
+async fn an_expiry_is_kept_once_whether_or_not_its_record_names_its_stream() {
+    let engine = engine_for("CREATE VIEW ever WITH (expired = 'keep') AS SELECT sum(x) AS x FROM t").await;
+    let named = expiry("t", 2, &number(1, "5"));
+    deliver(&engine, &[named.clone(), made_at(named, 1, None)]).await;
+    assert_eq!(engine.rows("ever").await.unwrap(), items(json!([{ "x": 5 }])));
+}
+
+#[tokio::test]
+async fn changes_from_another_table_or_an_unnamed_stream_are_ordered_by_time() {
+    let arn = |table: &str, label: &str| format!("arn:aws:dynamodb:us-east-1:0:table/{table}/stream/{label}");
+    for old_arn in [Some(arn("blue", "2026-06")), None] {
+        let store = Arc::new(MemoryStore::new());
+        let bound_to = async |table| {
+            Engine::builder(App::new().sql(GROUPS).unwrap(), store.clone())
+                .bind("t", table)
+                .start()
+                .await
+                .unwrap()
+        };
+        deliver(
+            &bound_to("blue").await,
+            &[made_at(record("", "INSERT", 900, &thing(1, "old")), 10, old_arn.as_deref())],
+        )
+        .await;
+        let green = bound_to("green").await;
+        deliver(
+            &green,
+            &[made_at(record("", "MODIFY", 100, &thing(1, "new")), 20, Some(&arn("green", "2026-01")))],
+        )
+        .await;
+        assert_eq!(green.rows("groups").await.unwrap(), items(json!([{ "g": "new", "n": 1 }])));
+    }
 }

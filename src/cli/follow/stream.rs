@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::Totals;
 use super::shard::{Context, ShardReader};
+use crate::cli::session::warn_unless_live;
 use crate::config::Config;
 use crate::feed::shards::Stream;
 use crate::history::positions::ShardPosition;
@@ -60,6 +61,13 @@ impl<'a> Follower<'a> {
             .filter(|saved| saved.table == table && saved.folds == blank.folds)
         {
             shards.push(ShardReader::new(ShardPosition { views: blank.views.clone(), ..saved }));
+        }
+        let names = [&blank.views[..], &blank.folds].concat();
+        if shards.is_empty() {
+            engine.doubt_early_starters(&names, crate::feed::split_arn(&stream.arn).1).await?;
+        }
+        for name in &names {
+            warn_unless_live(engine, name).await?;
         }
         Ok(Self { engine, config, stream, blank, shards, next_listing: Instant::now(), is_closed: false })
     }

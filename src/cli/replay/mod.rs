@@ -1,11 +1,13 @@
 //! `replay`: one thread reads and routes, while this one commits the batch before.
 
+mod flusher;
 mod reader;
 mod summary;
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use flusher::Flusher;
 use indicatif::ProgressBar;
 use reader::{Message, Places, Reader};
 use summary::Totals;
@@ -65,11 +67,11 @@ pub(super) async fn run(
     let reader =
         Arc::new(Reader { router: engine.router.clone(), files, table, batch_size: batch_size as usize });
     let mut messages = reader.clone().spawn(run.bar.clone())?;
-    let mut exit = Exit::Done;
+    let (mut exit, mut flusher) = (Exit::Done, Flusher::new(&*engine.store)?);
     loop {
-        let outcome = match messages
-            .recv()
-            .await
+        let outcome = match flusher
+            .next(&mut messages)
+            .await?
             .ok_or_else(|| Error::unavailable("the reading thread stopped early"))?
         {
             Message::Batch(batch, places) => run.commit(*batch, Some((&reader, &places))).await.map(Ok),
@@ -95,6 +97,7 @@ pub(super) async fn run(
         }
     }
     run.feed_early_events(reader.batch_size).await?;
+    flusher.flush()?;
     run.bar.finish_and_clear();
     summary::print(session, engine, &run.totals, started.elapsed(), batch_size, exit == Exit::Refused)
         .await?;

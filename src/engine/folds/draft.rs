@@ -69,6 +69,15 @@ impl Folds<'_> {
             let origin = arrival.and_then(|arrival| arrival.origin.as_ref());
             Note::of_event(fold, &stream.id, task.version, origin, reason).put(shelf, stamp)
         };
+        if fold.keyed_by_stream {
+            // Another stream may have taken the row since this step was planned, or in this very commit.
+            checkpoint::version(
+                fold,
+                &stream.id,
+                &cells[cursor.checkpoint].address,
+                cells[cursor.checkpoint].record.as_deref(),
+            )?;
+        }
         if fold.keyed_by_stream
             && let Some((owner, _)) =
                 sheet.row(cursor.checkpoint, fold)?.checkpoint.filter(|(owner, _)| **owner != stream.id)

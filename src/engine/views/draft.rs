@@ -140,6 +140,9 @@ impl Views<'_> {
             }
             _ => {}
         }
+        if matches!(item.origin, Origin::Reread { rewrites: true, .. }) && from.or(to).is_some() {
+            entry.repaired = sheet.stamp.now.as_second().cast_unsigned();
+        }
         let is_current = item.origin != Origin::Snapshot || entry.position == Position::Snapshot;
         entry.set(Slot {
             generation,

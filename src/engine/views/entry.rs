@@ -11,11 +11,16 @@ use crate::{Error, Item, Result, Text, Value};
 
 const CURRENT: u8 = 1;
 const REJECTED: u8 = 2;
+/// In seconds, between an operator's machine and DynamoDB.
+const CLOCK_SKEW: u64 = 300;
 
 #[derive(Clone, Default)]
 pub(crate) struct Entry<'a> {
     /// The item's newest change.
     pub position: Position,
+    /// When a repair last took the item from its table, in epoch seconds, or zero. Changes made
+    /// before that may still come, and would undo it.
+    pub repaired: u64,
     /// The item's key attributes, encoded.
     pub keys: &'a [u8],
     pub slots: SmallVec<[Slot<'a>; 8]>,
@@ -40,6 +45,7 @@ impl<'a> Entry<'a> {
             let mut reader = Reader(record.meta.get("entry").and_then(Value::as_bytes).unwrap_or_default());
             let mut entry = Self {
                 position: Position::read(&mut reader)?,
+                repaired: reader.count()?,
                 keys: reader.bytes()?,
                 slots: SmallVec::new(),
             };
@@ -64,6 +70,7 @@ impl<'a> Entry<'a> {
             80 + self.keys.len() + self.slots.iter().map(|slot| 9 + slot.share.len()).sum::<usize>(),
         );
         self.position.put(&mut bytes);
+        codec::put_count(&mut bytes, self.repaired);
         codec::put_bytes(&mut bytes, self.keys);
         codec::put_count(&mut bytes, self.slots.len() as u64);
         for slot in &self.slots {
@@ -89,10 +96,19 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// Whether a change may be older than what a repair took from the table.
+    pub fn may_be_undone_by(&self, position: &Position) -> bool {
+        self.repaired > 0
+            && position
+                .at()
+                .is_none_or(|at| (at / 1_000_000).cast_unsigned() <= self.repaired.saturating_add(CLOCK_SKEW))
+    }
+
     /// Takes a newer position. Every slot is behind until it is set again, and those of views that
     /// this worker lacks stay so.
     pub fn advance(&mut self, position: &Position) {
         if self.position != *position {
+            self.repaired = if self.may_be_undone_by(position) { self.repaired } else { 0 };
             self.position = position.clone();
             self.slots.iter_mut().for_each(|slot| slot.is_current = false);
         }

@@ -49,7 +49,9 @@ impl Views<'_> {
             .map_or(Ok(Entry::default()), |record| Entry::read(&cells[cell].address, record))?;
         let item = &self.items[index];
         let order = item.position.against(&entry.position);
-        let is_plain = item.origin == Origin::Feed && order == Order::Newer && !item.is_in_doubt;
+        let is_outdated = self.has_source && entry.may_be_undone_by(&item.position);
+        let is_plain =
+            item.origin == Origin::Feed && order == Order::Newer && !item.is_in_doubt && !is_outdated;
         let has_failed = item.offers.iter().any(|offer| matches!(offer.kind, OfferKind::Failed(_)));
         // Only a newer change is sure to be written, and so to have its guess tested.
         if (!is_plain || has_failed)
@@ -131,6 +133,9 @@ impl Views<'_> {
             }
             Origin::Feed if order == Order::Same => {
                 self.settle(index, is_current, &Outcome::Duplicate, progress)
+            }
+            Origin::Feed if self.has_source && entry.may_be_undone_by(&item.position) => {
+                item.origin = Origin::REREAD
             }
             Origin::Feed => {}
             Origin::Snapshot if entry.position != Position::Snapshot && self.has_source => {

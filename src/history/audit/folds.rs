@@ -14,7 +14,7 @@ use crate::spool::Spool;
 use crate::store::{Address, Record, Space};
 use crate::value::codec::{self, Reader};
 use crate::value::stable_hash;
-use crate::{Engine, ErrorKind, Event, Item, Result, StreamId, Text};
+use crate::{Engine, Error, ErrorKind, Event, Item, Result, StreamId, Text};
 
 const STREAMS_AT_ONCE: usize = 32;
 
@@ -31,8 +31,8 @@ struct Standing {
     stream: Option<StreamId>,
     lead: Option<Item>,
     checkpoint: Option<u64>,
-    /// The token of a ledger entry that cannot be read.
-    damaged: Option<u64>,
+    /// Whether its ledger entry cannot be read.
+    is_damaged: bool,
     /// A row that holds its checkpoint, at a key that the fold no longer gives it.
     former: Option<(Address, u64)>,
 }
@@ -70,7 +70,7 @@ impl<'a> FoldAudit<'a> {
                     Ok(None) => {}
                     Ok(version) => origins.push(&address.pk, &line.with("version", version))?,
                     Err(error) if error.kind() == ErrorKind::Damaged => {
-                        origins.push(&address.pk, &line.with("token", entry.token.0))?
+                        origins.push(&address.pk, &line.with("is_damaged", true))?
                     }
                     Err(error) => return Err(error),
                 }
@@ -98,8 +98,13 @@ impl<'a> FoldAudit<'a> {
         sheets: &Sheets,
     ) -> Result<()> {
         let lead = standing.stream.as_ref().map(stream_line).unwrap_or_default();
-        if let Some(token) = standing.damaged {
-            sheets.damaged(&origin, lead.clone(), token)?;
+        match self.mode {
+            _ if !standing.is_damaged => {}
+            Mode::Rebuild { .. } => sheets.block(
+                &origin,
+                Error::damaged(format_args!("`{origin}` is damaged; run `rowfold repair` first")),
+            ),
+            _ => sheets.damaged(&origin, lead.clone())?,
         }
         let Some(stream) = &standing.stream else { return Ok(()) };
         let own_row = if self.fold.keyed_by_stream { self.own_row(stream)? } else { None };
@@ -157,7 +162,7 @@ impl<'a> FoldAudit<'a> {
             sheets.lagging(
                 &origin,
                 lead,
-                standing.checkpoint.map_or(0, |version| version + 1),
+                standing.checkpoint.map_or(0, |version| version.saturating_add(1)),
                 standing.lead.as_ref(),
             )?;
         }
@@ -198,7 +203,7 @@ impl Subject for FoldAudit<'_> {
             while let Some(line) = groups.next_item()? {
                 standing.stream =
                     standing.stream.or(line.text("stream").and_then(|stream| stream.parse().ok()));
-                standing.damaged = standing.damaged.or(line.count("token"));
+                standing.is_damaged |= is_set(&line, "is_damaged");
                 match (line.count("version"), line.text("former")) {
                     (Some(version), Some(former)) => standing.former = Some((address_of(former)?, version)),
                     (Some(version), None) => standing.checkpoint = Some(version),
@@ -254,7 +259,12 @@ impl Subject for FoldAudit<'_> {
     }
 
     async fn mend(&self, origins: Vec<(Text, Item)>) -> Result<Vec<(Text, String)>> {
-        self.engine.forget_damaged(&origins, None).await?;
+        let is_damaged = |address: &Address, entry: &Record| {
+            checkpoint::entry_slots(address, entry).is_err_and(|error| error.is_poison())
+        };
+        if !self.fold.keyed_by_stream {
+            self.engine.forget_damaged(&origins, None, is_damaged).await?;
+        }
         let history = &History::new(self.engine, self.index).await?;
         let streams = origins
             .iter()
@@ -273,13 +283,12 @@ impl Subject for FoldAudit<'_> {
                     }
                 });
             }
-            for ((stream, lead), refusal) in
+            for ((stream, _), refusal) in
                 chunk.iter().zip(futures_util::future::try_join_all(rewrites).await?)
             {
                 match refusal {
                     Some(reason) => refused.push((stream.to_text(), reason)),
-                    // A stream whose entry was damaged has no checkpoint left to stop at.
-                    None if matches!(self.mode, Mode::Repair) || lead.get("damaged").is_some() => {
+                    None if matches!(self.mode, Mode::Repair) => {
                         batch.catch_up(stream.clone(), history.discarded(stream))
                     }
                     None => {}

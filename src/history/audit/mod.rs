@@ -19,10 +19,11 @@ use sheets::{Part, Sheets};
 
 use super::Target;
 use super::refold::History;
+use crate::engine::Start;
 use crate::engine::registry::Flaw;
 use crate::engine::work::Stamp;
 use crate::spool::Spool;
-use crate::store::{Address, Expect, Record, Token, Write};
+use crate::store::{Address, Expect, Record, Write};
 use crate::{Engine, Error, Item, Report, Result, StreamId, Text, Verdict};
 
 const ROUNDS: usize = 5;
@@ -120,7 +121,13 @@ impl Engine {
                 Err(Error::misuse(format_args!("`{name}` is a view, and has no streams")))
             }
             (Target::Fold(fold), Some(stream)) if self.app.folds[fold].keyed_by_stream => {
-                let is_changed = History::new(self, fold).await?.rewrite(stream, None).await?;
+                let lacks = || {
+                    Error::misuse(format_args!(
+                        "`{stream}` has no row at its key; rebuild without --stream, or repair"
+                    ))
+                };
+                let is_changed =
+                    History::new(self, fold).await?.rewrite(stream, None).await?.ok_or_else(lacks)?;
                 Ok(Audit { checked: 1, drifted: is_changed.into(), ..Audit::default() })
             }
             (Target::Fold(_), _) => self.audit(name, Mode::Rebuild { stream }).await,
@@ -128,7 +135,7 @@ impl Engine {
     }
 
     async fn audit(&self, name: &str, mode: Mode<'_>) -> Result<Audit> {
-        let (target, generation, _) = self.registered(name).await?;
+        let (target, generation) = self.registered(name).await?;
         let mut audit = match target {
             Target::Fold(fold) => {
                 Box::pin(self.rounds(&folds::FoldAudit::new(self, fold, mode)?, name, generation, mode))
@@ -173,26 +180,40 @@ impl Engine {
                 tokio::time::sleep(settle).await;
             }
         }
-        if let Some(leads) = leads {
-            leads.give_up(&mut audit)?;
-        } else if audit.refused == 0 && marked.is_some() {
-            self.clear_marks(&marks).await?;
+        leads.map(|leads| leads.give_up(&mut audit)).transpose()?;
+        match marked {
+            Some(generation) if audit.refused > 0 => {
+                self.set_mark(generation, Flaw::NeedsRepair, "a repair could not mend it").await?
+            }
+            Some(_) if audit.unchecked == 0 => drop(self.clear_marks(&marks).await?),
+            _ => {}
         }
         Ok(audit)
     }
 
     /// Deletes those of these ledger entries that cannot be read. Every view of their table, or with
     /// no table every fold, may have had a slot in one, and needs repair in its turn.
-    async fn forget_damaged(&self, origins: &[(Text, Item)], table: Option<&str>) -> Result<()> {
-        let delete = |(entry, lead): &(Text, Item)| {
-            Some(Write::delete(
-                Address::state(entry.clone(), "#"),
-                Expect::Token(Token(lead.count("damaged")?)),
-            ))
+    async fn forget_damaged(
+        &self,
+        origins: &[(Text, Item)],
+        table: Option<&str>,
+        is_damaged: impl Fn(&Address, &Record) -> bool,
+    ) -> Result<()> {
+        // They are read by their keys, since one that was written by hand may be in no listing.
+        let addresses: Vec<_> = origins.iter().map(|(entry, _)| Address::state(entry.clone(), "#")).collect();
+        let entries = self.get(&addresses).await?;
+        let delete = |(address, entry): (Address, Option<std::sync::Arc<Record>>)| {
+            entry
+                .filter(|entry| is_damaged(&address, entry))
+                .map(|entry| Write::delete(address, Expect::Token(entry.token)))
         };
-        let writes: Vec<_> = origins.iter().filter_map(delete).collect();
+        let writes: Vec<_> = addresses.into_iter().zip(entries).filter_map(delete).collect();
         if writes.is_empty() {
             return Ok(());
+        }
+        if table.is_none() {
+            // A fold that has only run in Lambda is not in the registry yet, and could not be marked.
+            self.register(Start::Worker).await?;
         }
         for (_, entry) in self.catalog().await?.live().filter(|(_, entry)| entry.table.as_deref() == table) {
             self.set_mark(entry.generation, Flaw::NeedsRepair, "a damaged ledger entry was removed").await?;

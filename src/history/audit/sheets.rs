@@ -148,11 +148,11 @@ impl Sheets {
     }
 
     /// An origin's ledger entry cannot be read.
-    pub fn damaged(&self, origin: &str, lead: Item, token: u64) -> Result<()> {
+    pub fn damaged(&self, origin: &str, lead: Item) -> Result<()> {
         if self.is_full {
             self.notes().audit.add(Finding::of_entry(origin, Cause::Damage));
         }
-        self.origins.push(origin, &lead.with("lead", true).with("damaged", token))
+        self.origins.push(origin, &lead.with("lead", true))
     }
 
     pub fn block(&self, origin: &str, error: Error) {

@@ -118,7 +118,7 @@ impl<'a> ViewAudit<'a> {
                 sheets.lagging(name, keys.clone(), signature, lead.as_ref())?;
             }
         } else if name.starts_with(ITEM) {
-            sheets.damaged(name, keys.clone(), token)?;
+            sheets.damaged(name, keys.clone())?;
         } else {
             let message = format_args!(
                 "`{name}` is damaged, and its item has expired; delete it to go on without that item"
@@ -246,7 +246,10 @@ impl Subject for ViewAudit<'_> {
     }
 
     async fn mend(&self, origins: Vec<(Text, Item)>) -> Result<Vec<(Text, String)>> {
-        self.engine.forget_damaged(&origins, Some(&self.table.name)).await?;
+        let is_damaged = |address: &Address, entry: &Record| {
+            self.entry_line(address, entry).is_ok_and(|line| is_set(&line, "is_damaged"))
+        };
+        self.engine.forget_damaged(&origins, Some(&self.table.name), is_damaged).await?;
         let mut batch = Batch::with_holding(Holding::Nothing);
         let origin = Origin::Reread { read_at: None, rewrites: true };
         for keys in origins.iter().filter_map(|(_, lead)| unpack(lead, "keys")) {

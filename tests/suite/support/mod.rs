@@ -49,7 +49,7 @@ pub fn record(table: &str, name: &str, sequence: impl ToString, image: &Item) ->
     json!({
         "eventID": format!("id-{}", sequence.to_string()),
         "eventName": name,
-        "eventSourceARN": format!("arn:aws:dynamodb:us-east-1:000000000000:table/{table}/stream/2026-01-01T00:00:00.000"),
+        "eventSourceARN": format!("arn:aws:dynamodb:us-east-1:000000000000:table/{table}/stream/2020-01-01T00:00:00.000"),
         "dynamodb": { "Keys": typed(&keys), side: typed(image), "SequenceNumber": sequence.to_string() },
     })
 }
