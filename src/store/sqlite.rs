@@ -332,8 +332,7 @@ impl Store for SqliteStore {
     }
 
     async fn expose(&self, projection: &str, columns: Option<&[Text]>) -> Result<()> {
-        match self
-            .0
+        match self.database
             .with(|connection| set_view(connection, projection, Some(&view_sql(projection, columns))))?
         {
             true => Ok(()),
