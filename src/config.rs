@@ -11,15 +11,16 @@ use crate::engine::route::EVENTS;
 use crate::journal::{DynamoDbJournal, Journal, MemoryJournal};
 use crate::source::DynamoDbTables;
 use crate::store::{DynamoDbStore, MemoryStore, Store};
-use crate::{App, Engine, EngineBuilder, Error, Layout, OnPoison, Result, aws};
+use crate::{App, Engine, EngineBuilder, Error, OnPoison, Result, aws};
 
 /// Where a store or a journal is.
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Url {
     Memory,
     #[cfg(feature = "sqlite")]
     Sqlite(std::path::PathBuf),
     DynamoDb(String),
+    #[cfg(feature = "postgres")]
+    Postgres(crate::Postgres),
 }
 
 impl FromStr for Url {
@@ -41,7 +42,11 @@ impl FromStr for Url {
             "sqlite" => Err(Error::misuse("this build has no SQLite; use dynamodb://TABLE")),
             "dynamodb" if is_table(rest) => Ok(Self::DynamoDb(rest.into())),
             "dynamodb" => Err(Error::misuse("a table's name is 3 to 249 letters, digits, `_`, `-` or `.`")),
-            _ => Err(Error::misuse("expected memory:, sqlite:PATH or dynamodb://TABLE")),
+            #[cfg(feature = "postgres")]
+            "postgres" | "postgresql" => crate::Postgres::new(text).map(Self::Postgres),
+            #[cfg(not(feature = "postgres"))]
+            "postgres" | "postgresql" => Err(Error::misuse("this build has no Postgres; build it with the feature `postgres`")),
+            _ => Err(Error::misuse("expected memory:, sqlite:PATH, dynamodb://TABLE or postgres://...")),
         }
     }
 }
@@ -53,11 +58,22 @@ impl fmt::Display for Url {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
             Self::DynamoDb(table) => write!(f, "dynamodb://{table}"),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(postgres) => postgres.fmt(f),
         }
     }
 }
 
 impl Url {
+    /// Whether it is a service, as opposed to something in this process.
+    pub fn is_remote(&self) -> bool {
+        #[cfg(feature = "postgres")]
+        if let Self::Postgres(_) = self {
+            return true;
+        }
+        self.table().is_some()
+    }
+
     pub fn table(&self) -> Option<&str> {
         if let Self::DynamoDb(table) = self { Some(table) } else { None }
     }
@@ -122,6 +138,11 @@ impl Config {
         bound.or(self.events.as_ref().and_then(Url::table))
     }
 
+    #[cfg(feature = "cli")]
+    pub fn postgres_journal(&self) -> Option<&crate::Postgres> {
+        if let Some(Url::Postgres(postgres)) = &self.events { Some(postgres) } else { None }
+    }
+
     /// `create` says whether a file that is missing may be made.
     #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
     pub async fn open_store(&self, create: bool) -> Result<Arc<dyn Store>> {
@@ -129,14 +150,18 @@ impl Config {
             Url::Memory => Arc::new(MemoryStore::new()),
             #[cfg(feature = "sqlite")]
             Url::Sqlite(path) => Arc::new(crate::store::SqliteStore::open_with(path, create)?),
+            #[cfg(feature = "postgres")]
+            Url::Postgres(postgres) => Arc::new(crate::store::PostgresStore::new(postgres.clone())),
             Url::DynamoDb(table) => Arc::new(DynamoDbStore::new(self.aws().await?.1.clone(), table)),
         })
     }
 
     #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
-    pub async fn open_journal(&self, layout: &Layout, create: bool) -> Result<Option<Arc<dyn Journal>>> {
-        let Some(url) = &self.events else { return Ok(None) };
+    pub async fn open_journal(&self, app: &App, create: bool) -> Result<Option<Arc<dyn Journal>>> {
+        let (Some(url), layout) = (self.events.as_ref().filter(|_| app.reads_events()), &app.layout) else { return Ok(None) };
         Ok(Some(match url {
+            #[cfg(feature = "postgres")]
+            Url::Postgres(postgres) => Arc::new(crate::journal::PostgresJournal::new(postgres.clone(), app)),
             Url::Memory => Arc::new(MemoryJournal::new(layout)),
             #[cfg(feature = "sqlite")]
             Url::Sqlite(path) => Arc::new(crate::journal::SqliteJournal::open_with(path, layout, create)?),
@@ -179,7 +204,7 @@ impl Config {
 /// items, so they never go there.
 pub(crate) fn log_filter(default: tracing::Level) -> tracing_subscriber::filter::Targets {
     let level = std::env::var("ROWFOLD_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);
-    let others = ["aws", "hyper", "h2", "rustls", "lambda_runtime", "sqlparser"]
+    let others = ["aws", "hyper", "h2", "rustls", "lambda_runtime", "sqlparser", "tokio_postgres"]
         .map(|name| (name, tracing::Level::ERROR));
     tracing_subscriber::filter::Targets::new().with_default(level).with_targets(others)
 }

@@ -1,4 +1,8 @@
 //! Turns a change feed into read-model rows, exactly once.
+//!
+//! Define projections in an [`App`]: a [`Fold`] of events, or a [`View`] of a table, in Rust or in
+//! [SQL](App::sql). Run it as a Lambda function with `lambda::run`, as a command line with `cli::run`,
+//! or in your own program with an [`Engine`] on any [`store`].
 
 #[cfg(feature = "dynamodb")]
 mod aws;
@@ -13,6 +17,10 @@ pub mod history;
 pub mod journal;
 #[cfg(feature = "lambda")]
 pub mod lambda;
+#[cfg(feature = "postgres")]
+pub mod lanes;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod projection;
 pub mod source;
 mod spool;
@@ -26,7 +34,14 @@ mod value;
 pub use engine::{Counts, Engine, EngineBuilder, OnPoison, Outcome, Report, Verdict};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use feed::{Change, ChangeKind, Input, Unreadable};
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
+#[cfg(feature = "postgres")]
+pub use projection::Script;
 pub use projection::{
-    App, DataEncoding, Event, Fold, FoldSpec, KeyedBy, Layout, Step, StreamId, Trial, View, ViewSpec,
+    App, Column, DataEncoding, Event, Exposure, Fold, FoldSpec, KeyedBy, Layout, Shapes, Step, StreamId, Trial, View, ViewSpec,
 };
-pub use value::{Item, Key, Number, Text, Value};
+/// The driver, whose transactions a [`Script`] and [`Lanes::append_in`](lanes::Lanes::append_in) take.
+#[cfg(feature = "postgres")]
+pub use tokio_postgres;
+pub use value::{ColumnKind, Item, Key, Number, Text, Value};

@@ -8,6 +8,7 @@
 
 mod history;
 mod hot_row;
+mod postgres;
 mod replay;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/support/mod.rs"]
@@ -19,6 +20,7 @@ fn main() {
         Some("replay") => replay::run(),
         Some("hot-row") => runtime().block_on(hot_row::run()),
         Some("history") => runtime().block_on(history::run()),
+        Some("postgres") => runtime().block_on(postgres::run()),
         Some("emulator") => tokio::runtime::Runtime::new().unwrap().block_on(async {
             let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
             println!("{} {}", listener.local_addr().unwrap().port(), std::process::id());

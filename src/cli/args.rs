@@ -25,7 +25,7 @@ pub(super) struct Options {
     /// The SQL views [default: views.sql]
     #[arg(long, global = true, env = "ROWFOLD_VIEWS", value_name = "FILE")]
     pub views: Option<std::ffi::OsString>,
-    /// Where rows go: memory:, sqlite:PATH or dynamodb://TABLE
+    /// Where rows go: memory:, sqlite:PATH, dynamodb://TABLE or postgres://...
     #[arg(
         long,
         global = true,
@@ -68,7 +68,7 @@ pub(super) enum Command {
     },
     /// Show whether each projection can be trusted
     Status,
-    /// Apply a table's stream as it flows, with no Lambda
+    /// Apply a table's stream or a Postgres journal as it flows, with no Lambda
     Follow(Follow),
     /// List the input that is halted, parked or rejected
     Parked {
@@ -98,6 +98,23 @@ pub(super) enum Command {
         /// Only the rows that this stream feeds
         #[arg(long, value_name = "ID")]
         stream: Option<String>,
+    },
+    /// Rewind a projection's cursor in a Postgres journal, and feed it again
+    Rerun {
+        name: String,
+        /// The position of the first event to feed [default: the start]
+        #[arg(long, value_name = "POSITION")]
+        from: Option<i64>,
+        /// Events to a batch
+        #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+        batch_size: u32,
+    },
+    /// Let a Postgres journal go on after a restore into another cluster
+    Rebase,
+    /// Erase what a stream's events say, in the journal and in the rows
+    Forget {
+        /// As <kind>#<id>
+        stream: String,
     },
     /// Remove a projection, with its rows and ledger slots
     Drop { name: String },

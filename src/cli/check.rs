@@ -28,6 +28,7 @@ pub(super) async fn run(session: &Session, app: App, function: Option<String>) -
     let store_exists = match &config.store {
         Url::Memory => false,
         Url::Sqlite(path) => path.exists(),
+        Url::Postgres(postgres) => postgres.has_table("rowfold_records").await?,
         Url::DynamoDb(table) => {
             aws::describe(&config.aws().await?.1, &format!("{table}-state")).await?.is_some()
         }

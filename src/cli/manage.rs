@@ -12,12 +12,14 @@ use crate::{App, Engine, Item, Result, Value};
 pub(super) async fn init(session: &Session, app: App) -> Result<Exit> {
     let app = session.with_views(app)?;
     session.config.check_for_loops(&app)?;
-    if !app.folds.is_empty()
-        && let Some(journal) = session.config.open_journal(&app.layout, true).await?
-    {
+    if let Some(journal) = session.config.open_journal(&app, true).await? {
         journal.provision().await?;
     }
-    print_status(session, &session.engine(app, Start::Operator, Tables::IfNamed).await?).await
+    let engine = session.engine(app, Start::Operator, Tables::IfNamed).await?;
+    if let Ok(lanes) = engine.lanes() {
+        lanes.prepare().await?;
+    }
+    print_status(session, &engine).await
 }
 
 pub(super) async fn status(session: &Session, app: App) -> Result<Exit> {
@@ -39,10 +41,15 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
         };
         line.with("halted", *halted).with("parked", *parked).with("rejected", *rejected)
     };
+    let lanes = match engine.lanes() {
+        Ok(lanes) => lanes.status().await?,
+        Err(_) => Vec::new(),
+    };
+    let lanes = lanes.into_iter().map(|lane| super::lanes::status_line(lane, session.options.json));
     if session.options.json {
         session.out.line(
             Item::new()
-                .with("store", store)
+                .with("store", store).with("lanes", lanes.map(Value::from).collect::<Vec<_>>())
                 .with("projections", all.iter().map(line).map(Value::from).collect::<Vec<_>>()),
         );
         return Ok(Exit::Done);
@@ -52,6 +59,10 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
         counted(all.iter().filter(|status| !status.name.is_empty()).count() as u64, "projection")
     ));
     session.out.listing(all.iter().map(line));
+    if lanes.len() > 0 {
+        session.out.line("");
+        session.out.listing(lanes);
+    }
     session.out.finish()?;
     for status in all.iter().filter(|status| status.reason.is_some()) {
         warn_unless_live(engine, &status.name).await?;

@@ -9,6 +9,7 @@ use super::output::{Out, escape, tell};
 use crate::config::{Config, Settings, Url};
 use crate::engine::Start;
 use crate::history::State;
+use crate::journal::PostgresJournal;
 use crate::store::Store;
 use crate::{App, Engine, Error, Item, Result, StreamId};
 
@@ -37,7 +38,7 @@ impl Session {
 
     pub fn with_views(&self, app: App) -> Result<App> {
         let app = app.with_views_file(self.options.views.as_ref().filter(|path| !path.is_empty()))?;
-        if app.names().next().is_none() {
+        if app.is_empty() {
             return Err(Error::misuse("the views file has no CREATE VIEW in it"));
         }
         app.check().map(|()| app)
@@ -61,12 +62,15 @@ impl Session {
         tables: Tables,
     ) -> Result<Engine> {
         let journal =
-            if app.folds.is_empty() { None } else { self.config.open_journal(&app.layout, false).await? };
+            self.config.open_journal(&app, false).await?;
+        if start != Start::Inspect && self.config.postgres_journal().is_some() && let Some(journal) = &journal {
+            journal.provision().await?;
+        }
         let reads_tables = !app.views.is_empty()
             && (tables == Tables::Needed || (tables == Tables::IfNamed && self.names_tables()));
         let mut builder = self.config.builder(app, store)?;
         builder.start = start;
-        if self.config.store == Url::Memory {
+        if matches!(self.config.store, Url::Memory) {
             builder = builder.cache_bytes(0);
         }
         if let Some(journal) = journal {
@@ -84,7 +88,9 @@ impl Session {
 
     /// An engine for looking at a store as it is. It needs no views file, and creates nothing.
     pub async fn onlooker(&self, app: App) -> Result<Engine> {
-        let mut builder = self.config.builder(app, self.config.open_store(false).await?)?;
+        let journal = self.config.postgres_journal().map(|postgres| PostgresJournal::new(postgres.clone(), &app));
+        let builder = self.config.builder(app, self.config.open_store(false).await?)?;
+        let mut builder = journal.into_iter().fold(builder, |builder, journal| builder.journal(Arc::new(journal)));
         builder.start = Start::Inspect;
         builder.build()
     }

@@ -109,6 +109,25 @@ impl Engine {
         EngineBuilder::new(app, store)
     }
 
+    /// The same projections on another store and journal, with nothing cached.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn fork(&self, store: Arc<dyn Store>, journal: Arc<dyn Journal>) -> Self {
+        Self {
+            app: self.app.clone(),
+            router: self.router.clone(),
+            store,
+            journal: Some(journal),
+            sources: self.sources.clone(),
+            clock: self.clock.clone(),
+            random: fastrand::Rng::with_seed(self.stamp().token.0).into(),
+            cache: cache::Cache::new(0).into(),
+            heat: turn::Heat::new().into(),
+            generations: self.generations().into(),
+            no_views_until: Mutex::default(),
+            ..*self
+        }
+    }
+
     pub(crate) fn journal(&self) -> Result<&dyn Journal> {
         self.journal
             .as_deref()

@@ -42,6 +42,10 @@ impl Shelf {
         }
     }
 
+    pub fn all_partitions() -> Vec<(Self, String)> {
+        Self::ALL.into_iter().flat_map(|shelf| shelf.partitions().map(move |name| (shelf, name))).collect()
+    }
+
     pub fn partitions(self) -> impl Iterator<Item = String> {
         (0..PARTITIONS).map(move |index| format!("{}#{index}", self.name()))
     }

@@ -79,11 +79,12 @@ impl Engine {
         let mut catalog = self.catalog().await?;
         self.check_definitions(&catalog)?;
         if start != Start::Inspect {
-            for (name, columns) in self.app.columns() {
+            for exposure in self.app.exposures() {
+                let name = &*exposure.name;
                 if start != Start::Worker
                     || catalog.projections.get(name).is_none_or(|entry| !entry.is_dropped)
                 {
-                    self.retry(|| self.store.expose(name, columns)).await?;
+                    self.retry(|| self.store.expose(&exposure)).await?;
                 }
             }
             catalog = self.add_missing(catalog, start, None).await?;

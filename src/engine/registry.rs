@@ -14,6 +14,12 @@ use crate::Result;
 use crate::store::{Action, Address, Commit, Expect, Record, Write};
 
 pub(crate) const MARKS: &str = "marks";
+pub(crate) const CURSORS: &str = "cursors";
+
+/// How far a projection has read a Postgres journal.
+pub(crate) fn cursor_address(name: &str) -> Address {
+    Address::state(CURSORS, name)
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Catalog {

@@ -110,8 +110,12 @@ impl Batch {
     }
 
     /// Keeps the batch's events from every fold but one.
-    pub fn for_fold(mut self, fold: usize) -> Self {
-        self.streams.iter_mut().for_each(|stream| stream.only_fold = Some(fold));
+    pub fn for_fold(self, fold: usize) -> Self {
+        self.for_folds(&[fold])
+    }
+
+    pub fn for_folds(mut self, folds: &[usize]) -> Self {
+        self.streams.iter_mut().for_each(|stream| stream.only_folds = folds.into());
         self
     }
 
@@ -343,8 +347,10 @@ impl Routing<'_> {
             if change.image.as_ref().is_some_and(|item| layout.read(&change.keys, item.clone()).is_none()) {
                 return false;
             }
-            tracing::warn!(%stream, version, change = ?change.kind, "an event was edited or removed; folds do not see that");
-            self.batch.progress.report.counts.edited_events += 1;
+            if change.image.as_ref().and_then(|item| layout.read(&change.keys, item.clone())).is_none_or(|event| !event.is_erased) {
+                tracing::warn!(%stream, version, change = ?change.kind, "an event was edited or removed; folds do not see that");
+                self.batch.progress.report.counts.edited_events += 1;
+            }
             self.settle(stream.to_text(), Outcome::Ignored);
             return true;
         }

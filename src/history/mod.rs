@@ -1,4 +1,4 @@
-//! Looking after rows that exist: reading, backfill, verify, repair, rebuild, redrive and drop.
+//! Looking after rows that exist: reading, backfill, verify, repair, rebuild, redrive, forget and drop.
 //!
 //! These are methods of [`Engine`], and all are safe beside live workers. This module holds their
 //! options and results.
@@ -7,6 +7,7 @@ mod audit;
 mod backfill;
 #[cfg(feature = "cli")]
 mod export;
+mod forget;
 mod held;
 pub(crate) mod positions;
 mod refold;
@@ -89,6 +90,10 @@ mod tests {
             let _ = engine.discard("", stream, None).await;
             let _ = engine.discard_record("").await;
             let _ = engine.drop_projection("").await;
+            let _ = engine.forget(stream).await;
+            if let Ok(lanes) = engine.lanes() {
+                let _ = (lanes.follow().await, lanes.append(&[]).await, lanes.forget(stream).await, lanes.status().await);
+            }
             let _ = engine.status().await;
             let _ = engine.rows("").await;
         }

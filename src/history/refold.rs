@@ -93,12 +93,17 @@ impl<'a> History<'a> {
     /// path. `former` is where an older `key` put the row. Gives whether anything changed,
     /// or `None` if the stream has no row.
     pub async fn rewrite(&self, stream: &StreamId, former: Option<&Address>) -> Result<Option<bool>> {
-        let (engine, fold) = (self.engine, self.fold);
+        let (engine, fold, journal) = (self.engine, self.fold, self.engine.journal()?);
         let target =
             fold.source(stream).map(|_| fold.row_of_stream(stream)).transpose()?.flatten().map(Address::row);
         // What has been folded is kept between attempts, or a long stream would always lose the race.
         let (mut columns, mut next) = (Item::new(), engine.app.layout.first_version);
         for attempt in engine.attempts() {
+            // Unless it was folded from events that have been erased since.
+            let first = engine.app.layout.first_version;
+            if next > first && engine.retry(|| journal.read(stream, first..=first, 1)).await?.iter().any(|event| event.is_erased) {
+                (columns, next) = (Item::new(), first);
+            }
             let (stamp, mut writes, mut moved, mut has_row) = (engine.stamp(), Vec::new(), None, false);
             if let Some(address) = former
                 && let Some(row) = engine
@@ -119,7 +124,7 @@ impl<'a> History<'a> {
                 };
                 if let Some(through) = through {
                     if through.is_some_and(|through| through.saturating_add(1) < next) {
-                        (columns, next) = (Item::new(), engine.app.layout.first_version);
+                        (columns, next) = (Item::new(), first);
                     }
                     next =
                         self.walk(stream, next, through, |event| evolve(fold, &mut columns, event)).await?;

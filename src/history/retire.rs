@@ -4,7 +4,7 @@ use super::backfill::Progress;
 use crate::engine::folds::checkpoint;
 use crate::engine::io::{Cursor, contended};
 use crate::engine::notes::{Note, Shelf};
-use crate::engine::registry::{Flaw, Registered};
+use crate::engine::registry::{Flaw, Registered, cursor_address};
 use crate::engine::route::ledger_of;
 use crate::engine::views::Entry;
 use crate::engine::work::Stamp;
@@ -50,7 +50,7 @@ impl Engine {
             }
         }
         let marks = Flaw::ALL.map(|flaw| Write::delete(flaw.address(dropped.generation), Expect::Anything));
-        self.force(&marks).await?;
+        self.force(&[&marks[..], &[Write::delete(cursor_address(name), Expect::Anything)]].concat()).await?;
         self.strike_off(name, Some(dropped.generation)).await.map(|_| rows)
     }
 

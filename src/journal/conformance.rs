@@ -38,9 +38,15 @@ async fn events_come_back_exactly(journal: &dyn Journal, first: u64) {
         Item::new().with("long", long).with("text", "\0"),
     );
     written.meta = Item::new().with("by", "suite");
-    written.at = Some("2026-01-02T03:04:05.678Z".parse().unwrap());
+    written.at = Some("2026-01-02T03:04:05.678912345Z".parse().unwrap());
+    written.schema_version = 3;
+    [written.id, written.command_id, written.cause_id, written.correlation_id] = ["a", "b\0", "c", "d"].map(|id| Some(id.into()));
     journal.append(std::slice::from_ref(&written)).await.unwrap();
-    assert_eq!(journal.read(&written.stream, 0..=9, 9).await.unwrap(), [written]);
+    assert_eq!(journal.read(&written.stream, 0..=9, 9).await.unwrap(), [written.clone()]);
+
+    let erased = Event { is_erased: true, ..Event::new(written.stream, first, "Erased", Item::new()) };
+    journal.rewrite(&[erased.clone(), Event { version: first + 1, ..erased.clone() }]).await.unwrap();
+    assert_eq!(journal.read(&erased.stream, 0..=9, 9).await.unwrap(), [erased]);
 }
 
 async fn appends_are_atomic_and_leave_no_gap(journal: &dyn Journal, first: u64) {

@@ -144,6 +144,22 @@ impl Journal for DynamoDbJournal {
         ))
     }
 
+    /// Each item is replaced whole, so attributes that the layout does not know go too.
+    async fn rewrite(&self, events: &[Event]) -> Result<()> {
+        for event in events {
+            let put = (self.client.put_item().table_name(&self.table).set_item(Some(to_attributes(&self.layout.write(event)))))
+                .condition_expression("attribute_exists(#pk)")
+                .expression_attribute_names("#pk", self.layout.key_schema().0);
+            match put.send().await {
+                Err(failure) if !failure.as_service_error().is_some_and(|error| error.is_conditional_check_failed_exception()) => {
+                    return Err(aws::table_error(&self.table, &failure));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {
         let (partition, sort, _) = self.layout.key_schema();
         let scan = (self.client.scan().table_name(&self.table).consistent_read(true))

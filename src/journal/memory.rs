@@ -64,6 +64,15 @@ impl Journal for MemoryJournal {
         Ok(())
     }
 
+    async fn rewrite(&self, events: &[Event]) -> Result<()> {
+        let mut streams = self.lock();
+        for event in events {
+            let stored = streams.get_mut(&event.stream).into_iter().flatten().find(|stored| stored.version == event.version);
+            stored.into_iter().for_each(|stored| stored.clone_from(event));
+        }
+        Ok(())
+    }
+
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {
         let start = cursor.map(str::parse::<StreamId>).transpose()?.map_or(Bound::Unbounded, Bound::Excluded);
         let items: Vec<_> =

@@ -5,15 +5,20 @@ pub mod conformance;
 #[cfg(feature = "dynamodb")]
 mod dynamodb;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
+use std::any::Any;
 use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
 #[cfg(feature = "dynamodb")]
 pub use dynamodb::DynamoDbJournal;
 pub use memory::MemoryJournal;
+#[cfg(feature = "postgres")]
+pub use postgres::{Blocker, Place, PostgresJournal};
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteJournal;
 
@@ -22,7 +27,7 @@ use crate::{Error, ErrorKind, Event, Result, StreamId};
 
 /// The full history of every stream. The engine reads it for the versions that a feed skipped.
 #[async_trait]
-pub trait Journal: Send + Sync {
+pub trait Journal: Any + Send + Sync {
     /// Creates whatever the journal needs. Safe to repeat.
     async fn provision(&self) -> Result<()>;
 
@@ -40,6 +45,11 @@ pub trait Journal: Send + Sync {
     /// Each event carries the version that it must get. If one is taken, or would leave a gap, the
     /// error is [`WrongVersion`](ErrorKind::WrongVersion).
     async fn append(&self, events: &[Event]) -> Result<()>;
+
+    /// Replaces events that it has, by their streams and versions. Only forgetting does this.
+    async fn rewrite(&self, _events: &[Event]) -> Result<()> {
+        Err(Error::misuse("this journal cannot rewrite events"))
+    }
 
     /// A page of the streams, in any order, each once.
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>>;

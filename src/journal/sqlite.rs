@@ -34,7 +34,7 @@ impl SqliteJournal {
     }
 }
 
-/// The body is DynamoDB's JSON for `data` and `meta`, which keeps every type exact.
+/// The body is DynamoDB's JSON for `data`, `meta` and the details, which keeps every type exact.
 fn decode(stream: &StreamId, row: &rusqlite::Row<'_>) -> rusqlite::Result<Event> {
     let mut event = Event::new(stream.clone(), row.get(0)?, row.get_ref(1)?.as_str()?, Value::Null);
     event.at = row.get::<_, Option<String>>(2)?.and_then(|at| at.parse().ok());
@@ -43,6 +43,7 @@ fn decode(stream: &StreamId, row: &rusqlite::Row<'_>) -> rusqlite::Result<Event>
             event.defect = Some(Error::poison(format_args!("the stored event cannot be read: {error}")))
         }
         Ok(mut body) => {
+            event.read_details(&body);
             event.data = body.remove("data").unwrap_or_default();
             if let Some(Value::Map(meta)) = body.remove("meta") {
                 event.meta = meta;
@@ -50,6 +51,16 @@ fn decode(stream: &StreamId, row: &rusqlite::Row<'_>) -> rusqlite::Result<Event>
         }
     }
     Ok(event)
+}
+
+fn write_each(connection: &rusqlite::Connection, sql: &str, events: &[Event]) -> rusqlite::Result<()> {
+    for event @ Event { stream, version, event_type, data, meta, at, .. } in events {
+        let mut body = Item::new().with("data", data.clone()).with("meta", meta.clone());
+        event.write_details(&mut body);
+        let values = params![stream.to_string(), version, &**event_type, at.map(|at| at.to_string()), body.to_typed_json()];
+        connection.prepare_cached(sql)?.execute(values)?;
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -87,16 +98,17 @@ impl Journal for SqliteJournal {
                     return Ok(Err(wrong_version(first)));
                 }
             }
-            for Event { stream, version, event_type, data, meta, at, .. } in events {
-                let body = Item::new().with("data", data.clone()).with("meta", meta.clone()).to_typed_json();
-                let values =
-                    params![stream.to_string(), version, &**event_type, at.map(|at| at.to_string()), body];
-                transaction
-                    .prepare_cached("INSERT INTO rowfold_events VALUES (?1, ?2, ?3, ?4, ?5)")?
-                    .execute(values)?;
-            }
+            write_each(&transaction, "INSERT INTO rowfold_events VALUES (?1, ?2, ?3, ?4, ?5)", events)?;
             transaction.commit().map(Ok)
         })?
+    }
+
+    async fn rewrite(&self, events: &[Event]) -> Result<()> {
+        self.database.with(|connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            write_each(&transaction, "UPDATE rowfold_events SET type = ?3, at = ?4, body = ?5 WHERE stream = ?1 AND version = ?2", events)?;
+            transaction.commit()
+        })
     }
 
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {

@@ -79,14 +79,14 @@ async fn start(app: App) -> Result<Handler> {
         Config::new(&Settings { store: &store, events: &events, sources: &sources, on_poison: &on_poison })?;
     #[cfg(feature = "sql")]
     let app = app.with_views_file(Some(variable("ROWFOLD_VIEWS")).filter(|path| !path.is_empty()))?;
-    if app.names().next().is_none() {
+    if app.is_empty() {
         return Err(Error::misuse("the app has no projections"));
     }
-    let (store, journal) = (config.open_store(true).await?, config.open_journal(&app.layout, false).await?);
+    let (store, journal) = (config.open_store(true).await?, config.open_journal(&app, false).await?);
     if config.store.table().is_none() {
         store.provision().await?;
     }
-    let reads_tables = !app.views.is_empty() && config.store.table().is_some();
+    let reads_tables = !app.views.is_empty() && config.store.is_remote();
     let mut builder = config.builder(app, store)?;
     builder.start = Start::Worker;
     if let Some(journal) = journal {

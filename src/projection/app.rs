@@ -1,4 +1,6 @@
-use super::{Fold, FoldDef, Layout, View, ViewDef, is_reserved};
+use std::sync::Arc;
+
+use super::{Event, Exposure, Fold, FoldDef, Layout, Shapes, View, ViewDef, is_reserved};
 use crate::{Error, Result, Text};
 
 /// Postgres cuts longer names short without a word.
@@ -10,7 +12,15 @@ pub struct App {
     pub(crate) folds: Vec<FoldDef>,
     pub(crate) views: Vec<ViewDef>,
     pub(crate) layout: Layout,
+    pub(crate) shapes: Arc<Shapes>,
+    pub(crate) erase: Option<Eraser>,
+    #[cfg(feature = "postgres")]
+    pub(crate) scripts: Vec<Box<dyn super::Script>>,
+    /// The projections that commit with each append.
+    pub(crate) inline: Vec<Text>,
 }
+
+type Eraser = Box<dyn Fn(&mut Event) + Send + Sync>;
 
 impl App {
     /// An app with no projections yet.
@@ -22,7 +32,7 @@ impl App {
     #[must_use]
     pub fn fold(mut self, fold: impl Fold) -> Self {
         self.folds.push(FoldDef::new(fold));
-        self
+        self.share_shapes()
     }
 
     /// Adds a view.
@@ -37,6 +47,65 @@ impl App {
     pub fn layout(mut self, layout: Layout) -> Self {
         self.layout = layout;
         self
+    }
+
+    /// Declares the events' schema versions, and how older ones are lifted.
+    #[must_use]
+    pub fn shapes(mut self, shapes: Shapes) -> Self {
+        self.shapes = shapes.into();
+        self.share_shapes()
+    }
+
+    fn share_shapes(mut self) -> Self {
+        self.folds.iter_mut().for_each(|fold| fold.shapes = self.shapes.clone());
+        self
+    }
+
+    /// Says what is left of an event once it is [forgotten](crate::Engine::forget). Change its data,
+    /// its metadata or its type into something that your projections still take.
+    #[must_use]
+    pub fn erase(mut self, erase: impl Fn(&mut Event) + Send + Sync + 'static) -> Self {
+        self.erase = Some(Box::new(erase));
+        self
+    }
+
+    /// Adds a projection that runs your own SQL.
+    #[cfg(feature = "postgres")]
+    #[must_use]
+    pub fn script(mut self, script: impl super::Script) -> Self {
+        self.scripts.push(Box::new(script));
+        self
+    }
+
+    /// Has a fold or a script commit with each [append](crate::lanes::Lanes::append), and not after it.
+    #[cfg(feature = "postgres")]
+    #[must_use]
+    pub fn inline(mut self, name: &str) -> Self {
+        self.inline.push(name.into());
+        self
+    }
+
+    fn script_names(&self) -> Vec<&str> {
+        #[cfg(feature = "postgres")]
+        return self.scripts.iter().map(|script| script.name()).collect();
+        #[cfg(not(feature = "postgres"))]
+        Vec::new()
+    }
+
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub(crate) fn reads_events(&self) -> bool {
+        !(self.folds.is_empty() && self.script_names().is_empty())
+    }
+
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.views.is_empty() && !self.reads_events()
+    }
+
+    /// In the order of [`names`](Self::names).
+    pub(crate) fn exposures(&self) -> Vec<Exposure> {
+        let hints = self.folds.iter().map(|fold| &fold.hints).chain(self.views.iter().map(|view| &view.hints));
+        self.columns().zip(hints).map(|((name, columns), hints)| hints.expose(name, columns)).collect()
     }
 
     /// The projections' names: the folds, then the views.
@@ -59,10 +128,15 @@ impl App {
     /// Refuses definitions that cannot work.
     pub(crate) fn check(&self) -> Result<()> {
         self.layout.check()?;
-        let names: Vec<_> = self.names().collect();
+        self.shapes.check()?;
+        let (scripts, is_fold) = (self.script_names(), |name: &Text| self.folds.iter().any(|fold| fold.name == name));
+        if let Some(name) = self.inline.iter().find(|name| !is_fold(name) && !scripts.contains(&name.as_str())) {
+            return Err(Error::misuse(format_args!("`{name}` is to be inline, but the app has no such fold or script")));
+        }
+        let names: Vec<_> = self.names().chain(scripts).collect();
         let flaws =
-            self.folds.iter().map(FoldDef::flaw).chain(self.views.iter().map(|view| view.flaw.clone()));
-        for (index, (name, flaw)) in names.iter().zip(flaws).enumerate() {
+            self.folds.iter().map(FoldDef::flaw).chain(self.views.iter().map(|view| view.flaw.clone().or(view.hints.flaw())));
+        for (index, (name, flaw)) in names.iter().zip(flaws.chain(std::iter::repeat(None))).enumerate() {
             if let Some(flaw) = name_flaw(name, &names[..index]).or(flaw) {
                 return Err(Error::misuse(format_args!("projection `{name}`: {flaw}")));
             }

@@ -64,6 +64,18 @@ pub struct Event<T = Value> {
     pub meta: Item,
     /// When it happened, if its writer said so in RFC 3339.
     pub at: Option<Timestamp>,
+    /// Which [shape](crate::Shapes) its data has, from 1.
+    pub schema_version: u32,
+    /// A name of its own, if its writer gave it one.
+    pub id: Option<Text>,
+    /// The command that made it.
+    pub command_id: Option<Text>,
+    /// The event or message that led to it.
+    pub cause_id: Option<Text>,
+    /// What it shares with everything else that one request led to.
+    pub correlation_id: Option<Text>,
+    /// Whether it has been [forgotten](crate::Engine::forget), and is in its erased form.
+    pub is_erased: bool,
     /// Why the stored event cannot be read. It still has a version, so it can be parked or skipped.
     pub(crate) defect: Option<Error>,
 }
@@ -77,32 +89,44 @@ impl Event {
             event_type: event_type.into(),
             data: data.into(),
             meta: Item::new(),
-            at: None,
-            defect: None,
+            at: None, schema_version: 1, id: None, command_id: None, cause_id: None, correlation_id: None, is_erased: false, defect: None,
         }
+    }
+
+    /// Adds the schema version, the ids and the erased mark, where they say anything.
+    pub(crate) fn write_details(&self, item: &mut Item) {
+        let details: [(_, Value); 6] = [
+            ("schemaVersion", (self.schema_version != 1).then_some(self.schema_version).into()),
+            ("eventId", self.id.clone().into()),
+            ("commandId", self.command_id.clone().into()),
+            ("causeId", self.cause_id.clone().into()),
+            ("correlationId", self.correlation_id.clone().into()),
+            ("erased", self.is_erased.then_some(true).into()),
+        ];
+        details.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(name, value)| item.insert(name, value));
+    }
+
+    pub(crate) fn read_details(&mut self, item: &Item) {
+        self.schema_version = item.count("schemaVersion").map_or(1, |version| version.try_into().unwrap_or(u32::MAX));
+        [self.id, self.command_id, self.cause_id, self.correlation_id] =
+            ["eventId", "commandId", "causeId", "correlationId"].map(|name| item.text(name).map(Text::from));
+        self.is_erased = item.get("erased") == Some(&Value::Bool(true));
     }
 
     /// The whole event, for keeping it a while.
     pub(crate) fn to_item(&self) -> Item {
-        let Self { stream, version, event_type, data, meta, at, defect } = self;
-        let item = Item::new()
-            .with("stream", stream.to_text())
-            .with("version", *version)
-            .with("type", &**event_type);
+        let Self { stream, version, event_type, data, meta, at, defect, .. } = self;
+        let mut item = Item::new().with("stream", stream.to_text()).with("version", *version).with("type", &**event_type);
+        self.write_details(&mut item);
         let item = item.with("data", data.clone()).with("meta", meta.clone());
         item.with("at", at.map(|at| at.to_string())).with("defect", defect.as_ref().map(Error::to_string))
     }
 
     pub(crate) fn from_item(item: &Item) -> Option<Self> {
-        let Value::Map(meta) = item.get("meta")? else { return None };
-        let event = Self::new(
-            item.text("stream")?.parse().ok()?,
-            item.count("version")?,
-            item.text("type")?,
-            item.get("data")?.clone(),
-        );
-        let at = item.text("at").and_then(|at| at.parse().ok());
-        Some(Self { meta: meta.clone(), at, defect: item.text("defect").map(Error::poison), ..event })
+        let mut event = Self::new(item.text("stream")?.parse().ok()?, item.count("version")?, item.text("type")?, item.get("data")?.clone());
+        event.read_details(item);
+        let (meta, at) = (item.get("meta")?.clone().into_item()?, item.text("at").and_then(|at| at.parse().ok()));
+        Some(Self { meta, at, defect: item.text("defect").map(Error::poison), ..event })
     }
 
     pub(crate) fn typed<T: serde::de::DeserializeOwned>(&self) -> Result<Event<T>> {
@@ -112,8 +136,20 @@ impl Event {
     }
 
     pub(crate) fn with_data<T>(&self, data: T) -> Event<T> {
-        let Self { stream, version, event_type, meta, at, .. } = self;
-        let (stream, event_type, meta) = (stream.clone(), event_type.clone(), meta.clone());
-        Event { stream, version: *version, event_type, data, meta, at: *at, defect: None }
+        Event {
+            stream: self.stream.clone(),
+            version: self.version,
+            event_type: self.event_type.clone(),
+            data,
+            meta: self.meta.clone(),
+            at: self.at,
+            schema_version: self.schema_version,
+            id: self.id.clone(),
+            command_id: self.command_id.clone(),
+            cause_id: self.cause_id.clone(),
+            correlation_id: self.correlation_id.clone(),
+            is_erased: self.is_erased,
+            defect: None,
+        }
     }
 }

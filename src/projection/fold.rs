@@ -1,7 +1,9 @@
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Event, StreamId, columns_of, declared_columns, guarded};
+use super::{Event, Hints, Shapes, StreamId, columns_of, declared_columns, guarded};
 use crate::value::{RowKey, from_map, names_of};
 use crate::{BoxError, Error, Item, Key, Result, Text};
 
@@ -140,6 +142,7 @@ pub struct FoldSpec {
     pub(super) name: Text,
     sources: Vec<Source>,
     columns: Option<Vec<Text>>,
+    queried_by: Vec<Text>,
 }
 
 /// One kind of stream that a fold reads.
@@ -160,7 +163,7 @@ impl Source {
 impl FoldSpec {
     /// A fold of this name, which reads nothing yet.
     pub fn new(name: impl Into<Text>) -> Self {
-        Self { name: name.into(), sources: Vec::new(), columns: None }
+        Self { name: name.into(), sources: Vec::new(), columns: None, queried_by: Vec::new() }
     }
 
     /// Reads these event types from streams of this kind. Other types are counted and passed.
@@ -192,6 +195,13 @@ impl FoldSpec {
         self
     }
 
+    /// The fields that readers pick and order rows by. A Postgres store indexes them.
+    #[must_use]
+    pub fn queried_by<T: Into<Text>>(mut self, fields: impl IntoIterator<Item = T>) -> Self {
+        self.queried_by = fields.into_iter().map(Into::into).collect();
+        self
+    }
+
     fn source<T: Into<Text>>(
         mut self,
         kind: Text,
@@ -214,6 +224,9 @@ pub(crate) struct FoldDef {
     pub columns: Option<Vec<Text>>,
     /// Whether the checkpoint is on the row. Otherwise it is in the ledger.
     pub keyed_by_stream: bool,
+    pub hints: Hints,
+    /// The app's.
+    pub(super) shapes: Arc<Shapes>,
     fields: Vec<Text>,
     variants: Option<&'static [&'static str]>,
     logic: Box<dyn FoldLogic>,
@@ -259,13 +272,15 @@ pub(super) fn step<F: Fold>(fold: &F, row: Option<&Item>, event: &Event<F::Event
 
 impl FoldDef {
     pub fn new<F: Fold>(fold: F) -> Self {
-        let FoldSpec { name, sources, columns } = fold.spec();
+        let FoldSpec { name, sources, columns, queried_by } = fold.spec();
         let fields = declared_columns::<F::Row>();
         Self {
             name,
             sources,
             columns: columns.or(fields.clone()),
             keyed_by_stream: F::KeyedBy::from_stream(&StreamId::new("", "")).is_some(),
+            hints: Hints::of::<F::Row>(queried_by),
+            shapes: Arc::default(),
             fields: fields.unwrap_or_default(),
             variants: names_of::<F::Event>().variants,
             logic: Box::new(fold),
@@ -282,13 +297,13 @@ impl FoldDef {
     }
 
     pub fn row_of_event(&self, event: &Event) -> Result<Option<RowKey>> {
-        event.defect.clone().map_or(Ok(()), Err)?;
-        self.locate(guarded("key", || self.logic.key_of_event(event))?)
+        let event = self.shapes.lift(event)?;
+        self.locate(guarded("key", || self.logic.key_of_event(&event))?)
     }
 
     pub fn step(&self, row: Option<&Item>, event: &Event) -> Result<Step<Item>> {
-        event.defect.clone().map_or(Ok(()), Err)?;
-        guarded("evolve", || self.logic.step(row, event))
+        let event = self.shapes.lift(event)?;
+        guarded("evolve", || self.logic.step(row, &event))
     }
 
     fn locate(&self, key: Option<Key>) -> Result<Option<RowKey>> {
@@ -318,6 +333,6 @@ impl FoldDef {
                 ));
             }
         }
-        super::app::reserved_field(self.fields.iter().chain(self.columns.iter().flatten()))
+        super::app::reserved_field(self.fields.iter().chain(self.columns.iter().flatten())).or(self.hints.flaw())
     }
 }

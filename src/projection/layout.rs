@@ -237,6 +237,7 @@ impl Layout {
         }
         let mut event =
             Event::new(stream, version, item.text(&self.type_attribute).unwrap_or(""), Value::Null);
+        event.read_details(&item);
         event.at = item.text(&self.time_attribute).and_then(|text| text.parse().ok());
         if let Some(Value::Map(meta)) = item.remove(&self.meta_attribute) {
             event.meta = meta;
@@ -278,6 +279,7 @@ impl Layout {
         if let Some(at) = event.at {
             item.insert(&*self.time_attribute, at.to_string());
         }
+        event.write_details(&mut item);
         if let Some((name, value)) = &self.marker {
             item.insert(&**name, value.fill(&event.stream, event.version));
         }

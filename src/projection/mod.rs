@@ -2,8 +2,12 @@
 
 mod app;
 mod event;
+mod exposure;
 mod fold;
 mod layout;
+#[cfg(feature = "postgres")]
+mod script;
+mod shapes;
 mod share;
 mod template;
 mod trial;
@@ -15,6 +19,13 @@ pub use fold::{Fold, FoldSpec, KeyedBy, Step};
 pub(crate) use fold::{FoldDef, Source};
 pub use layout::{DataEncoding, Layout};
 pub(crate) use share::Share;
+pub(crate) use exposure::Hints;
+pub use exposure::{Column, Exposure};
+#[cfg(feature = "postgres")]
+pub use script::Script;
+#[cfg(feature = "postgres")]
+pub(crate) use shapes::Declared;
+pub use shapes::Shapes;
 pub use trial::Trial;
 pub(crate) use view::{Contribution, KeyTest, Tally, ViewDef, ViewLogic};
 pub use view::{View, ViewSpec};
@@ -30,7 +41,7 @@ pub(crate) fn is_reserved(column: &str) -> bool {
 }
 
 /// Runs the user's code, so that a panic fails one input and not the process.
-fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).unwrap_or_else(|panic| {
         let text =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

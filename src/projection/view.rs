@@ -1,7 +1,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Share, columns_of, declared_columns, guarded};
+use super::{Hints, Share, columns_of, declared_columns, guarded};
 use crate::value::codec::{self, Reader};
 use crate::value::{RowKey, from_map, from_value, to_value};
 use crate::{BoxError, Item, Key, Result, Text, Value};
@@ -77,12 +77,13 @@ pub struct ViewSpec {
     revision: u32,
     keep_expired: bool,
     columns: Option<Vec<Text>>,
+    queried_by: Vec<Text>,
 }
 
 impl ViewSpec {
     /// A view of this name over this table.
     pub fn new(name: impl Into<Text>, table: impl Into<Text>) -> Self {
-        Self { name: name.into(), table: table.into(), revision: 1, keep_expired: false, columns: None }
+        Self { name: name.into(), table: table.into(), revision: 1, keep_expired: false, columns: None, queried_by: Vec::new() }
     }
 
     /// The store cannot see your code. Raise this when its meaning changes, and rows made by the
@@ -100,6 +101,13 @@ impl ViewSpec {
         self
     }
 
+    /// The fields that readers pick and order rows by. A Postgres store indexes them.
+    #[must_use]
+    pub fn queried_by<T: Into<Text>>(mut self, fields: impl IntoIterator<Item = T>) -> Self {
+        self.queried_by = fields.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// The columns that `rows` and SQL readers see. By default they are all the row's fields.
     #[must_use]
     pub fn columns<T: Into<Text>>(mut self, columns: impl IntoIterator<Item = T>) -> Self {
@@ -114,6 +122,7 @@ pub(crate) struct ViewDef {
     pub table: Text,
     /// `None` when they differ from row to row.
     pub columns: Option<Vec<Text>>,
+    pub hints: Hints,
     /// What the view means, in a form that formatting does not change.
     pub definition: String,
     pub keep_expired: bool,
@@ -170,7 +179,7 @@ pub(crate) trait Tally {
 
 impl ViewDef {
     pub fn new<V: View>(view: V) -> Self {
-        let ViewSpec { name, table, revision, keep_expired, columns } = view.spec();
+        let ViewSpec { name, table, revision, keep_expired, columns, queried_by } = view.spec();
         let fields = declared_columns::<V::Row>();
         Self {
             definition: format!(
@@ -181,6 +190,7 @@ impl ViewDef {
             table,
             columns: columns.or(fields),
             keep_expired,
+            hints: Hints::of::<V::Row>(queried_by),
             always_has_row: false,
             reads: None,
             requires: Vec::new(),

@@ -19,6 +19,7 @@ pub(super) struct Clauses<'a> {
 #[derive(Default)]
 pub(super) struct Options {
     pub keep_expired: bool,
+    pub queried_by: Vec<Text>,
     /// The columns that make up `pk`, and where they were named.
     pub partition: Option<(Vec<Text>, Location)>,
 }
@@ -143,7 +144,7 @@ fn table(select: &ast::Select, start: Location) -> Result<(&str, Option<&str>)> 
 }
 
 fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> {
-    const KNOWN: &str = "the options are WITH (partition = 'column, ...', expired = 'keep' or 'retract')";
+    const KNOWN: &str = "the options are WITH (partition = 'column, ...', queried_by = 'column, ...', expired = 'keep' or 'retract')";
     let mut options = Options::default();
     let list = match given {
         ast::CreateTableOptions::None => return Ok(options),
@@ -161,13 +162,15 @@ fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> 
             }
             ("expired", Some(choice)) if choice.eq_ignore_ascii_case("keep") => options.keep_expired = true,
             ("expired", Some(choice)) if choice.eq_ignore_ascii_case("retract") => {}
-            ("partition", Some(names)) => {
-                let names = names.split(',').map(str::trim).filter(|name| !name.is_empty());
-                options.partition = Some((names.map(Text::from).collect(), at));
-            }
+            ("partition", Some(names)) => options.partition = Some((list_of(names), at)),
+            ("queried_by", Some(names)) => options.queried_by = list_of(names),
             _ => return Err(refuse(at, KNOWN)),
         }
         seen.push(name);
     }
     Ok(options)
+}
+
+fn list_of(names: &str) -> Vec<Text> {
+    names.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Text::from).collect()
 }

@@ -11,7 +11,7 @@ use super::function::Function;
 use super::lower::{Lowering, start_of};
 use super::refuse;
 use super::view::{Query, Shape};
-use crate::projection::{KeyTest, RESERVED_PREFIX, ViewDef};
+use crate::projection::{Hints, KeyTest, RESERVED_PREFIX, ViewDef};
 use crate::{Result, Text, Value};
 
 struct Column {
@@ -65,7 +65,9 @@ pub(super) fn view(statement: &ast::CreateView, start: Location) -> Result<ViewD
         Shape::PerItem { all_attributes: wildcard.is_some() }
     };
     let query = Query { filter, columns: outputs, key, partition, shape };
+    let kinds = columns.iter().filter(|_| wildcard.is_none()).map(|column| (column.name.clone(), column.expr.kind())).collect();
     Ok(ViewDef {
+        hints: Hints { kinds, queried_by: options.queried_by },
         name: name.into(),
         table: table.into(),
         columns: wildcard.is_none().then(|| columns.into_iter().map(|column| column.name).collect()),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::function::Function;
-use crate::{Item, Text, Value};
+use crate::{ColumnKind, Item, Text, Value};
 
 /// Why an expression has no value for this item. It names types, never values.
 pub(super) type Refusal = String;
@@ -37,6 +37,17 @@ pub(super) enum Scope<'a> {
 }
 
 impl Expr {
+    /// What it gives, as far as that does not depend on the item.
+    pub fn kind(&self) -> ColumnKind {
+        match self {
+            Self::Aggregate(_) | Self::Literal(Value::Number(_)) => ColumnKind::Number,
+            Self::Literal(Value::String(_)) => ColumnKind::Text,
+            Self::Literal(Value::Bool(_)) => ColumnKind::Boolean,
+            Self::Call(function, arguments) => function.kind(arguments),
+            _ => ColumnKind::Unknown,
+        }
+    }
+
     pub fn eval<'a>(&'a self, scope: Scope<'a>) -> Evaluated<'a> {
         let found = match (self, scope) {
             (Self::Call(function, arguments), _) => return function.call(arguments, scope),

@@ -43,7 +43,7 @@ impl App {
     pub(crate) fn with_views_file(self, path: Option<impl AsRef<std::path::Path>>) -> Result<Self> {
         match path {
             Some(path) => self.sql_file(path),
-            None if self.names().next().is_none() => self.sql_file("views.sql"),
+            None if self.is_empty() => self.sql_file("views.sql"),
             None => Ok(self),
         }
     }

@@ -5,6 +5,10 @@ pub mod conformance;
 #[cfg(feature = "dynamodb")]
 mod dynamodb;
 mod memory;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod plain;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
@@ -16,11 +20,13 @@ use async_trait::async_trait;
 #[cfg(feature = "dynamodb")]
 pub use dynamodb::DynamoDbStore;
 pub use memory::MemoryStore;
+#[cfg(feature = "postgres")]
+pub use postgres::{Nulls, PostgresStore, Query};
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;
 
 use crate::value::RowKey;
-use crate::{Item, Result, Text};
+use crate::{Exposure, Item, Result, Text};
 
 /// A place to keep records under conditional writes. The engine asks nothing else of it.
 ///
@@ -52,9 +58,8 @@ pub trait Store: Any + Send + Sync {
     /// Neither an error nor a conflict proves that nothing was written: a reply may have been lost.
     async fn commit(&self, writes: &[Write]) -> Result<Commit>;
 
-    /// Shows a projection to the store's own readers, as a SQL view for example. `columns` is
-    /// `None` when they differ from row to row.
-    async fn expose(&self, _projection: &str, _columns: Option<&[Text]>) -> Result<()> {
+    /// Shows a projection to the store's own readers, as a SQL view for example.
+    async fn expose(&self, _projection: &Exposure) -> Result<()> {
         Ok(())
     }
 

@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use async_trait::async_trait;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, TransactionBehavior, params};
 
-use super::{Action, Address, Commit, Expect, Limits, Page, Range, Record, Space, Store, Token, Write};
+use super::{Action, Address, Commit, Expect, Limits, Page, Range, Record, Space, Store, Token, Write, plain};
 use crate::sqlite::Database;
-use crate::value::codec::{self, Reader};
-use crate::value::json;
-use crate::{Error, Item, Result, Text, Value};
+use crate::value::json::without_nul;
+use crate::{Column, Error, Exposure, Result};
 
 const PAGE: usize = 1000;
 
@@ -91,38 +90,9 @@ impl SqliteStore {
     }
 }
 
-/// Columns are plain JSON, for SQL's sake. Those that JSON cannot hold exactly, sets and bytes, are
-/// repeated after the bookkeeping, and believed for as long as they agree with the JSON.
-fn encode(record: &Record, meta: &mut Vec<u8>) -> Option<String> {
-    meta.clear();
-    codec::put_item(meta, &record.meta);
-    let inexact = record.columns.iter().filter(|(_, value)| !json::survives(value));
-    let exact: Item = inexact.map(|(name, value)| (name, value.clone())).collect();
-    if !exact.is_empty() {
-        codec::put_item(meta, &exact);
-    }
-    (!record.columns.is_empty()).then(|| record.columns.to_string())
-}
-
 fn decode(row: &rusqlite::Row<'_>) -> rusqlite::Result<Arc<Record>> {
-    let contents = |columns: Option<&[u8]>, mut reader: Reader<'_>| -> Option<(Item, Item)> {
-        let mut columns = match columns.map(|json| Value::from_json(str::from_utf8(json).ok()?).ok()) {
-            None => Item::new(),
-            Some(Some(Value::Map(columns))) => columns,
-            Some(_) => return None,
-        };
-        let meta = reader.item().unwrap_or_default();
-        for (name, exact) in if reader.is_empty() { Item::new() } else { reader.item().ok()? } {
-            if columns.get(&name) == Value::from_json(&exact.to_string()).ok().as_ref() {
-                columns.insert(name, exact);
-            }
-        }
-        Some((columns, meta))
-    };
-    // A record that was mangled by hand comes back with no bookkeeping, which the engine calls damage.
-    let stored = (row.get_ref(2)?.as_bytes_or_null(), row.get_ref(3)?.as_bytes().unwrap_or_default());
-    let (columns, meta) =
-        stored.0.ok().and_then(|columns| contents(columns, Reader(stored.1))).unwrap_or_default();
+    let (columns, meta) = (row.get_ref(2)?.as_bytes_or_null(), row.get_ref(3)?.as_bytes().unwrap_or_default());
+    let (columns, meta) = columns.map(|columns| plain::decode(columns, meta)).unwrap_or_default();
     let token = Token(row.get::<_, i64>(0)?.cast_unsigned());
     Ok(Arc::new(Record { token, owner: row.get_ref(1)?.as_str()?.into(), columns, meta }))
 }
@@ -165,7 +135,7 @@ impl<'a> Statements<'a> {
             }
             return Ok(holds);
         };
-        let (columns, token, owner) = (encode(record, meta), record.token.0.cast_signed(), &*record.owner);
+        let (columns, token, owner) = (plain::encode(record, meta), record.token.0.cast_signed(), &*record.owner);
         let changed = match expect {
             Expect::Token(old) => {
                 let sql = sql!(
@@ -216,8 +186,8 @@ fn quote(text: &str, mark: char) -> String {
     format!("{mark}{}{mark}", text.replace(mark, &format!("{mark}{mark}")))
 }
 
-fn view_sql(projection: &str, columns: Option<&[Text]>) -> String {
-    let column = |name: &Text| match name.chars().any(|c| c == '"' || c == '\\' || c.is_control()) {
+fn view_sql(Exposure { name: projection, columns, .. }: &Exposure) -> String {
+    let column = |Column { name, .. }: &Column| match name.chars().any(|c| c == '"' || c == '\\' || c.is_control()) {
         false => format!(
             "json_extract(columns, {}) AS {}",
             quote(&format!("$.\"{name}\""), '\''),
@@ -225,12 +195,12 @@ fn view_sql(projection: &str, columns: Option<&[Text]>) -> String {
         ),
         // No JSON path can spell such a name.
         true => {
-            let bytes: String = name.bytes().map(|byte| format!("{byte:02x}")).collect();
+            let bytes: String = without_nul(name).bytes().map(|byte| format!("{byte:02x}")).collect();
             let alias = quote(&name.replace('\0', ""), '"');
             format!("(SELECT value FROM json_each(columns) WHERE key = CAST(x'{bytes}' AS TEXT)) AS {alias}")
         }
     };
-    let list = columns
+    let list = columns.as_ref()
         .map_or("columns AS item".into(), |names| names.iter().map(column).collect::<Vec<_>>().join(", "));
     let (name, owner) = (quote(projection, '"'), quote(projection, '\''));
     format!(
@@ -331,9 +301,10 @@ impl Store for SqliteStore {
         })
     }
 
-    async fn expose(&self, projection: &str, columns: Option<&[Text]>) -> Result<()> {
+    async fn expose(&self, exposure: &Exposure) -> Result<()> {
+        let projection = &exposure.name;
         match self.database
-            .with(|connection| set_view(connection, projection, Some(&view_sql(projection, columns))))?
+            .with(|connection| set_view(connection, projection, Some(&view_sql(exposure))))?
         {
             true => Ok(()),
             false => Err(Error::misuse(format_args!(

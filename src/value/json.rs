@@ -111,13 +111,32 @@ impl<'de> serde::de::Visitor<'de> for Entries<'de> {
     }
 }
 
-/// Whether the value comes back the same from its plain JSON.
-#[cfg(feature = "sqlite")]
+/// Whether a value comes back the same from a SQL database's JSON.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) fn survives(value: &Value) -> bool {
     match value {
         Value::Binary(_) | Value::Set(_) => false,
+        Value::String(text) => !text.contains('\0'),
         Value::List(values) => values.iter().all(survives),
-        Value::Map(item) => item.iter().all(|(_, value)| survives(value)),
+        Value::Map(item) => item.iter().all(|(name, value)| !name.contains('\0') && survives(value)),
         _ => true,
     }
+}
+
+/// What is left of a value in a SQL database's JSON.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) fn flatten(value: &Value) -> Value {
+    match value {
+        Value::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
+        Value::String(text) => without_nul(text).into(),
+        Value::List(values) | Value::Set(values) => Value::List(values.iter().map(flatten).collect()),
+        Value::Map(item) => Value::Map(item.iter().map(|(name, value)| (without_nul(name), flatten(value))).collect()),
+        _ => value.clone(),
+    }
+}
+
+/// Postgres takes no NUL, in JSON or in text.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) fn without_nul(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
 }

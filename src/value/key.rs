@@ -148,7 +148,7 @@ fn write_hex(out: &mut Text, bytes: &[u8]) -> fmt::Result {
     bytes.iter().try_for_each(|byte| write!(out, "{byte:02x}"))
 }
 
-fn shorten(key: Text, limit: usize) -> Text {
+pub(crate) fn shorten(key: Text, limit: usize) -> Text {
     if key.len() <= limit {
         return key;
     }

@@ -7,6 +7,7 @@ mod encoding;
 mod item;
 pub(crate) mod json;
 mod key;
+mod kind;
 mod number;
 mod ser;
 pub(crate) mod typed_json;
@@ -17,6 +18,10 @@ pub(crate) use encoding::utf8;
 pub use item::Item;
 pub use key::Key;
 pub(crate) use key::{RowKey, encode_parts, natural_order, stable_hash};
+pub use kind::ColumnKind;
+pub(crate) use kind::kind_of;
+#[cfg(feature = "postgres")]
+pub(crate) use key::shorten;
 pub use number::Number;
 pub(crate) use ser::{to_item, to_value};
 
@@ -64,6 +69,14 @@ impl Value {
     pub fn as_number(&self) -> Option<&Number> {
         match self {
             Self::Number(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// The item, if this is a map.
+    pub fn into_item(self) -> Option<Item> {
+        match self {
+            Self::Map(item) => Some(item),
             _ => None,
         }
     }

@@ -53,4 +53,5 @@ tests! {
     a_ledger_that_moves_misleads_no_repair: Swaps,
     damage_is_repaired_under_traffic: Damage,
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
+    a_forgotten_stream_stays_forgotten: Forget,
 }

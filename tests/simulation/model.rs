@@ -20,6 +20,13 @@ const LATE_SQL: &str = "
     CREATE VIEW late_groups AS SELECT x, count(*) AS n FROM things GROUP BY x;
     CREATE VIEW late_items AS SELECT id, g, x FROM things;";
 
+/// What is left of a forgotten event.
+pub const ERASED: Data = Data { amount: 0, day: 1 };
+
+fn erase(event: &mut Event) {
+    event.data = Item::from_serde(&ERASED).unwrap().into();
+}
+
 /// What a deployment runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Code {
@@ -32,7 +39,7 @@ pub struct Code {
 
 impl Code {
     pub fn app(self) -> App {
-        let app = App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self));
+        let app = App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self)).erase(erase);
         app.sql(SQL).unwrap().sql(if self.has_late_views { LATE_SQL } else { "" }).unwrap()
     }
 

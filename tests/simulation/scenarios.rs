@@ -26,6 +26,7 @@ pub enum Scenario {
     Swaps,
     Damage,
     Rebuild,
+    Forget,
 }
 
 struct Run {
@@ -54,6 +55,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
         Scenario::Swaps => run.swaps().await,
         Scenario::Damage => run.damage().await,
         Scenario::Rebuild => run.rebuild().await,
+        Scenario::Forget => run.forget().await,
     }
 }
 
@@ -349,6 +351,20 @@ impl Run {
             assert_eq!(self.state(other).await, State::Live);
         }
         self.expect_exact(&names).await;
+    }
+
+    /// The feed goes on delivering the events as they were.
+    async fn forget(&mut self) {
+        let world = self.world.clone();
+        let forgets = async {
+            for _ in 0..2 {
+                world.dice.pause(800).await;
+                let Some(stream) = world.state().truth.events.last().map(|event| event.stream.clone()) else { continue };
+                while attempt(&world, async |engine| engine.forget(&stream).await).await.is_none() {}
+            }
+        };
+        self.beside(async { join(world.write(110), forgets).await.0 }).await;
+        self.expect_sound().await;
     }
 
     async fn rebuild(&mut self) {

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::faults::{Dice, FaultyStore};
-use crate::model::{Code, Data, Happening, Thing, Truth};
+use crate::model::{Code, Data, ERASED, Happening, Thing, Truth};
 
 pub struct World {
     pub dice: Arc<Dice>,
@@ -164,6 +164,15 @@ impl Journal for World {
 
     async fn append(&self, events: &[Event]) -> Result<()> {
         self.journal.append(events).await
+    }
+
+    async fn rewrite(&self, erased: &[Event]) -> Result<()> {
+        let rewrite = async {
+            let is_erased = |event: &&mut Happening| erased.iter().any(|new| (&new.stream, new.version) == (&event.stream, event.version));
+            self.state().truth.events.iter_mut().filter(is_erased).for_each(|event| event.data = ERASED);
+            self.journal.rewrite(erased).await
+        };
+        self.dice.round_trip(rewrite).await
     }
 
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {

@@ -70,7 +70,7 @@ async fn a_record_that_feeds_eight_rows_survives_a_failure_around_each_write() {
     assert!((16..60).contains(&failures), "the {failures} failures should cover every commit, and then some");
 }
 
-async fn a_stale_writer_refolds(store: Arc<dyn Store>) {
+pub async fn a_stale_writer_refolds(store: Arc<dyn Store>) {
     store.provision().await.unwrap();
     let (has_read, may_write, commits) =
         (Arc::new(Notify::new()), Arc::new(Notify::new()), AtomicUsize::new(0));

@@ -123,6 +123,19 @@ fn dynamodb_gives_them_shuffled_doubled_and_killed() {
     assert_expected(&project);
 }
 
+#[test]
+fn postgres_gives_them_shuffled_and_doubled_to_two_replays_at_once() {
+    let Some((project, lines)) = flights() else { return };
+    write_shuffled_and_doubled(&project, &lines);
+    let cluster = crate::support::cluster::Cluster::start();
+    let project = project.with("ROWFOLD_STORE", &cluster.url());
+    std::thread::scope(|threads| {
+        threads.spawn(|| project.ok("replay feed.jsonl"));
+        project.ok("replay feed.jsonl --batch-size 700");
+    });
+    assert_expected(&project);
+}
+
 fn apply_to_tables(dynamo: &Dynamo, lines: &[String]) {
     for line in lines {
         let record: Json = serde_json::from_str(line).unwrap();

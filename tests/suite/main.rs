@@ -1,4 +1,4 @@
-//! Tests against real parts: the built binaries, SQLite, and DynamoDB over HTTP.
+//! Tests against real parts: the built binaries, SQLite, Postgres, and DynamoDB over HTTP.
 //!
 //! DynamoDB is an emulator inside this process, unless `ROWFOLD_TEST_ENDPOINT` names another on
 //! loopback. Tests with `dynamodb` in their names are those that are worth running on another.
@@ -16,6 +16,7 @@ mod folds;
 mod follow;
 mod lambda;
 mod poison;
+mod postgres;
 mod sql_oracle;
 mod support;
 mod views;

@@ -1,11 +1,17 @@
 //! The worked example: each account's balance, folded from its events.
 
-use rowfold::{App, BoxError, Event, Fold, FoldSpec, Key, Number, Step, StreamId};
+use rowfold::{App, BoxError, Event, Fold, FoldSpec, Item, Key, Number, Step, StreamId};
 use serde::{Deserialize, Serialize};
 
 /// The app that both binaries run.
 pub fn app() -> App {
-    App::new().fold(Balances)
+    App::new().fold(Balances).erase(erase)
+}
+
+/// A forgotten account keeps its amounts, so that the books still add up, and nothing else.
+fn erase(event: &mut Event) {
+    let amount = std::mem::take(&mut event.data).into_item().and_then(|mut data| data.remove("amount"));
+    (event.data, event.meta) = (Item::from_iter(amount.map(|amount| ("amount", amount))).into(), Item::new());
 }
 
 #[derive(Deserialize)]
@@ -31,7 +37,7 @@ impl Fold for Balances {
     type KeyedBy = StreamId;
 
     fn spec(&self) -> FoldSpec {
-        FoldSpec::new("balance").events("account", ["Deposited", "Withdrawn", "Closed"])
+        FoldSpec::new("balance").events("account", ["Deposited", "Withdrawn", "Closed"]).queried_by(["balance"])
     }
 
     fn key(&self, stream: &StreamId) -> Option<Key> {

@@ -30,7 +30,14 @@ pub(super) async fn run(
     app: App,
     Follow { mut tables, until_idle }: Follow,
 ) -> Result<Exit> {
-    let engine = &session.engine(session.with_views(app)?, Start::Worker, Tables::Needed).await?;
+    let app = session.with_views(app)?;
+    if tables.is_empty() && app.reads_events() && session.config.postgres_journal().is_some() {
+        if !app.views.is_empty() {
+            tell("note", "this follows the journal alone; to feed the views, run `follow TABLE` beside it");
+        }
+        return super::lanes::follow(session, app, until_idle).await;
+    }
+    let engine = &session.engine(app, Start::Worker, Tables::Needed).await?;
     let (router, events) =
         (&engine.router, session.config.events_table().filter(|_| !engine.app.folds.is_empty()));
     let read: Vec<_> = router.tables.iter().map(|table| &*table.real_name).chain(events).collect();
@@ -72,12 +79,7 @@ pub(super) async fn run(
             }
         }
     };
-    // Stopping in the middle of a batch is safe: its position is not saved, so it comes again.
-    tokio::select! {
-        biased;
-        result = stop_signal() => result.map_err(|error| Error::unavailable(format_args!("cannot listen for Ctrl-C: {error}")))?,
-        result = follow => result?,
-    }
+    until_stopped(follow).await?;
     bar.finish_and_clear();
     let halted = followers.iter().map(Follower::halted_shards).sum::<u64>();
     let result = Item::from_serde(&totals.counts)?
@@ -92,6 +94,15 @@ pub(super) async fn run(
     );
     session.say(result, sentence);
     Ok(Exit::failed_if(halted + totals.gaps > 0))
+}
+
+/// `None` after Ctrl-C. That is safe in the middle of a batch: its position is not saved, so it comes again.
+pub(super) async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+    tokio::select! {
+        biased;
+        result = stop_signal() => result.map(|()| None).map_err(|error| Error::unavailable(format_args!("cannot listen for Ctrl-C: {error}"))),
+        result = work => result.map(Some),
+    }
 }
 
 async fn stop_signal() -> std::io::Result<()> {

@@ -74,7 +74,7 @@ pub(super) async fn print(
             ),
         );
     }
-    if rejected + parked + failed > 0 && session.config.store != crate::config::Url::Memory {
+    if rejected + parked + failed > 0 && !matches!(session.config.store, crate::config::Url::Memory) {
         tell("note", "`rowfold parked` lists what is halted, parked or rejected");
     }
     for name in engine.app.names() {

@@ -68,8 +68,8 @@ impl<'a> Folds<'a> {
         let mut work = Self { app, has_journal, is_quiet, streams, cursors: Vec::new(), reads: Vec::new() };
         for stream in 0..work.streams.len() {
             for (fold, def) in app.folds.iter().enumerate() {
-                let Stream { id, only_fold, .. } = &work.streams[stream];
-                let Some(source) = def.source(id).filter(|_| only_fold.is_none_or(|only| only == fold))
+                let Stream { id, only_folds, .. } = &work.streams[stream];
+                let Some(source) = def.source(id).filter(|_| only_folds.is_empty() || only_folds.contains(&fold))
                 else {
                     continue;
                 };

@@ -13,8 +13,8 @@ pub(crate) struct Stream {
     pub(in crate::engine) arrivals: Vec<Arrival>,
     /// Whether to go on to the end of the journal.
     pub to_the_end: bool,
-    /// The one fold to run, or `None` for all that read this kind of stream.
-    pub only_fold: Option<usize>,
+    /// The folds to run. With none, all that read this kind of stream are.
+    pub only_folds: SmallVec<[usize; 1]>,
     /// The versions that an operator has told that fold to pass over.
     pub discarded: Vec<u64>,
     pub(super) page: Vec<Event>,
@@ -37,7 +37,7 @@ impl Stream {
             subject,
             arrivals: Vec::new(),
             to_the_end: false,
-            only_fold: None,
+            only_folds: SmallVec::new(),
             discarded: Vec::new(),
             page: Vec::new(),
             covered: None,

@@ -113,8 +113,9 @@ impl Engine {
     pub async fn rebuild(&self, name: &str, stream: Option<&StreamId>) -> Result<Audit> {
         let target = self.target(name)?;
         // The new code may have other columns.
-        let columns = self.app.columns().find(|(known, _)| *known == name).and_then(|(_, columns)| columns);
-        self.retry(|| self.store.expose(name, columns)).await?;
+        if let Some(exposure) = self.app.exposures().into_iter().find(|exposure| exposure.name == name) {
+            self.retry(|| self.store.expose(&exposure)).await?;
+        }
         match (target, stream) {
             (Target::View(_), None) => self.repair(name).await,
             (Target::View(_), Some(_)) => {

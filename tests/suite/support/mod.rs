@@ -1,3 +1,4 @@
+pub mod cluster;
 pub mod dynamo;
 pub mod probe;
 pub mod program;

@@ -1,0 +1,89 @@
+//! Erases what one stream's events say, in the journal and in all that was made from them.
+
+use super::refold::History;
+use crate::engine::folds::PAGE;
+use crate::engine::notes::{Holding, Note, Shelf};
+use crate::engine::route::Batch;
+use crate::store::{Range, Space};
+use crate::{Engine, Error, ErrorKind, Event, Item, Result, StreamId};
+
+const ERASED: &str = "erased";
+
+impl Engine {
+    /// Rewrites a stream's events to the app's [erased form](crate::App::erase), mends the rows that
+    /// they feed, and gives how many events there are.
+    ///
+    /// This goes step by step, so after a failure it must be called again. With a Postgres journal,
+    /// `Lanes::forget` does it in one transaction.
+    pub async fn forget(&self, stream: &StreamId) -> Result<u64> {
+        let erased = self.erase_events(stream).await?;
+        self.erase_traces(stream).await.map(|()| erased.len() as u64)
+    }
+
+    pub(crate) async fn erase_events(&self, stream: &StreamId) -> Result<Vec<Event>> {
+        let erase = self.app.erase.as_ref().ok_or_else(|| Error::misuse("the app has no erased form for its events; give one with `App::erase`"))?;
+        let (journal, mut all) = (self.journal()?, Vec::<Event>::new());
+        loop {
+            let next = all.last().map_or(0, |last| last.version + 1);
+            let mut page = self.retry(|| journal.read(stream, next..=u64::MAX, PAGE)).await?;
+            if page.is_empty() {
+                let none = || Error::misuse(format_args!("the journal has no stream `{stream}`"));
+                return if all.is_empty() { Err(none()) } else { Ok(all) };
+            }
+            for event in page.iter_mut().filter(|event| !event.is_erased) {
+                // One that cannot be lifted must be erased all the same.
+                let mut erased = self.app.shapes.lift(event).map_or_else(|_| event.clone(), std::borrow::Cow::into_owned);
+                crate::projection::guarded("erase", || Ok(erase(&mut erased)))?;
+                erased.data.check_storable(1).and(erased.meta.check_storable())?;
+                *event = Event { stream: stream.clone(), version: event.version, is_erased: true, defect: None, ..erased };
+            }
+            self.retry(|| journal.rewrite(&page)).await?;
+            all.append(&mut page);
+        }
+    }
+
+    pub(crate) async fn erase_traces(&self, stream: &StreamId) -> Result<()> {
+        for (index, fold) in self.app.folds.iter().enumerate() {
+            if fold.source(stream).is_none() {
+                continue;
+            }
+            // Past the last event, a batch that still holds an old form can only be a duplicate.
+            let (history, mut batch) = (History::new(self, index).await?, Batch::with_holding(Holding::Nothing));
+            let rewrite = || async { if fold.keyed_by_stream { history.rewrite(stream, None).await.map(drop) } else { Ok(()) } };
+            rewrite().await?;
+            batch.catch_up(stream.clone(), history.discarded(stream));
+            if let Err(error) = self.commit_batch(batch.for_fold(index), None).await.into_result() && !error.is_poison() {
+                return Err(error);
+            }
+            // Such a batch may have got in just before.
+            rewrite().await?;
+            // Which rows the old form reached can no longer be told, so shared rows are all looked at.
+            if !fold.keyed_by_stream {
+                let audit = self.rebuild(&fold.name, None).await?;
+                if audit.unchecked + audit.refused > 0 {
+                    let message = format_args!("rows of `{}` kept changing or cannot be refolded; `rebuild` names them", fold.name);
+                    return Err(Error::new(ErrorKind::Contended, message));
+                }
+            }
+        }
+        self.erase_notes(stream).await
+    }
+
+    /// A note holds a copy of its input, and a reason that may quote it.
+    async fn erase_notes(&self, stream: &StreamId) -> Result<()> {
+        let key = self.app.layout.key_values(stream, 0).0.to_string();
+        for (shelf, partition) in Shelf::all_partitions() {
+            let mut range = Range::new(Space::State, partition);
+            while let Some(page) = Some(self.next_in(&mut range).await?).filter(|page| !page.is_empty()) {
+                for (address, record) in page {
+                    let note = Note::read(&address, &record)?;
+                    let is_undecodable_event = note.payload.text("json").is_some_and(|json| json.contains(&key));
+                    if (note.version.is_some() && note.subject == stream.to_text()) || is_undecodable_event {
+                        self.force(&[Note { reason: ERASED.into(), payload: Item::new(), ..note }.put(shelf, self.stamp())?]).await?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

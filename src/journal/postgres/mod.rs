@@ -1,0 +1,160 @@
+mod eras;
+mod event;
+mod order;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use order::{Blocker, Place};
+use tokio::sync::OnceCell;
+
+use super::{Journal, first_of_each_stream, wrong_version};
+use crate::postgres::{Postgres, arguments, escape, field, only, unescape};
+use crate::projection::Shapes;
+use crate::store::Page;
+use crate::{App, Error, Event, Result, StreamId};
+
+const PAGE: usize = 1000;
+
+/// A key of a partitioned table must hold its era, so `rowfold_streams` is what keeps versions unique.
+const TABLES: &str = r#"
+    CREATE TABLE {s}.rowfold_eras (era bigint PRIMARY KEY, shapes jsonb NOT NULL);
+    CREATE TABLE {s}.rowfold_streams (stream text COLLATE "C" PRIMARY KEY, version bigint NOT NULL, turn bigint NOT NULL) WITH (fillfactor = 70);
+    CREATE SEQUENCE {s}.rowfold_positions CACHE 1;
+    CREATE TABLE {s}.rowfold_events (
+        era bigint NOT NULL, turn bigint NOT NULL, position bigint NOT NULL, appended_at timestamptz NOT NULL,
+        stream text COLLATE "C" NOT NULL, version bigint NOT NULL, type text NOT NULL, schema_version bigint NOT NULL,
+        data jsonb NOT NULL, meta jsonb, at timestamptz, id text, command_id text, cause_id text, correlation_id text,
+        is_erased boolean NOT NULL, exact bytea,
+        PRIMARY KEY (stream, version, era)
+    ) PARTITION BY LIST (era);
+    CREATE INDEX ON {s}.rowfold_events (turn, position);
+    CREATE FUNCTION {s}.rowfold_refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        RAISE EXCEPTION 'the journal has a newer era than this deployment''s event shapes, so it can only read; deploy the newer code';
+    END $$;
+    CREATE TABLE {s}.rowfold_journal (format integer NOT NULL, shift bigint NOT NULL);
+    INSERT INTO {s}.rowfold_journal VALUES (1, 0)"#;
+
+/// Moves the streams' heads, in one order so that appends do not deadlock, and then adds the events.
+/// Arguments 1 to 13 are the events; then come the streams, their counts and their last versions.
+const APPEND: &str = "
+    WITH now AS (SELECT pg_current_xact_id()::text::bigint + shift AS turn, {is_restored} AS is_restored FROM {s}.rowfold_journal),
+    heads AS (
+        INSERT INTO {s}.rowfold_streams AS head
+        SELECT stream, $17 + count, now.turn FROM unnest($14, $15) AS moved (stream, count), now ORDER BY stream
+        ON CONFLICT (stream) DO UPDATE SET version = head.version + excluded.version - $17, turn = greatest(head.turn, excluded.turn)
+        RETURNING stream, version, turn
+    ),
+    fitting AS (SELECT stream, turn FROM heads JOIN unnest($14, $16) AS wanted (stream, version) USING (stream, version)),
+    added AS (
+        INSERT INTO {s}.rowfold_events
+        SELECT $18, turn, nextval($19::regclass), clock_timestamp(), {fields} FROM {events} JOIN fitting USING (stream) ORDER BY n
+        RETURNING turn, position
+    )
+    SELECT is_restored, (SELECT min(stream) FROM (SELECT unnest($14) EXCEPT SELECT stream FROM fitting) AS unfit (stream)), turn_and_position.*
+    FROM now LEFT JOIN (SELECT turn, position FROM added ORDER BY turn DESC, position DESC LIMIT 1) AS turn_and_position ON true";
+
+const REWRITE: &str = "
+    UPDATE {s}.rowfold_events AS old
+    SET (type, schema_version, data, meta, at, id, command_id, cause_id, correlation_id, is_erased, exact) =
+        (new.type, new.schema_version, new.data::jsonb, new.meta::jsonb, new.at, new.id, new.command_id, new.cause_id,
+         new.correlation_id, new.is_erased, new.exact)
+    FROM {events} WHERE (old.stream, old.version) = (new.stream, new.version)";
+
+/// A journal in one schema of a Postgres database, which it can share with a store.
+#[derive(Clone)]
+pub struct PostgresJournal {
+    pub(crate) postgres: Postgres,
+    first_version: u64,
+    shapes: Arc<Shapes>,
+    /// The era that this deployment's shapes belong to.
+    era: Arc<OnceCell<i64>>,
+}
+
+impl PostgresJournal {
+    /// A journal for an app's [shapes](crate::Shapes). Reading needs nothing more.
+    /// [`provision`](Journal::provision), or else the first append, finds their era or mints it.
+    pub fn new(postgres: Postgres, app: &App) -> Self {
+        Self { postgres, first_version: app.layout.first_version, shapes: app.shapes.clone(), era: Arc::default() }
+    }
+
+    /// Like [`new`](Self::new), and then [`provision`](Journal::provision).
+    pub async fn open(postgres: Postgres, app: &App) -> Result<Self> {
+        let journal = Self::new(postgres, app);
+        journal.provision().await.map(|()| journal)
+    }
+
+    pub(crate) fn beside(&self, lent: &Postgres) -> Self {
+        Self { postgres: self.postgres.beside(lent), ..self.clone() }
+    }
+
+    pub(crate) async fn era(&self) -> Result<i64> {
+        let settle = || async {
+            let mut session = self.postgres.provision("rowfold_journal", TABLES).await?;
+            let era = eras::settle(&mut session, self.postgres.schema(), &self.shapes).await?;
+            session.commit().await.map(|()| era)
+        };
+        self.era.get_or_try_init(settle).await.copied()
+    }
+
+    /// Gives the place that a reader has to reach to have seen them all.
+    pub(crate) async fn append_placed(&self, events: &[Event]) -> Result<Place> {
+        let firsts = first_of_each_stream(events, self.first_version)?;
+        events.iter().try_for_each(|event| self.shapes.check_writable(event))?;
+        let mut heads = indexmap::IndexMap::<_, (i64, i64)>::new();
+        for event in events {
+            let head = heads.entry(&event.stream).or_default();
+            *head = (head.0 + 1, event.version.cast_signed());
+        }
+        let head = |(stream, (count, last)): (&StreamId, _)| (escape(&stream.to_text()), count, last);
+        let (streams, counts, lasts): (Vec<_>, Vec<i64>, Vec<i64>) = heads.into_iter().map(head).collect();
+        let (before_first, sequence) = (self.first_version.cast_signed() - 1, format!("\"{}\".rowfold_positions", self.postgres.schema().replace('"', "\"\"")));
+        let mut arguments = event::to_arrays(events);
+        arguments.extend(arguments![streams, counts, lasts, before_first, self.era().await?, sequence]);
+
+        let sql = APPEND.replace("{is_restored}", order::IS_RESTORED).replace("{fields}", event::TO_TABLE).replace("{events}", event::UNNEST);
+        let mut session = self.postgres.begin().await?;
+        let rows = session.query(&sql, arguments).await?;
+        let row = only(&rows)?;
+        let unfit = field::<Option<&str>>(row, 1)?.map(unescape);
+        let refusal = match firsts.iter().find(|first| Some(first.stream.to_string()) == unfit) {
+            _ if field(row, 0)? => order::restored(),
+            Some(first) => wrong_version(first),
+            None => {
+                let [turn, position] = [field::<Option<_>>(row, 2)?, field(row, 3)?].map(Option::unwrap_or_default);
+                return session.commit().await.map(|()| Place { turn, position });
+            }
+        };
+        session.roll_back().await.and(Err(refusal))
+    }
+}
+
+#[async_trait]
+impl Journal for PostgresJournal {
+    async fn provision(&self) -> Result<()> {
+        self.era().await.map(drop)
+    }
+
+    async fn read(&self, stream: &StreamId, versions: RangeInclusive<u64>, limit: usize) -> Result<Vec<Event>> {
+        let sql = format!("{} WHERE stream = $1 AND version BETWEEN $2 AND $3 ORDER BY version LIMIT $4", event::SELECT);
+        let [from, to, limit] = [*versions.start(), *versions.end(), limit as u64].map(|n| i64::try_from(n).unwrap_or(i64::MAX));
+        let rows = self.postgres.query(&sql, arguments![escape(&stream.to_text()), from, to, limit]).await?;
+        rows.iter().map(|row| Ok(event::decode(row)?.1)).collect()
+    }
+
+    async fn append(&self, events: &[Event]) -> Result<()> {
+        self.append_placed(events).await.map(drop)
+    }
+
+    async fn rewrite(&self, events: &[Event]) -> Result<()> {
+        self.postgres.query(&REWRITE.replace("{events}", event::UNNEST), event::to_arrays(events)).await.map(drop)
+    }
+
+    async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {
+        let sql = format!("SELECT stream FROM {{s}}.rowfold_streams WHERE stream > $1 ORDER BY stream LIMIT {PAGE}");
+        let rows = self.postgres.query(&sql, arguments![cursor.unwrap_or_default().to_owned()]).await?;
+        let next = rows.last().filter(|_| rows.len() == PAGE).map(|last| field(last, 0)).transpose()?;
+        Ok(Page { items: rows.iter().map(|row| unescape(field(row, 0)?).parse()).collect::<Result<_, Error>>()?, next })
+    }
+}

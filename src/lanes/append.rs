@@ -1,0 +1,96 @@
+//! The two transactions that write events: an append with its inline projections, and forgetting.
+
+use tokio_postgres::Transaction;
+
+use super::{Lane, Lanes, guarded};
+use crate::engine::notes::Holding;
+use crate::journal::Place;
+use crate::postgres::{arguments, sort};
+use crate::{Error, Event, Result, StreamId};
+
+impl Lanes<'_> {
+    /// Appends events and runs the [inline](crate::App::inline) projections, all or nothing.
+    ///
+    /// Gives the place to [wait for](Self::wait_for).
+    pub async fn append(&self, events: &[Event]) -> Result<Place> {
+        if self.lanes(true).is_empty() {
+            return self.journal.append_placed(events).await;
+        }
+        self.journal.era().await?;
+        let mut client = self.journal.postgres.borrow().await?;
+        let transaction = crate::postgres::transaction(&mut client).await?;
+        self.append_and_commit(transaction, events).await
+    }
+
+    /// Like [`append`](Self::append), in your transaction, which must be `READ COMMITTED` and in the
+    /// journal's database. After an error it is as it was, and can go on.
+    pub async fn append_in(&self, transaction: &mut Transaction<'_>, events: &[Event]) -> Result<Place> {
+        self.journal.era().await?;
+        self.append_and_commit(transaction.transaction().await.map_err(sort)?, events).await
+    }
+
+    async fn append_and_commit(&self, transaction: Transaction<'_>, events: &[Event]) -> Result<Place> {
+        let inline = self.lanes(true);
+        let folds: Vec<_> = inline.iter().filter_map(|lane| if let Lane::Fold(fold, _) = lane { Some(*fold) } else { None }).collect();
+        if self.store.is_none() && !folds.is_empty() {
+            return Err(Error::misuse("an inline fold needs a Postgres store in the journal's database"));
+        }
+        let append = |lent| async move {
+            let place = self.journal.beside(&lent).append_placed(events).await?;
+            if !folds.is_empty() {
+                // One batch for all folds, so that its rows are locked in one order.
+                let mut batch = self.engine.router.route(events.iter().cloned().map(Into::into)).for_folds(&folds);
+                batch.holding = Holding::Nothing;
+                self.engine_in(&lent).commit_batch(batch, None).await.into_result()?;
+            }
+            Ok::<_, Error>(place)
+        };
+        let place = self.journal.postgres.lend(&transaction, append).await?;
+        for lane in inline {
+            if let Lane::Script(script) = lane {
+                guarded(script, script.apply(&transaction, &self.lift(events)?)).await?;
+            }
+        }
+        commit(transaction).await.map(|()| place)
+    }
+
+    pub(super) fn lift(&self, events: &[Event]) -> Result<Vec<Event>> {
+        events.iter().map(|event| self.engine.app.shapes.lift(event).map(std::borrow::Cow::into_owned)).collect()
+    }
+
+    /// Like [`Engine::forget`](crate::Engine::forget), in one transaction that also has the scripts
+    /// forget. It waits for the batches that are under way, and no other starts until it ends.
+    ///
+    /// A store in another database is mended after that transaction, step by step.
+    pub async fn forget(&self, stream: &StreamId) -> Result<u64> {
+        let postgres = &self.journal.postgres;
+        let mut client = postgres.connect().await?;
+        let transaction = crate::postgres::transaction(&mut client).await?;
+        let erase = |lent: crate::postgres::Postgres| async move {
+            lent.query("SELECT pg_advisory_xact_lock($1)", arguments![postgres.lock_for("batches")]).await?;
+            let head = "SELECT FROM {s}.rowfold_streams WHERE stream = $1 FOR UPDATE";
+            lent.query(head, arguments![crate::postgres::escape(&stream.to_text())]).await?;
+            let engine = self.engine_in(&lent);
+            let erased = engine.erase_events(stream).await?;
+            if self.store.is_some() {
+                Box::pin(engine.erase_traces(stream)).await?;
+            }
+            Ok::<_, Error>(erased)
+        };
+        let erased = postgres.lend(&transaction, erase).await?;
+        for script in &self.engine.app.scripts {
+            guarded(&**script, script.forget(&transaction, &erased)).await?;
+        }
+        commit(transaction).await?;
+        if self.store.is_none() {
+            Box::pin(self.engine.erase_traces(stream)).await?;
+        }
+        Ok(erased.len() as u64)
+    }
+}
+
+/// If the user's SQL has failed and swallowed the error, `COMMIT` would roll back and report success.
+pub(super) async fn commit(transaction: Transaction<'_>) -> Result<()> {
+    transaction.batch_execute("SELECT").await.map_err(sort)?;
+    transaction.commit().await.map_err(sort)
+}

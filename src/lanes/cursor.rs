@@ -1,0 +1,88 @@
+//! How far each lane has got. A fold's cursor is in its store, so the two are lost or kept together.
+//! A script's is in the journal's database, where its own tables are.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Lane, Lanes};
+use crate::engine::format;
+use crate::engine::io::contended;
+use crate::engine::registry::cursor_address;
+use crate::journal::Place;
+use crate::postgres::Postgres;
+use crate::store::{Commit, Expect, PostgresStore, Token, Write};
+use crate::{Engine, Error, ErrorKind, Result};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    /// The last event that is done.
+    pub place: Place,
+    /// The advisory lock that the lane's active worker holds. It tells this store from others.
+    pub lock: i64,
+    /// Why the next event fails.
+    pub halted: Option<String>,
+    /// The record's, as it was read.
+    #[serde(skip)]
+    token: Option<Token>,
+}
+
+impl Lanes<'_> {
+    /// An engine on the store that has a lane's cursor. For a script, `postgres` may be lent.
+    pub(super) fn keeper(&self, lane: Lane<'_>, postgres: &Postgres) -> Engine {
+        let store = match lane {
+            Lane::Fold(..) => self.engine.store.clone(),
+            Lane::Script(_) => Arc::new(PostgresStore::new(postgres.clone())),
+        };
+        self.engine.fork(store, Arc::new(self.journal.clone()))
+    }
+
+    pub(super) async fn cursor(&self, lane: Lane<'_>) -> Result<Cursor> {
+        let address = cursor_address(lane.name());
+        let Some(record) = self.keeper(lane, &self.journal.postgres).get_one(&address).await? else { return Ok(Cursor::default()) };
+        Ok(Cursor { token: Some(record.token), ..format::decode(&address, &record)? })
+    }
+
+    /// Gives the cursor as it is now stored, or `None` if somebody else has moved it since it was read.
+    pub(super) async fn save(&self, lane: Lane<'_>, postgres: &Postgres, mut cursor: Cursor) -> Result<Option<Cursor>> {
+        let stamp = self.engine.stamp();
+        if cursor.token.is_none() {
+            cursor.lock = stamp.token.0.cast_signed();
+        }
+        let expect = cursor.token.replace(stamp.token).map_or(Expect::Absent, Expect::Token);
+        let write = Write::put(cursor_address(lane.name()), expect, format::encode(stamp, "cursors", &cursor)?);
+        Ok((self.keeper(lane, postgres).send(&[write], stamp.token).await? == Commit::Done).then_some(cursor))
+    }
+
+    /// Moves a cursor back to this place, if it is beyond it, and makes it if there is none.
+    pub(super) async fn settle_cursor(&self, lane: Lane<'_>, back_to: Option<Place>) -> Result<Cursor> {
+        for attempt in self.engine.attempts() {
+            let cursor = self.cursor(lane).await?;
+            let place = back_to.map_or(cursor.place, |place| place.min(cursor.place));
+            if cursor.token.is_some() && place == cursor.place {
+                return Ok(cursor);
+            }
+            if let Some(saved) = self.save(lane, &self.journal.postgres, Cursor { place, halted: None, ..cursor }).await? {
+                return Ok(saved);
+            }
+            self.engine.pause(attempt).await;
+        }
+        Err(contended("the cursor"))
+    }
+
+    /// Waits until a projection has taken everything through a place that an append gave.
+    pub async fn wait_for(&self, name: &str, place: Place, patience: Duration) -> Result<()> {
+        let Some(lane) = self.lane(name)? else { return Ok(()) };
+        let reached = async {
+            let mut pause = Duration::from_millis(1);
+            while self.cursor(lane).await?.place < place {
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(super::follow::LONGEST_PAUSE);
+            }
+            Ok(())
+        };
+        let late = |_| Error::new(ErrorKind::Deadline, format_args!("`{name}` has not reached position {} yet; `status` says why", place.position));
+        tokio::time::timeout(patience, reached).await.map_err(late)?
+    }
+}

@@ -1,0 +1,51 @@
+//! How far behind each lane is, and why.
+
+use std::time::Duration;
+
+use super::Lanes;
+use super::cursor::Cursor;
+use crate::engine::format;
+use crate::engine::registry::CURSORS;
+use crate::journal::Blocker;
+use crate::Result;
+
+/// How one lane is doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LaneStatus {
+    /// The projection.
+    pub name: String,
+    /// The position of the last event that it has taken.
+    pub position: i64,
+    /// How many committed events it has not taken, up to a million.
+    pub behind: u64,
+    /// How long the oldest of those has waited.
+    pub lag: Option<Duration>,
+    /// The transaction that keeps some of them from it.
+    pub blocker: Option<Blocker>,
+    /// Where it has stopped, if its next event fails.
+    pub halted: Option<String>,
+}
+
+impl Lanes<'_> {
+    /// The app's lanes, and any other that has a cursor in the store, by name.
+    pub async fn status(&self) -> Result<Vec<LaneStatus>> {
+        let mut cursors = std::collections::BTreeMap::<String, Cursor>::new();
+        for (address, record) in self.engine.partition(CURSORS).await? {
+            cursors.insert(address.sk.to_string(), format::decode(&address, &record)?);
+        }
+        for lane in self.lanes(false) {
+            cursors.insert(lane.name().into(), self.cursor(lane).await?);
+        }
+        let mut all = Vec::new();
+        for (name, Cursor { place, halted, .. }) in cursors {
+            let halted = match self.journal.look_after(place).await {
+                Err(error) if !error.is_transient() => Some(format!("`{name}` cannot go on: {error}")),
+                outlook => outlook.map(|_| halted)?,
+            };
+            let (behind, lag, blocker) = self.journal.backlog(place).await?;
+            all.push(LaneStatus { name, position: place.position, behind, lag, blocker, halted });
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,109 @@
+//! A libpq URL, of which the driver understands only a part.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{sort, tls};
+use crate::{Error, Result};
+
+/// The parameters that are read here, each with the variable that libpq falls back on.
+const OURS: [(&str, &str); 6] = [
+    ("sslmode", "PGSSLMODE"),
+    ("sslrootcert", "PGSSLROOTCERT"),
+    ("sslcert", "PGSSLCERT"),
+    ("sslkey", "PGSSLKEY"),
+    ("schema", ""),
+    ("pool_size", ""),
+];
+
+pub(super) struct Settings {
+    config: Config,
+    /// The ways to connect, in the order they are tried.
+    attempts: &'static [SslMode],
+    tls: MakeRustlsConnect,
+    /// The URL, with no user, password or parameters.
+    pub database: String,
+    pub schema: String,
+    pub pool_size: usize,
+}
+
+fn variable(name: &str) -> Option<String> {
+    Some(name).filter(|name| !name.is_empty()).and_then(|name| std::env::var(name).ok()).filter(|value| !value.is_empty())
+}
+
+impl Settings {
+    pub fn parse(url: &str) -> Result<Self> {
+        let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
+        let mut ours: HashMap<_, _> = OURS.iter().filter_map(|(name, fallback)| Some((*name, variable(fallback)?))).collect();
+        let mut theirs = Vec::new();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            match pair.split_once('=').filter(|(name, _)| OURS.iter().any(|(known, _)| known == name)) {
+                Some((name, value)) => drop(ours.insert(name, percent_decode_str(value).decode_utf8_lossy().into())),
+                None => theirs.push(pair),
+            }
+        }
+        // The driver's own message may quote a part of the password.
+        let unreadable = |_| Error::misuse("expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with odd characters percent-encoded and only known parameters");
+        let mut config: Config = format!("{base}?{}", theirs.join("&")).parse().map_err(unreadable)?;
+        if let Some(password) = variable("PGPASSWORD").filter(|_| config.get_password().is_none()) {
+            config.password(password);
+        }
+        // The driver sets none of these, and would wait for ever on a server that has vanished.
+        config.connect_timeout(*config.get_connect_timeout().unwrap_or(&Duration::from_secs(10)));
+        config.tcp_user_timeout(*config.get_tcp_user_timeout().unwrap_or(&Duration::from_secs(60)));
+        config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(30)));
+        config.application_name(config.get_application_name().unwrap_or("rowfold").to_owned());
+
+        let mode = ours.get("sslmode").map_or("prefer", |mode| mode);
+        let attempts: &[_] = match mode {
+            "disable" => &[SslMode::Disable],
+            "allow" => &[SslMode::Disable, SslMode::Require],
+            "prefer" => &[SslMode::Prefer, SslMode::Disable],
+            "require" | "verify-ca" | "verify-full" => &[SslMode::Require],
+            _ => return Err(Error::misuse("sslmode is disable, allow, prefer, require, verify-ca or verify-full")),
+        };
+        let file = |name| ours.get(name).map(String::as_str);
+        let tls = tls::connector(mode, file("sslrootcert"), file("sslcert").zip(file("sslkey")))?;
+        let schema = ours.get("schema").map_or("rowfold", |schema| schema).to_owned();
+        if !(1..=63).contains(&schema.len()) || schema.contains('\0') {
+            return Err(Error::misuse("a schema's name is 1 to 63 bytes"));
+        }
+        let pool_size = ours.get("pool_size").map_or(Some(16), |size| size.parse().ok()).filter(|size| (1..=1000).contains(size));
+        let pool_size = pool_size.ok_or_else(|| Error::misuse("pool_size is 1 to 1000"))?;
+        Ok(Self { database: name_of(&config), config, attempts, tls, schema, pool_size })
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        let mut failure = None;
+        for mode in self.attempts {
+            let mut config = self.config.clone();
+            let patience = *config.get_connect_timeout().unwrap_or(&Duration::MAX);
+            // The driver's timeout ends once the socket is open.
+            match tokio::time::timeout(patience.saturating_mul(2), config.ssl_mode(*mode).connect(self.tls.clone())).await {
+                Ok(Ok((client, connection))) => {
+                    tokio::spawn(connection);
+                    return Ok(client);
+                }
+                Ok(Err(error)) => drop(failure.get_or_insert(sort(error))),
+                Err(_) => break,
+            }
+        }
+        Err(failure.unwrap_or_else(|| Error::unavailable("no answer")).context(&self.database))
+    }
+}
+
+fn name_of(config: &Config) -> String {
+    let host = match config.get_hosts().first() {
+        Some(Host::Tcp(name)) => name.clone(),
+        #[cfg(unix)]
+        Some(Host::Unix(folder)) => folder.display().to_string(),
+        None => config.get_hostaddrs().first().map(ToString::to_string).unwrap_or_default(),
+    };
+    let database = config.get_dbname().or(config.get_user()).unwrap_or_default();
+    format!("postgres://{host}:{}/{database}", config.get_ports().first().unwrap_or(&5432))
+}
