@@ -45,7 +45,9 @@ impl FromStr for Url {
             #[cfg(feature = "postgres")]
             "postgres" | "postgresql" => crate::Postgres::new(text).map(Self::Postgres),
             #[cfg(not(feature = "postgres"))]
-            "postgres" | "postgresql" => Err(Error::misuse("this build has no Postgres; build it with the feature `postgres`")),
+            "postgres" | "postgresql" => {
+                Err(Error::misuse("this build has no Postgres; build it with the feature `postgres`"))
+            }
             _ => Err(Error::misuse("expected memory:, sqlite:PATH, dynamodb://TABLE or postgres://...")),
         }
     }
@@ -158,7 +160,9 @@ impl Config {
 
     #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
     pub async fn open_journal(&self, app: &App, create: bool) -> Result<Option<Arc<dyn Journal>>> {
-        let (Some(url), layout) = (self.events.as_ref().filter(|_| app.reads_events()), &app.layout) else { return Ok(None) };
+        let (Some(url), layout) = (self.events.as_ref().filter(|_| app.reads_events()), &app.layout) else {
+            return Ok(None);
+        };
         Ok(Some(match url {
             #[cfg(feature = "postgres")]
             Url::Postgres(postgres) => Arc::new(crate::journal::PostgresJournal::new(postgres.clone(), app)),

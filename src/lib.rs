@@ -39,7 +39,8 @@ pub use postgres::Postgres;
 #[cfg(feature = "postgres")]
 pub use projection::Script;
 pub use projection::{
-    App, Column, DataEncoding, Event, Exposure, Fold, FoldSpec, KeyedBy, Layout, Shapes, Step, StreamId, Trial, View, ViewSpec,
+    App, Column, DataEncoding, Event, Exposure, Fold, FoldSpec, KeyedBy, Layout, Shapes, Step, StreamId,
+    Trial, View, ViewSpec,
 };
 /// The driver, whose transactions a [`Script`] and [`Lanes::append_in`](lanes::Lanes::append_in) take.
 #[cfg(feature = "postgres")]

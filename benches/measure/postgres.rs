@@ -27,12 +27,27 @@ async fn insert(cluster: &Cluster, count: usize) {
     let client = cluster.client().await;
     let table = "CREATE TABLE plain (position bigserial PRIMARY KEY, stream text, version bigint, type text, data jsonb, UNIQUE (stream, version))";
     client.batch_execute(table).await.unwrap();
-    let rows: Vec<_> = (0..BATCH).map(|row| format!("(${}, ${}, ${}, ${}::text::jsonb)", 4 * row + 1, 4 * row + 2, 4 * row + 3, 4 * row + 4)).collect();
-    let statement = client.prepare(&format!("INSERT INTO plain (stream, version, type, data) VALUES {}", rows.join(", "))).await.unwrap();
+    let rows: Vec<_> = (0..BATCH)
+        .map(|row| {
+            format!("(${}, ${}, ${}, ${}::text::jsonb)", 4 * row + 1, 4 * row + 2, 4 * row + 3, 4 * row + 4)
+        })
+        .collect();
+    let statement = client
+        .prepare(&format!("INSERT INTO plain (stream, version, type, data) VALUES {}", rows.join(", ")))
+        .await
+        .unwrap();
     for batch in batches(count) {
-        let fields = |event: &Event| (event.stream.to_string(), event.version.cast_signed(), event.event_type.to_string(), event.data.to_string());
+        let fields = |event: &Event| {
+            (
+                event.stream.to_string(),
+                event.version.cast_signed(),
+                event.event_type.to_string(),
+                event.data.to_string(),
+            )
+        };
         let fields: Vec<_> = batch.iter().map(fields).collect();
-        let values: Vec<_> = fields.iter().flat_map(|(a, b, c, d)| -> [&(dyn ToSql + Sync); 4] { [a, b, c, d] }).collect();
+        let values: Vec<_> =
+            fields.iter().flat_map(|(a, b, c, d)| -> [&(dyn ToSql + Sync); 4] { [a, b, c, d] }).collect();
         client.execute(&statement, &values).await.unwrap();
     }
 }
@@ -48,9 +63,13 @@ pub async fn run() {
     let most = setting("RECORDS", 500_000);
     for count in [most / 10, most] {
         let (cluster, app) = (Cluster::private(), App::new().fold(Words::BY_STREAM));
-        let (store, journal) = (PostgresStore::new(cluster.postgres()), PostgresJournal::open(cluster.postgres(), &app).await.unwrap());
+        let (store, journal) = (
+            PostgresStore::new(cluster.postgres()),
+            PostgresJournal::open(cluster.postgres(), &app).await.unwrap(),
+        );
         store.provision().await.unwrap();
-        let engine = Engine::builder(app, Arc::new(store)).journal(Arc::new(journal.clone())).start().await.unwrap();
+        let engine =
+            Engine::builder(app, Arc::new(store)).journal(Arc::new(journal.clone())).start().await.unwrap();
         let plain = seconds(insert(&cluster, count)).await;
         let append = seconds(async {
             for batch in batches(count) {
@@ -58,7 +77,10 @@ pub async fn run() {
             }
         });
         let append = append.await;
-        let catch_up = seconds(async { assert_eq!(engine.lanes().unwrap().catch_up().await.unwrap().events, count as u64) }).await;
+        let catch_up = seconds(async {
+            assert_eq!(engine.lanes().unwrap().catch_up().await.unwrap().events, count as u64)
+        })
+        .await;
         println!("{count:>10} {plain:>10.2} {append:>10.2} {catch_up:>12.2}");
     }
 }

@@ -49,7 +49,8 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
     if session.options.json {
         session.out.line(
             Item::new()
-                .with("store", store).with("lanes", lanes.map(Value::from).collect::<Vec<_>>())
+                .with("store", store)
+                .with("lanes", lanes.map(Value::from).collect::<Vec<_>>())
                 .with("projections", all.iter().map(line).map(Value::from).collect::<Vec<_>>()),
         );
         return Ok(Exit::Done);

@@ -89,7 +89,9 @@ async fn dispatch(app: App, Arguments { command, options }: Arguments) -> Result
         }
         Command::Repair { verify, dry_run: false } => audit::repair(session, app, verify.name).await,
         Command::Rebuild { name, stream } => audit::rebuild(session, app, &name, stream).await,
-        Command::Rerun { name, from, batch_size } => lanes::rerun(session, app, &name, from.unwrap_or(0), batch_size).await,
+        Command::Rerun { name, from, batch_size } => {
+            lanes::rerun(session, app, &name, from.unwrap_or(0), batch_size).await
+        }
         Command::Rebase => lanes::rebase(session, &app).await,
         Command::Forget { stream } => lanes::forget(session, app, &stream).await,
         Command::Drop { name } => manage::drop(session, app, &name).await,

@@ -61,9 +61,11 @@ impl Session {
         start: Start,
         tables: Tables,
     ) -> Result<Engine> {
-        let journal =
-            self.config.open_journal(&app, false).await?;
-        if start != Start::Inspect && self.config.postgres_journal().is_some() && let Some(journal) = &journal {
+        let journal = self.config.open_journal(&app, false).await?;
+        if start != Start::Inspect
+            && self.config.postgres_journal().is_some()
+            && let Some(journal) = &journal
+        {
             journal.provision().await?;
         }
         let reads_tables = !app.views.is_empty()
@@ -88,9 +90,11 @@ impl Session {
 
     /// An engine for looking at a store as it is. It needs no views file, and creates nothing.
     pub async fn onlooker(&self, app: App) -> Result<Engine> {
-        let journal = self.config.postgres_journal().map(|postgres| PostgresJournal::new(postgres.clone(), &app));
+        let journal =
+            self.config.postgres_journal().map(|postgres| PostgresJournal::new(postgres.clone(), &app));
         let builder = self.config.builder(app, self.config.open_store(false).await?)?;
-        let mut builder = journal.into_iter().fold(builder, |builder, journal| builder.journal(Arc::new(journal)));
+        let mut builder =
+            journal.into_iter().fold(builder, |builder, journal| builder.journal(Arc::new(journal)));
         builder.start = Start::Inspect;
         builder.build()
     }

@@ -347,7 +347,12 @@ impl Routing<'_> {
             if change.image.as_ref().is_some_and(|item| layout.read(&change.keys, item.clone()).is_none()) {
                 return false;
             }
-            if change.image.as_ref().and_then(|item| layout.read(&change.keys, item.clone())).is_none_or(|event| !event.is_erased) {
+            if change
+                .image
+                .as_ref()
+                .and_then(|item| layout.read(&change.keys, item.clone()))
+                .is_none_or(|event| !event.is_erased)
+            {
                 tracing::warn!(%stream, version, change = ?change.kind, "an event was edited or removed; folds do not see that");
                 self.batch.progress.report.counts.edited_events += 1;
             }

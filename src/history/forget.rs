@@ -21,7 +21,9 @@ impl Engine {
     }
 
     pub(crate) async fn erase_events(&self, stream: &StreamId) -> Result<Vec<Event>> {
-        let erase = self.app.erase.as_ref().ok_or_else(|| Error::misuse("the app has no erased form for its events; give one with `App::erase`"))?;
+        let erase = self.app.erase.as_ref().ok_or_else(|| {
+            Error::misuse("the app has no erased form for its events; give one with `App::erase`")
+        })?;
         let (journal, mut all) = (self.journal()?, Vec::<Event>::new());
         loop {
             let next = all.last().map_or(0, |last| last.version + 1);
@@ -32,10 +34,17 @@ impl Engine {
             }
             for event in page.iter_mut().filter(|event| !event.is_erased) {
                 // One that cannot be lifted must be erased all the same.
-                let mut erased = self.app.shapes.lift(event).map_or_else(|_| event.clone(), std::borrow::Cow::into_owned);
+                let mut erased =
+                    self.app.shapes.lift(event).map_or_else(|_| event.clone(), std::borrow::Cow::into_owned);
                 crate::projection::guarded("erase", || Ok(erase(&mut erased)))?;
                 erased.data.check_storable(1).and(erased.meta.check_storable())?;
-                *event = Event { stream: stream.clone(), version: event.version, is_erased: true, defect: None, ..erased };
+                *event = Event {
+                    stream: stream.clone(),
+                    version: event.version,
+                    is_erased: true,
+                    defect: None,
+                    ..erased
+                };
             }
             self.retry(|| journal.rewrite(&page)).await?;
             all.append(&mut page);
@@ -48,11 +57,16 @@ impl Engine {
                 continue;
             }
             // Past the last event, a batch that still holds an old form can only be a duplicate.
-            let (history, mut batch) = (History::new(self, index).await?, Batch::with_holding(Holding::Nothing));
-            let rewrite = || async { if fold.keyed_by_stream { history.rewrite(stream, None).await.map(drop) } else { Ok(()) } };
+            let (history, mut batch) =
+                (History::new(self, index).await?, Batch::with_holding(Holding::Nothing));
+            let rewrite = || async {
+                if fold.keyed_by_stream { history.rewrite(stream, None).await.map(drop) } else { Ok(()) }
+            };
             rewrite().await?;
             batch.catch_up(stream.clone(), history.discarded(stream));
-            if let Err(error) = self.commit_batch(batch.for_fold(index), None).await.into_result() && !error.is_poison() {
+            if let Err(error) = self.commit_batch(batch.for_fold(index), None).await.into_result()
+                && !error.is_poison()
+            {
                 return Err(error);
             }
             // Such a batch may have got in just before.
@@ -61,7 +75,10 @@ impl Engine {
             if !fold.keyed_by_stream {
                 let audit = self.rebuild(&fold.name, None).await?;
                 if audit.unchecked + audit.refused > 0 {
-                    let message = format_args!("rows of `{}` kept changing or cannot be refolded; `rebuild` names them", fold.name);
+                    let message = format_args!(
+                        "rows of `{}` kept changing or cannot be refolded; `rebuild` names them",
+                        fold.name
+                    );
                     return Err(Error::new(ErrorKind::Contended, message));
                 }
             }
@@ -77,9 +94,12 @@ impl Engine {
             while let Some(page) = Some(self.next_in(&mut range).await?).filter(|page| !page.is_empty()) {
                 for (address, record) in page {
                     let note = Note::read(&address, &record)?;
-                    let is_undecodable_event = note.payload.text("json").is_some_and(|json| json.contains(&key));
+                    let is_undecodable_event =
+                        note.payload.text("json").is_some_and(|json| json.contains(&key));
                     if (note.version.is_some() && note.subject == stream.to_text()) || is_undecodable_event {
-                        self.force(&[Note { reason: ERASED.into(), payload: Item::new(), ..note }.put(shelf, self.stamp())?]).await?;
+                        self.force(&[Note { reason: ERASED.into(), payload: Item::new(), ..note }
+                            .put(shelf, self.stamp())?])
+                            .await?;
                     }
                 }
             }

@@ -131,8 +131,7 @@ impl Engine {
     /// Hands over each held input, in no order. The app need not have its projection.
     pub async fn each_held(&self, mut take: impl FnMut(Held)) -> Result<()> {
         let catalog = self.catalog().await?;
-        for (shelf, partition) in Shelf::all_partitions()
-        {
+        for (shelf, partition) in Shelf::all_partitions() {
             let mut range = Range::new(Space::State, partition);
             while let Some(notes) = Some(self.next_notes(&mut range).await?).filter(|notes| !notes.is_empty())
             {

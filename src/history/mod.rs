@@ -92,7 +92,12 @@ mod tests {
             let _ = engine.drop_projection("").await;
             let _ = engine.forget(stream).await;
             if let Ok(lanes) = engine.lanes() {
-                let _ = (lanes.follow().await, lanes.append(&[]).await, lanes.forget(stream).await, lanes.status().await);
+                let _ = (
+                    lanes.follow().await,
+                    lanes.append(&[]).await,
+                    lanes.forget(stream).await,
+                    lanes.status().await,
+                );
             }
             let _ = engine.status().await;
             let _ = engine.rows("").await;

@@ -101,7 +101,13 @@ impl<'a> History<'a> {
         for attempt in engine.attempts() {
             // Unless it was folded from events that have been erased since.
             let first = engine.app.layout.first_version;
-            if next > first && engine.retry(|| journal.read(stream, first..=first, 1)).await?.iter().any(|event| event.is_erased) {
+            if next > first
+                && engine
+                    .retry(|| journal.read(stream, first..=first, 1))
+                    .await?
+                    .iter()
+                    .any(|event| event.is_erased)
+            {
                 (columns, next) = (Item::new(), first);
             }
             let (stamp, mut writes, mut moved, mut has_row) = (engine.stamp(), Vec::new(), None, false);

@@ -40,7 +40,8 @@ async fn events_come_back_exactly(journal: &dyn Journal, first: u64) {
     written.meta = Item::new().with("by", "suite");
     written.at = Some("2026-01-02T03:04:05.678912345Z".parse().unwrap());
     written.schema_version = 3;
-    [written.id, written.command_id, written.cause_id, written.correlation_id] = ["a", "b\0", "c", "d"].map(|id| Some(id.into()));
+    [written.id, written.command_id, written.cause_id, written.correlation_id] =
+        ["a", "b\0", "c", "d"].map(|id| Some(id.into()));
     journal.append(std::slice::from_ref(&written)).await.unwrap();
     assert_eq!(journal.read(&written.stream, 0..=9, 9).await.unwrap(), [written.clone()]);
 

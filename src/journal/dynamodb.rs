@@ -147,11 +147,19 @@ impl Journal for DynamoDbJournal {
     /// Each item is replaced whole, so attributes that the layout does not know go too.
     async fn rewrite(&self, events: &[Event]) -> Result<()> {
         for event in events {
-            let put = (self.client.put_item().table_name(&self.table).set_item(Some(to_attributes(&self.layout.write(event)))))
-                .condition_expression("attribute_exists(#pk)")
-                .expression_attribute_names("#pk", self.layout.key_schema().0);
+            let put = (self
+                .client
+                .put_item()
+                .table_name(&self.table)
+                .set_item(Some(to_attributes(&self.layout.write(event)))))
+            .condition_expression("attribute_exists(#pk)")
+            .expression_attribute_names("#pk", self.layout.key_schema().0);
             match put.send().await {
-                Err(failure) if !failure.as_service_error().is_some_and(|error| error.is_conditional_check_failed_exception()) => {
+                Err(failure)
+                    if !failure
+                        .as_service_error()
+                        .is_some_and(|error| error.is_conditional_check_failed_exception()) =>
+                {
                     return Err(aws::table_error(&self.table, &failure));
                 }
                 _ => {}

@@ -67,7 +67,11 @@ impl Journal for MemoryJournal {
     async fn rewrite(&self, events: &[Event]) -> Result<()> {
         let mut streams = self.lock();
         for event in events {
-            let stored = streams.get_mut(&event.stream).into_iter().flatten().find(|stored| stored.version == event.version);
+            let stored = streams
+                .get_mut(&event.stream)
+                .into_iter()
+                .flatten()
+                .find(|stored| stored.version == event.version);
             stored.into_iter().for_each(|stored| stored.clone_from(event));
         }
         Ok(())

@@ -57,7 +57,13 @@ fn write_each(connection: &rusqlite::Connection, sql: &str, events: &[Event]) ->
     for event @ Event { stream, version, event_type, data, meta, at, .. } in events {
         let mut body = Item::new().with("data", data.clone()).with("meta", meta.clone());
         event.write_details(&mut body);
-        let values = params![stream.to_string(), version, &**event_type, at.map(|at| at.to_string()), body.to_typed_json()];
+        let values = params![
+            stream.to_string(),
+            version,
+            &**event_type,
+            at.map(|at| at.to_string()),
+            body.to_typed_json()
+        ];
         connection.prepare_cached(sql)?.execute(values)?;
     }
     Ok(())
@@ -106,7 +112,11 @@ impl Journal for SqliteJournal {
     async fn rewrite(&self, events: &[Event]) -> Result<()> {
         self.database.with(|connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            write_each(&transaction, "UPDATE rowfold_events SET type = ?3, at = ?4, body = ?5 WHERE stream = ?1 AND version = ?2", events)?;
+            write_each(
+                &transaction,
+                "UPDATE rowfold_events SET type = ?3, at = ?4, body = ?5 WHERE stream = ?1 AND version = ?2",
+                events,
+            )?;
             transaction.commit()
         })
     }

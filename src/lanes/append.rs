@@ -31,7 +31,10 @@ impl Lanes<'_> {
 
     async fn append_and_commit(&self, transaction: Transaction<'_>, events: &[Event]) -> Result<Place> {
         let inline = self.lanes(true);
-        let folds: Vec<_> = inline.iter().filter_map(|lane| if let Lane::Fold(fold, _) = lane { Some(*fold) } else { None }).collect();
+        let folds: Vec<_> = inline
+            .iter()
+            .filter_map(|lane| if let Lane::Fold(fold, _) = lane { Some(*fold) } else { None })
+            .collect();
         if self.store.is_none() && !folds.is_empty() {
             return Err(Error::misuse("an inline fold needs a Postgres store in the journal's database"));
         }
@@ -39,7 +42,8 @@ impl Lanes<'_> {
             let place = self.journal.beside(&lent).append_placed(events).await?;
             if !folds.is_empty() {
                 // One batch for all folds, so that its rows are locked in one order.
-                let mut batch = self.engine.router.route(events.iter().cloned().map(Into::into)).for_folds(&folds);
+                let mut batch =
+                    self.engine.router.route(events.iter().cloned().map(Into::into)).for_folds(&folds);
                 batch.holding = Holding::Nothing;
                 self.engine_in(&lent).commit_batch(batch, None).await.into_result()?;
             }
@@ -55,7 +59,10 @@ impl Lanes<'_> {
     }
 
     pub(super) fn lift(&self, events: &[Event]) -> Result<Vec<Event>> {
-        events.iter().map(|event| self.engine.app.shapes.lift(event).map(std::borrow::Cow::into_owned)).collect()
+        events
+            .iter()
+            .map(|event| self.engine.app.shapes.lift(event).map(std::borrow::Cow::into_owned))
+            .collect()
     }
 
     /// Like [`Engine::forget`](crate::Engine::forget), in one transaction that also has the scripts

@@ -40,18 +40,26 @@ impl Lanes<'_> {
 
     pub(super) async fn cursor(&self, lane: Lane<'_>) -> Result<Cursor> {
         let address = cursor_address(lane.name());
-        let Some(record) = self.keeper(lane, &self.journal.postgres).get_one(&address).await? else { return Ok(Cursor::default()) };
+        let Some(record) = self.keeper(lane, &self.journal.postgres).get_one(&address).await? else {
+            return Ok(Cursor::default());
+        };
         Ok(Cursor { token: Some(record.token), ..format::decode(&address, &record)? })
     }
 
     /// Gives the cursor as it is now stored, or `None` if somebody else has moved it since it was read.
-    pub(super) async fn save(&self, lane: Lane<'_>, postgres: &Postgres, mut cursor: Cursor) -> Result<Option<Cursor>> {
+    pub(super) async fn save(
+        &self,
+        lane: Lane<'_>,
+        postgres: &Postgres,
+        mut cursor: Cursor,
+    ) -> Result<Option<Cursor>> {
         let stamp = self.engine.stamp();
         if cursor.token.is_none() {
             cursor.lock = stamp.token.0.cast_signed();
         }
         let expect = cursor.token.replace(stamp.token).map_or(Expect::Absent, Expect::Token);
-        let write = Write::put(cursor_address(lane.name()), expect, format::encode(stamp, "cursors", &cursor)?);
+        let write =
+            Write::put(cursor_address(lane.name()), expect, format::encode(stamp, "cursors", &cursor)?);
         Ok((self.keeper(lane, postgres).send(&[write], stamp.token).await? == Commit::Done).then_some(cursor))
     }
 
@@ -63,7 +71,9 @@ impl Lanes<'_> {
             if cursor.token.is_some() && place == cursor.place {
                 return Ok(cursor);
             }
-            if let Some(saved) = self.save(lane, &self.journal.postgres, Cursor { place, halted: None, ..cursor }).await? {
+            if let Some(saved) =
+                self.save(lane, &self.journal.postgres, Cursor { place, halted: None, ..cursor }).await?
+            {
                 return Ok(saved);
             }
             self.engine.pause(attempt).await;
@@ -82,7 +92,12 @@ impl Lanes<'_> {
             }
             Ok(())
         };
-        let late = |_| Error::new(ErrorKind::Deadline, format_args!("`{name}` has not reached position {} yet; `status` says why", place.position));
+        let late = |_| {
+            Error::new(
+                ErrorKind::Deadline,
+                format_args!("`{name}` has not reached position {} yet; `status` says why", place.position),
+            )
+        };
         tokio::time::timeout(patience, reached).await.map_err(late)?
     }
 }

@@ -58,10 +58,15 @@ impl<'a> Lanes<'a> {
     /// Rewinds a projection's cursor to a position, or with 0 to the start, and catches up again.
     /// A script sees those events again. A fold's checkpoints keep it from counting them twice.
     pub async fn rerun(&self, name: &str, position: i64, batch_size: usize) -> Result<Followed> {
-        let lane = self.lane(name)?.ok_or_else(|| Error::misuse(format_args!("`{name}` is inline, and has no cursor to rewind")))?;
+        let lane = self
+            .lane(name)?
+            .ok_or_else(|| Error::misuse(format_args!("`{name}` is inline, and has no cursor to rewind")))?;
         self.prepare().await?;
-        let place = if position <= 0 { Some(Place::default()) } else { self.journal.place_before(position).await? };
-        let place = place.ok_or_else(|| Error::misuse(format_args!("the journal has nothing from position {position} on")))?;
+        let place =
+            if position <= 0 { Some(Place::default()) } else { self.journal.place_before(position).await? };
+        let place = place.ok_or_else(|| {
+            Error::misuse(format_args!("the journal has nothing from position {position} on"))
+        })?;
         self.settle_cursor(lane, Some(place)).await?;
         self.run(vec![lane], batch_size.max(1), true).await
     }
@@ -78,7 +83,9 @@ impl<'a> Lanes<'a> {
         self.prepare().await?;
         let mut workers = Vec::new();
         for lane in lanes {
-            workers.push(Box::pin(Worker { lanes: *self, lane, batch_size, until_idle, followed: Followed::default() }.run()));
+            workers.push(Box::pin(
+                Worker { lanes: *self, lane, batch_size, until_idle, followed: Followed::default() }.run(),
+            ));
         }
         let mut total = Followed::default();
         for Followed { events, halted } in futures_util::future::try_join_all(workers).await? {
@@ -109,7 +116,10 @@ impl Worker<'_> {
         let (lanes, lane, journal) = (self.lanes, self.lane, self.lanes.journal);
         let mut client = journal.postgres.connect().await?;
         let mut cursor = lanes.settle_cursor(lane, None).await?;
-        while !field::<bool>(&client.query_one("SELECT pg_try_advisory_lock($1)", &[&cursor.lock]).await.map_err(sort)?, 0)? {
+        while !field::<bool>(
+            &client.query_one("SELECT pg_try_advisory_lock($1)", &[&cursor.lock]).await.map_err(sort)?,
+            0,
+        )? {
             sleep(RETRY_PAUSE).await;
             if self.until_idle {
                 cursor = lanes.settle_cursor(lane, None).await?;
@@ -153,9 +163,13 @@ impl Worker<'_> {
     /// A cursor starts at the start, so a fold at the end needs no backfill.
     async fn declare_complete(&self, place: Place) -> Result<()> {
         let (engine, catalog) = (self.lanes.engine, self.lanes.engine.catalog().await?);
-        let Some(entry) = catalog.projections.get(self.lane.name()).filter(|entry| !entry.is_dropped) else { return Ok(()) };
+        let Some(entry) = catalog.projections.get(self.lane.name()).filter(|entry| !entry.is_dropped) else {
+            return Ok(());
+        };
         let marks = engine.marks(entry.generation, &[Flaw::Incomplete]).await?;
-        if marks.iter().any(|seen| seen.standing().is_some()) && self.lanes.cursor(self.lane).await?.place >= place {
+        if marks.iter().any(|seen| seen.standing().is_some())
+            && self.lanes.cursor(self.lane).await?.place >= place
+        {
             engine.clear_marks(&marks).await?;
         }
         Ok(())
@@ -168,7 +182,8 @@ impl Worker<'_> {
         let (from, limit) = (cursor.place, self.batch_size);
         let read = |lent: crate::postgres::Postgres| async move {
             // Held until the batch is done, so that nothing is forgotten while its old form is in hand.
-            lent.query("SELECT pg_advisory_xact_lock_shared($1)", arguments![postgres.lock_for("batches")]).await?;
+            lent.query("SELECT pg_advisory_xact_lock_shared($1)", arguments![postgres.lock_for("batches")])
+                .await?;
             lanes.journal.beside(&lent).read_after(from, limit).await
         };
         let (places, events): (Vec<_>, Vec<_>) = postgres.lend(&transaction, read).await?.into_iter().unzip();
@@ -177,11 +192,15 @@ impl Worker<'_> {
             Lane::Script(script) => self.script(script, &mut transaction, &events).await?,
         };
         cursor.place = places[..done].last().copied().unwrap_or(from);
-        cursor.halted = failure.as_ref().zip(places.get(done)).map(|(_, place)| format!("`{}` is halted at position {}", lane.name(), place.position));
+        cursor.halted = failure
+            .as_ref()
+            .zip(places.get(done))
+            .map(|(_, place)| format!("`{}` is halted at position {}", lane.name(), place.position));
         if let Some((halted, error)) = cursor.halted.as_ref().zip(failure) {
             tracing::warn!(%error, "{halted}");
         }
-        let saved = postgres.lend(&transaction, |lent| async move { lanes.save(lane, &lent, cursor).await }).await?;
+        let saved =
+            postgres.lend(&transaction, |lent| async move { lanes.save(lane, &lent, cursor).await }).await?;
         if saved.is_some() {
             commit(transaction).await?;
             self.followed.events += done as u64;
@@ -192,8 +211,13 @@ impl Worker<'_> {
     /// Gives how many of the events are done, and why the next is not.
     async fn fold(&self, fold: usize, events: Vec<Event>) -> Result<(usize, Option<Error>)> {
         let (engine, count) = (self.lanes.engine, events.len());
-        let report = engine.commit_batch(engine.router.route(events.into_iter().map(Into::into)).for_fold(fold), None).await;
-        match report.failures().min_by_key(|(verdict, error)| (!error.is_transient(), verdict.input.unwrap_or(usize::MAX))) {
+        let report = engine
+            .commit_batch(engine.router.route(events.into_iter().map(Into::into)).for_fold(fold), None)
+            .await;
+        match report
+            .failures()
+            .min_by_key(|(verdict, error)| (!error.is_transient(), verdict.input.unwrap_or(usize::MAX)))
+        {
             None => Ok((count, None)),
             Some((_, error)) if error.is_transient() => Err(error.clone()),
             Some((verdict, error)) => Ok((verdict.input.unwrap_or(0), Some(error.clone().context(verdict)))),
@@ -201,7 +225,12 @@ impl Worker<'_> {
     }
 
     /// After a failure it tries half as many, until one event alone is to blame.
-    async fn script(&self, script: &dyn Script, transaction: &mut Transaction<'_>, events: &[Event]) -> Result<(usize, Option<Error>)> {
+    async fn script(
+        &self,
+        script: &dyn Script,
+        transaction: &mut Transaction<'_>,
+        events: &[Event],
+    ) -> Result<(usize, Option<Error>)> {
         let mut count = events.len();
         while count > 0 {
             let savepoint = transaction.transaction().await.map_err(sort)?;

@@ -45,9 +45,14 @@ impl Engine {
     /// The calls that need a Postgres journal.
     pub fn lanes(&self) -> Result<Lanes<'_>> {
         let journal = (self.journal()? as &dyn Any).downcast_ref::<PostgresJournal>();
-        let journal = journal.ok_or_else(|| Error::misuse("this needs a Postgres journal; give --events postgres://..."))?;
+        let journal = journal
+            .ok_or_else(|| Error::misuse("this needs a Postgres journal; give --events postgres://..."))?;
         let store = (&*self.store as &dyn Any).downcast_ref::<PostgresStore>();
-        Ok(Lanes { engine: self, journal, store: store.filter(|store| store.postgres.shares_database_with(&journal.postgres)) })
+        Ok(Lanes {
+            engine: self,
+            journal,
+            store: store.filter(|store| store.postgres.shares_database_with(&journal.postgres)),
+        })
     }
 }
 
@@ -61,7 +66,8 @@ impl<'a> Lanes<'a> {
 
     /// `None` for an inline projection, which has no cursor.
     fn lane(self, name: &str) -> Result<Option<Lane<'a>>> {
-        let [followed, inline] = [false, true].map(|is_inline| self.lanes(is_inline).into_iter().find(|lane| lane.name() == name));
+        let [followed, inline] =
+            [false, true].map(|is_inline| self.lanes(is_inline).into_iter().find(|lane| lane.name() == name));
         let unknown = || Error::misuse(format_args!("the app has no fold or script `{name}`"));
         followed.or(inline).map(|_| followed).ok_or_else(unknown)
     }
@@ -69,7 +75,8 @@ impl<'a> Lanes<'a> {
     /// The engine, with its journal in a transaction, and its store too if that can be.
     fn engine_in(self, lent: &Postgres) -> Engine {
         let store = self.store.map(|store| Arc::new(PostgresStore::new(store.postgres.beside(lent))) as _);
-        self.engine.fork(store.unwrap_or_else(|| self.engine.store.clone()), Arc::new(self.journal.beside(lent)))
+        self.engine
+            .fork(store.unwrap_or_else(|| self.engine.store.clone()), Arc::new(self.journal.beside(lent)))
     }
 }
 
@@ -79,11 +86,13 @@ async fn guarded(script: &dyn Script, call: impl Future<Output = Result<(), crat
     let error = match std::panic::AssertUnwindSafe(call).catch_unwind().await {
         Ok(Ok(())) => return Ok(()),
         Err(_) => Error::poison("it panicked"),
-        Ok(Err(error)) => match error.downcast::<tokio_postgres::Error>().map(|error| crate::postgres::sort(*error)) {
-            Ok(error) if error.is_transient() => error,
-            Ok(error) => Error::poison(error),
-            Err(error) => Error::poison(error),
-        },
+        Ok(Err(error)) => {
+            match error.downcast::<tokio_postgres::Error>().map(|error| crate::postgres::sort(*error)) {
+                Ok(error) if error.is_transient() => error,
+                Ok(error) => Error::poison(error),
+                Err(error) => Error::poison(error),
+            }
+        }
     };
     Err(error.context(script.name()))
 }

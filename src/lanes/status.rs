@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::Lanes;
 use super::cursor::Cursor;
+use crate::Result;
 use crate::engine::format;
 use crate::engine::registry::CURSORS;
 use crate::journal::Blocker;
-use crate::Result;
 
 /// How one lane is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -55,8 +55,13 @@ impl Call {
 }
 
 async fn execute(client: &Client, sql: &str, arguments: Option<Vec<Argument>>) -> Result<Vec<Row>> {
-    let Some(arguments) = arguments else { return client.batch_execute(sql).await.map(|()| Vec::new()).map_err(sort) };
-    let typed: Vec<_> = arguments.iter().map(|Argument(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone())).collect();
+    let Some(arguments) = arguments else {
+        return client.batch_execute(sql).await.map(|()| Vec::new()).map_err(sort);
+    };
+    let typed: Vec<_> = arguments
+        .iter()
+        .map(|Argument(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone()))
+        .collect();
     client.query_typed(sql, &typed).await.map_err(sort)
 }
 
@@ -84,7 +89,11 @@ impl Session {
     }
 
     fn new(schema: &str, link: Link) -> Self {
-        Self { link: Some(link), quoted_schema: format!("\"{}\"", schema.replace('"', "\"\"")), is_open: false }
+        Self {
+            link: Some(link),
+            quoted_schema: format!("\"{}\"", schema.replace('"', "\"\"")),
+            is_open: false,
+        }
     }
 
     async fn send(&mut self, sql: String, arguments: Option<Vec<Argument>>) -> Result<Vec<Row>> {
@@ -138,7 +147,11 @@ impl Drop for Session {
         match self.link.take().filter(|_| self.is_open) {
             // It must not go back to the pool like this.
             Some(Link::Own(client)) => drop(Object::take(client)),
-            Some(Link::Lent(sender)) => drop(sender.send(Call { sql: UNDO_SAVEPOINT.into(), arguments: None, reply: oneshot::channel().0 })),
+            Some(Link::Lent(sender)) => drop(sender.send(Call {
+                sql: UNDO_SAVEPOINT.into(),
+                arguments: None,
+                reply: oneshot::channel().0,
+            })),
             None => {}
         }
     }

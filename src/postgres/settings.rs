@@ -33,22 +33,32 @@ pub(super) struct Settings {
 }
 
 fn variable(name: &str) -> Option<String> {
-    Some(name).filter(|name| !name.is_empty()).and_then(|name| std::env::var(name).ok()).filter(|value| !value.is_empty())
+    Some(name)
+        .filter(|name| !name.is_empty())
+        .and_then(|name| std::env::var(name).ok())
+        .filter(|value| !value.is_empty())
 }
 
 impl Settings {
     pub fn parse(url: &str) -> Result<Self> {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
-        let mut ours: HashMap<_, _> = OURS.iter().filter_map(|(name, fallback)| Some((*name, variable(fallback)?))).collect();
+        let mut ours: HashMap<_, _> =
+            OURS.iter().filter_map(|(name, fallback)| Some((*name, variable(fallback)?))).collect();
         let mut theirs = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=').filter(|(name, _)| OURS.iter().any(|(known, _)| known == name)) {
-                Some((name, value)) => drop(ours.insert(name, percent_decode_str(value).decode_utf8_lossy().into())),
+                Some((name, value)) => {
+                    drop(ours.insert(name, percent_decode_str(value).decode_utf8_lossy().into()))
+                }
                 None => theirs.push(pair),
             }
         }
         // The driver's own message may quote a part of the password.
-        let unreadable = |_| Error::misuse("expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with odd characters percent-encoded and only known parameters");
+        let unreadable = |_| {
+            Error::misuse(
+                "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with odd characters percent-encoded and only known parameters",
+            )
+        };
         let mut config: Config = format!("{base}?{}", theirs.join("&")).parse().map_err(unreadable)?;
         if let Some(password) = variable("PGPASSWORD").filter(|_| config.get_password().is_none()) {
             config.password(password);
@@ -65,7 +75,11 @@ impl Settings {
             "allow" => &[SslMode::Disable, SslMode::Require],
             "prefer" => &[SslMode::Prefer, SslMode::Disable],
             "require" | "verify-ca" | "verify-full" => &[SslMode::Require],
-            _ => return Err(Error::misuse("sslmode is disable, allow, prefer, require, verify-ca or verify-full")),
+            _ => {
+                return Err(Error::misuse(
+                    "sslmode is disable, allow, prefer, require, verify-ca or verify-full",
+                ));
+            }
         };
         let file = |name| ours.get(name).map(String::as_str);
         let tls = tls::connector(mode, file("sslrootcert"), file("sslcert").zip(file("sslkey")))?;
@@ -73,7 +87,10 @@ impl Settings {
         if !(1..=63).contains(&schema.len()) || schema.contains('\0') {
             return Err(Error::misuse("a schema's name is 1 to 63 bytes"));
         }
-        let pool_size = ours.get("pool_size").map_or(Some(16), |size| size.parse().ok()).filter(|size| (1..=1000).contains(size));
+        let pool_size = ours
+            .get("pool_size")
+            .map_or(Some(16), |size| size.parse().ok())
+            .filter(|size| (1..=1000).contains(size));
         let pool_size = pool_size.ok_or_else(|| Error::misuse("pool_size is 1 to 1000"))?;
         Ok(Self { database: name_of(&config), config, attempts, tls, schema, pool_size })
     }
@@ -84,7 +101,12 @@ impl Settings {
             let mut config = self.config.clone();
             let patience = *config.get_connect_timeout().unwrap_or(&Duration::MAX);
             // The driver's timeout ends once the socket is open.
-            match tokio::time::timeout(patience.saturating_mul(2), config.ssl_mode(*mode).connect(self.tls.clone())).await {
+            match tokio::time::timeout(
+                patience.saturating_mul(2),
+                config.ssl_mode(*mode).connect(self.tls.clone()),
+            )
+            .await
+            {
                 Ok(Ok((client, connection))) => {
                     tokio::spawn(connection);
                     return Ok(client);

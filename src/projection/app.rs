@@ -104,7 +104,8 @@ impl App {
 
     /// In the order of [`names`](Self::names).
     pub(crate) fn exposures(&self) -> Vec<Exposure> {
-        let hints = self.folds.iter().map(|fold| &fold.hints).chain(self.views.iter().map(|view| &view.hints));
+        let hints =
+            self.folds.iter().map(|fold| &fold.hints).chain(self.views.iter().map(|view| &view.hints));
         self.columns().zip(hints).map(|((name, columns), hints)| hints.expose(name, columns)).collect()
     }
 
@@ -129,13 +130,21 @@ impl App {
     pub(crate) fn check(&self) -> Result<()> {
         self.layout.check()?;
         self.shapes.check()?;
-        let (scripts, is_fold) = (self.script_names(), |name: &Text| self.folds.iter().any(|fold| fold.name == name));
-        if let Some(name) = self.inline.iter().find(|name| !is_fold(name) && !scripts.contains(&name.as_str())) {
-            return Err(Error::misuse(format_args!("`{name}` is to be inline, but the app has no such fold or script")));
+        let (scripts, is_fold) =
+            (self.script_names(), |name: &Text| self.folds.iter().any(|fold| fold.name == name));
+        if let Some(name) =
+            self.inline.iter().find(|name| !is_fold(name) && !scripts.contains(&name.as_str()))
+        {
+            return Err(Error::misuse(format_args!(
+                "`{name}` is to be inline, but the app has no such fold or script"
+            )));
         }
         let names: Vec<_> = self.names().chain(scripts).collect();
-        let flaws =
-            self.folds.iter().map(FoldDef::flaw).chain(self.views.iter().map(|view| view.flaw.clone().or(view.hints.flaw())));
+        let flaws = self
+            .folds
+            .iter()
+            .map(FoldDef::flaw)
+            .chain(self.views.iter().map(|view| view.flaw.clone().or(view.hints.flaw())));
         for (index, (name, flaw)) in names.iter().zip(flaws.chain(std::iter::repeat(None))).enumerate() {
             if let Some(flaw) = name_flaw(name, &names[..index]).or(flaw) {
                 return Err(Error::misuse(format_args!("projection `{name}`: {flaw}")));

@@ -89,7 +89,14 @@ impl Event {
             event_type: event_type.into(),
             data: data.into(),
             meta: Item::new(),
-            at: None, schema_version: 1, id: None, command_id: None, cause_id: None, correlation_id: None, is_erased: false, defect: None,
+            at: None,
+            schema_version: 1,
+            id: None,
+            command_id: None,
+            cause_id: None,
+            correlation_id: None,
+            is_erased: false,
+            defect: None,
         }
     }
 
@@ -103,11 +110,15 @@ impl Event {
             ("correlationId", self.correlation_id.clone().into()),
             ("erased", self.is_erased.then_some(true).into()),
         ];
-        details.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(name, value)| item.insert(name, value));
+        details
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .for_each(|(name, value)| item.insert(name, value));
     }
 
     pub(crate) fn read_details(&mut self, item: &Item) {
-        self.schema_version = item.count("schemaVersion").map_or(1, |version| version.try_into().unwrap_or(u32::MAX));
+        self.schema_version =
+            item.count("schemaVersion").map_or(1, |version| version.try_into().unwrap_or(u32::MAX));
         [self.id, self.command_id, self.cause_id, self.correlation_id] =
             ["eventId", "commandId", "causeId", "correlationId"].map(|name| item.text(name).map(Text::from));
         self.is_erased = item.get("erased") == Some(&Value::Bool(true));
@@ -116,16 +127,25 @@ impl Event {
     /// The whole event, for keeping it a while.
     pub(crate) fn to_item(&self) -> Item {
         let Self { stream, version, event_type, data, meta, at, defect, .. } = self;
-        let mut item = Item::new().with("stream", stream.to_text()).with("version", *version).with("type", &**event_type);
+        let mut item = Item::new()
+            .with("stream", stream.to_text())
+            .with("version", *version)
+            .with("type", &**event_type);
         self.write_details(&mut item);
         let item = item.with("data", data.clone()).with("meta", meta.clone());
         item.with("at", at.map(|at| at.to_string())).with("defect", defect.as_ref().map(Error::to_string))
     }
 
     pub(crate) fn from_item(item: &Item) -> Option<Self> {
-        let mut event = Self::new(item.text("stream")?.parse().ok()?, item.count("version")?, item.text("type")?, item.get("data")?.clone());
+        let mut event = Self::new(
+            item.text("stream")?.parse().ok()?,
+            item.count("version")?,
+            item.text("type")?,
+            item.get("data")?.clone(),
+        );
         event.read_details(item);
-        let (meta, at) = (item.get("meta")?.clone().into_item()?, item.text("at").and_then(|at| at.parse().ok()));
+        let (meta, at) =
+            (item.get("meta")?.clone().into_item()?, item.text("at").and_then(|at| at.parse().ok()));
         Some(Self { meta, at, defect: item.text("defect").map(Error::poison), ..event })
     }
 

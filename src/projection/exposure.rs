@@ -35,16 +35,28 @@ pub(crate) struct Hints {
 impl Hints {
     pub fn of<Row: serde::de::DeserializeOwned>(queried_by: Vec<Text>) -> Self {
         let fields = crate::value::names_of::<Row>().fields.unwrap_or_default();
-        Self { kinds: fields.iter().map(|field| (Text::from(*field), crate::value::kind_of::<Row>(field))).collect(), queried_by }
+        Self {
+            kinds: fields
+                .iter()
+                .map(|field| (Text::from(*field), crate::value::kind_of::<Row>(field)))
+                .collect(),
+            queried_by,
+        }
     }
 
     pub fn flaw(&self) -> Option<String> {
-        let is_unknown = |field: &&Text| !self.kinds.is_empty() && self.kinds.iter().all(|(name, _)| name != *field);
-        self.queried_by.iter().find(is_unknown).map(|field| format!("it is queried by `{field}`, which its rows do not have"))
+        let is_unknown =
+            |field: &&Text| !self.kinds.is_empty() && self.kinds.iter().all(|(name, _)| name != *field);
+        self.queried_by
+            .iter()
+            .find(is_unknown)
+            .map(|field| format!("it is queried by `{field}`, which its rows do not have"))
     }
 
     pub fn expose(&self, name: &str, columns: Option<&[Text]>) -> Exposure {
-        let kind = |name: &Text| self.kinds.iter().find(|(known, _)| known == name).map_or(ColumnKind::Unknown, |(_, kind)| *kind);
+        let kind = |name: &Text| {
+            self.kinds.iter().find(|(known, _)| known == name).map_or(ColumnKind::Unknown, |(_, kind)| *kind)
+        };
         let typed = |names: &[Text]| {
             let distinct: indexmap::IndexSet<_> = names.iter().collect();
             distinct.into_iter().map(|name| Column { name: name.clone(), kind: kind(name) }).collect()

@@ -333,6 +333,7 @@ impl FoldDef {
                 ));
             }
         }
-        super::app::reserved_field(self.fields.iter().chain(self.columns.iter().flatten())).or(self.hints.flaw())
+        super::app::reserved_field(self.fields.iter().chain(self.columns.iter().flatten()))
+            .or(self.hints.flaw())
     }
 }

@@ -15,17 +15,17 @@ mod view;
 
 pub use app::App;
 pub use event::{Event, StreamId};
+pub(crate) use exposure::Hints;
+pub use exposure::{Column, Exposure};
 pub use fold::{Fold, FoldSpec, KeyedBy, Step};
 pub(crate) use fold::{FoldDef, Source};
 pub use layout::{DataEncoding, Layout};
-pub(crate) use share::Share;
-pub(crate) use exposure::Hints;
-pub use exposure::{Column, Exposure};
 #[cfg(feature = "postgres")]
 pub use script::Script;
 #[cfg(feature = "postgres")]
 pub(crate) use shapes::Declared;
 pub use shapes::Shapes;
+pub(crate) use share::Share;
 pub use trial::Trial;
 pub(crate) use view::{Contribution, KeyTest, Tally, ViewDef, ViewLogic};
 pub use view::{View, ViewSpec};

@@ -44,7 +44,12 @@ impl Shapes {
     }
 
     /// Says how to lift a type's data from one schema version to the next.
-    pub fn upcast(mut self, event_type: &str, from: u32, lift: impl Fn(Value) -> Result<Value, BoxError> + Send + Sync + 'static) -> Self {
+    pub fn upcast(
+        mut self,
+        event_type: &str,
+        from: u32,
+        lift: impl Fn(Value) -> Result<Value, BoxError> + Send + Sync + 'static,
+    ) -> Self {
         self.upcasters.insert((event_type.into(), from), Box::new(lift));
         self
     }
@@ -55,23 +60,32 @@ impl Shapes {
 
     pub(super) fn check(&self) -> Result<()> {
         match self.upcasters.keys().find(|(name, from)| *from >= self.current(name)) {
-            Some((name, from)) => Err(Error::misuse(format_args!("`{name}` has an upcaster from schema version {from}; declare it at a later one"))),
+            Some((name, from)) => Err(Error::misuse(format_args!(
+                "`{name}` has an upcaster from schema version {from}; declare it at a later one"
+            ))),
             None => Ok(()),
         }
     }
 
     pub(crate) fn lift<'a>(&self, event: &'a Event) -> Result<Cow<'a, Event>> {
         event.defect.clone().map_or(Ok(()), Err)?;
-        let (name, current, mut event) = (&event.event_type, self.current(&event.event_type), Cow::Borrowed(event));
+        let (name, current, mut event) =
+            (&event.event_type, self.current(&event.event_type), Cow::Borrowed(event));
         if event.schema_version > current {
             let found = event.schema_version;
-            return Err(Error::poison(format_args!("`{name}` has schema version {found}, and this code knows {current}; deploy the newer code")));
+            return Err(Error::poison(format_args!(
+                "`{name}` has schema version {found}, and this code knows {current}; deploy the newer code"
+            )));
         }
         for from in event.schema_version..current {
             let Event { data, schema_version, .. } = event.to_mut();
-            let upcaster = self.upcasters.get(&(name.clone(), from)).ok_or_else(|| Error::poison("it has no upcaster"));
-            let lifted = upcaster.and_then(|lift| guarded("upcast", || lift(std::mem::take(data)).map_err(Error::poison)));
-            *data = lifted.map_err(|error| error.context(format_args!("lifting `{name}` from schema version {from}")))?;
+            let upcaster =
+                self.upcasters.get(&(name.clone(), from)).ok_or_else(|| Error::poison("it has no upcaster"));
+            let lifted = upcaster
+                .and_then(|lift| guarded("upcast", || lift(std::mem::take(data)).map_err(Error::poison)));
+            *data = lifted.map_err(|error| {
+                error.context(format_args!("lifting `{name}` from schema version {from}"))
+            })?;
             *schema_version = from + 1;
         }
         Ok(event)
@@ -81,7 +95,9 @@ impl Shapes {
     #[cfg(feature = "postgres")]
     pub(crate) fn check_writable(&self, Event { event_type, schema_version, .. }: &Event) -> Result<()> {
         match self.declared.get(&**event_type).filter(|(current, _)| current != schema_version) {
-            Some((current, _)) => Err(Error::misuse(format_args!("`{event_type}` is declared at schema version {current}; set the event's `schema_version` to that"))),
+            Some((current, _)) => Err(Error::misuse(format_args!(
+                "`{event_type}` is declared at schema version {current}; set the event's `schema_version` to that"
+            ))),
             None => Ok(()),
         }
     }
@@ -92,17 +108,25 @@ impl Shapes {
         let mut has_drifted = false;
         for (name, (version, shape)) in &self.declared {
             // Events of a type that nobody has declared so far are at version 1.
-            let (before, old_shape) = known.get(name).map_or((1, shape), |(version, shape)| (*version, shape));
-            let flaw = match (before..*version).find(|from| !self.upcasters.contains_key(&(name.into(), *from))) {
-                Some(from) => format!("add an upcaster from schema version {from}"),
-                None if *version < before => format!("the journal has schema version {before} of it; deploy the newer code"),
-                None if *version == before && shape != old_shape => format!("declare it at schema version {}, with an upcaster", before + 1),
-                None => {
-                    has_drifted |= *version > before;
-                    continue;
-                }
-            };
-            return Err(Error::misuse(format_args!("the shape of `{name}` has drifted from the journal's: {flaw}")));
+            let (before, old_shape) =
+                known.get(name).map_or((1, shape), |(version, shape)| (*version, shape));
+            let flaw =
+                match (before..*version).find(|from| !self.upcasters.contains_key(&(name.into(), *from))) {
+                    Some(from) => format!("add an upcaster from schema version {from}"),
+                    None if *version < before => {
+                        format!("the journal has schema version {before} of it; deploy the newer code")
+                    }
+                    None if *version == before && shape != old_shape => {
+                        format!("declare it at schema version {}, with an upcaster", before + 1)
+                    }
+                    None => {
+                        has_drifted |= *version > before;
+                        continue;
+                    }
+                };
+            return Err(Error::misuse(format_args!(
+                "the shape of `{name}` has drifted from the journal's: {flaw}"
+            )));
         }
         Ok(has_drifted)
     }

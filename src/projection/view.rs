@@ -83,7 +83,14 @@ pub struct ViewSpec {
 impl ViewSpec {
     /// A view of this name over this table.
     pub fn new(name: impl Into<Text>, table: impl Into<Text>) -> Self {
-        Self { name: name.into(), table: table.into(), revision: 1, keep_expired: false, columns: None, queried_by: Vec::new() }
+        Self {
+            name: name.into(),
+            table: table.into(),
+            revision: 1,
+            keep_expired: false,
+            columns: None,
+            queried_by: Vec::new(),
+        }
     }
 
     /// The store cannot see your code. Raise this when its meaning changes, and rows made by the

@@ -65,7 +65,11 @@ pub(super) fn view(statement: &ast::CreateView, start: Location) -> Result<ViewD
         Shape::PerItem { all_attributes: wildcard.is_some() }
     };
     let query = Query { filter, columns: outputs, key, partition, shape };
-    let kinds = columns.iter().filter(|_| wildcard.is_none()).map(|column| (column.name.clone(), column.expr.kind())).collect();
+    let kinds = columns
+        .iter()
+        .filter(|_| wildcard.is_none())
+        .map(|column| (column.name.clone(), column.expr.kind()))
+        .collect();
     Ok(ViewDef {
         hints: Hints { kinds, queried_by: options.queried_by },
         name: name.into(),

@@ -124,14 +124,16 @@ impl Function {
     pub fn kind(self, arguments: &[Expr]) -> ColumnKind {
         use Function::*;
         match self {
-            And | Or | Not | In | Between | Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual | IsNull | IsTrue
-            | IsFalse | IsDistinct | Like | ILike | ToBoolean | StartsWith | EndsWith | Contains => ColumnKind::Boolean,
-            Add | Subtract | Multiply | Divide | Negate | ToNumber | ToDecimal | Remainder | Abs | Sign | Round | Truncate
-            | Floor | Ceil | Length | Position => ColumnKind::Number,
+            And | Or | Not | In | Between | Equal | NotEqual | Less | LessOrEqual | Greater
+            | GreaterOrEqual | IsNull | IsTrue | IsFalse | IsDistinct | Like | ILike | ToBoolean
+            | StartsWith | EndsWith | Contains => ColumnKind::Boolean,
+            Add | Subtract | Multiply | Divide | Negate | ToNumber | ToDecimal | Remainder | Abs | Sign
+            | Round | Truncate | Floor | Ceil | Length | Position => ColumnKind::Number,
             Case | Try | Coalesce | NullIf | Greatest | Least => {
                 let is_result = |index: usize| self != Case || index % 2 == 1 || index + 1 == arguments.len();
                 let results = arguments.iter().enumerate().filter(|(index, _)| is_result(*index));
-                let mut kinds = results.map(|(_, result)| result.kind()).filter(|kind| *kind != ColumnKind::Unknown);
+                let mut kinds =
+                    results.map(|(_, result)| result.kind()).filter(|kind| *kind != ColumnKind::Unknown);
                 kinds.next().filter(|first| kinds.all(|kind| kind == *first)).unwrap_or(ColumnKind::Unknown)
             }
             _ => ColumnKind::Text,

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use async_trait::async_trait;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, TransactionBehavior, params};
 
-use super::{Action, Address, Commit, Expect, Limits, Page, Range, Record, Space, Store, Token, Write, plain};
+use super::{
+    Action, Address, Commit, Expect, Limits, Page, Range, Record, Space, Store, Token, Write, plain,
+};
 use crate::sqlite::Database;
 use crate::value::json::without_nul;
 use crate::{Column, Error, Exposure, Result};
@@ -91,7 +93,8 @@ impl SqliteStore {
 }
 
 fn decode(row: &rusqlite::Row<'_>) -> rusqlite::Result<Arc<Record>> {
-    let (columns, meta) = (row.get_ref(2)?.as_bytes_or_null(), row.get_ref(3)?.as_bytes().unwrap_or_default());
+    let (columns, meta) =
+        (row.get_ref(2)?.as_bytes_or_null(), row.get_ref(3)?.as_bytes().unwrap_or_default());
     let (columns, meta) = columns.map(|columns| plain::decode(columns, meta)).unwrap_or_default();
     let token = Token(row.get::<_, i64>(0)?.cast_unsigned());
     Ok(Arc::new(Record { token, owner: row.get_ref(1)?.as_str()?.into(), columns, meta }))
@@ -135,7 +138,8 @@ impl<'a> Statements<'a> {
             }
             return Ok(holds);
         };
-        let (columns, token, owner) = (plain::encode(record, meta), record.token.0.cast_signed(), &*record.owner);
+        let (columns, token, owner) =
+            (plain::encode(record, meta), record.token.0.cast_signed(), &*record.owner);
         let changed = match expect {
             Expect::Token(old) => {
                 let sql = sql!(
@@ -187,7 +191,10 @@ fn quote(text: &str, mark: char) -> String {
 }
 
 fn view_sql(Exposure { name: projection, columns, .. }: &Exposure) -> String {
-    let column = |Column { name, .. }: &Column| match name.chars().any(|c| c == '"' || c == '\\' || c.is_control()) {
+    let column = |Column { name, .. }: &Column| match name
+        .chars()
+        .any(|c| c == '"' || c == '\\' || c.is_control())
+    {
         false => format!(
             "json_extract(columns, {}) AS {}",
             quote(&format!("$.\"{name}\""), '\''),
@@ -200,7 +207,8 @@ fn view_sql(Exposure { name: projection, columns, .. }: &Exposure) -> String {
             format!("(SELECT value FROM json_each(columns) WHERE key = CAST(x'{bytes}' AS TEXT)) AS {alias}")
         }
     };
-    let list = columns.as_ref()
+    let list = columns
+        .as_ref()
         .map_or("columns AS item".into(), |names| names.iter().map(column).collect::<Vec<_>>().join(", "));
     let (name, owner) = (quote(projection, '"'), quote(projection, '\''));
     format!(
@@ -303,9 +311,7 @@ impl Store for SqliteStore {
 
     async fn expose(&self, exposure: &Exposure) -> Result<()> {
         let projection = &exposure.name;
-        match self.database
-            .with(|connection| set_view(connection, projection, Some(&view_sql(exposure))))?
-        {
+        match self.database.with(|connection| set_view(connection, projection, Some(&view_sql(exposure))))? {
             true => Ok(()),
             false => Err(Error::misuse(format_args!(
                 "the SQLite file already has a table or view named `{projection}`; rename the projection"

@@ -130,7 +130,9 @@ pub(crate) fn flatten(value: &Value) -> Value {
         Value::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
         Value::String(text) => without_nul(text).into(),
         Value::List(values) | Value::Set(values) => Value::List(values.iter().map(flatten).collect()),
-        Value::Map(item) => Value::Map(item.iter().map(|(name, value)| (without_nul(name), flatten(value))).collect()),
+        Value::Map(item) => {
+            Value::Map(item.iter().map(|(name, value)| (without_nul(name), flatten(value))).collect())
+        }
         _ => value.clone(),
     }
 }

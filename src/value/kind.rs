@@ -64,7 +64,11 @@ impl<'de> Deserializer<'de> for Watcher<'_> {
         visitor.visit_some(self)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Mismatch> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Mismatch> {
         if name == EXACT_NUMBER { self.deserialize_f64(visitor) } else { visitor.visit_newtype_struct(self) }
     }
 }

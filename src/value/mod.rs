@@ -17,11 +17,11 @@ pub(crate) use de::{from_map, from_value, from_variant, names_of};
 pub(crate) use encoding::utf8;
 pub use item::Item;
 pub use key::Key;
+#[cfg(feature = "postgres")]
+pub(crate) use key::shorten;
 pub(crate) use key::{RowKey, encode_parts, natural_order, stable_hash};
 pub use kind::ColumnKind;
 pub(crate) use kind::kind_of;
-#[cfg(feature = "postgres")]
-pub(crate) use key::shorten;
 pub use number::Number;
 pub(crate) use ser::{to_item, to_value};
 

@@ -39,7 +39,8 @@ pub struct Code {
 
 impl Code {
     pub fn app(self) -> App {
-        let app = App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self)).erase(erase);
+        let app =
+            App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self)).erase(erase);
         app.sql(SQL).unwrap().sql(if self.has_late_views { LATE_SQL } else { "" }).unwrap()
     }
 

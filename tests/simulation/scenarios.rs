@@ -359,7 +359,9 @@ impl Run {
         let forgets = async {
             for _ in 0..2 {
                 world.dice.pause(800).await;
-                let Some(stream) = world.state().truth.events.last().map(|event| event.stream.clone()) else { continue };
+                let Some(stream) = world.state().truth.events.last().map(|event| event.stream.clone()) else {
+                    continue;
+                };
                 while attempt(&world, async |engine| engine.forget(&stream).await).await.is_none() {}
             }
         };

@@ -168,7 +168,9 @@ impl Journal for World {
 
     async fn rewrite(&self, erased: &[Event]) -> Result<()> {
         let rewrite = async {
-            let is_erased = |event: &&mut Happening| erased.iter().any(|new| (&new.stream, new.version) == (&event.stream, event.version));
+            let is_erased = |event: &&mut Happening| {
+                erased.iter().any(|new| (&new.stream, new.version) == (&event.stream, event.version))
+            };
             self.state().truth.events.iter_mut().filter(is_erased).for_each(|event| event.data = ERASED);
             self.journal.rewrite(erased).await
         };

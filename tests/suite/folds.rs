@@ -305,10 +305,15 @@ async fn old_events_are_lifted_one_version_at_a_time_and_newer_ones_refused() {
     let suffix = |mark: &'static str| {
         move |data: Value| {
             let word = data.into_item().ok_or("no map")?.remove("word").ok_or("no word")?;
-            if word.as_str() == Some("bad2") { Err("too bad".into()) } else { Ok(Item::new().with("word", format!("{}{mark}", word.as_str().unwrap())).into()) }
+            if word.as_str() == Some("bad2") {
+                Err("too bad".into())
+            } else {
+                Ok(Item::new().with("word", format!("{}{mark}", word.as_str().unwrap())).into())
+            }
         }
     };
-    let shapes = Shapes::new().event("Said", 3, "word").upcast("Said", 1, suffix("2")).upcast("Said", 2, suffix("3"));
+    let shapes =
+        Shapes::new().event("Said", 3, "word").upcast("Said", 1, suffix("2")).upcast("Said", 2, suffix("3"));
     let at = |schema_version, mut event: Event| {
         event.schema_version = schema_version;
         event
@@ -318,6 +323,12 @@ async fn old_events_are_lifted_one_version_at_a_time_and_newer_ones_refused() {
     // The first two come from the journal.
     engine.apply(history[2].clone()).await.into_result().unwrap();
     assert_eq!(sentences(&engine).await, ["x23y3z"]);
-    assert_has(engine.apply(said("b", 1, "bad")).await.into_result().unwrap_err(), "lifting `Said` from schema version 2: too bad");
-    assert_has(engine.apply(at(4, said("c", 1, "x"))).await.into_result().unwrap_err(), "has schema version 4, and this code knows 3");
+    assert_has(
+        engine.apply(said("b", 1, "bad")).await.into_result().unwrap_err(),
+        "lifting `Said` from schema version 2: too bad",
+    );
+    assert_has(
+        engine.apply(at(4, said("c", 1, "x"))).await.into_result().unwrap_err(),
+        "has schema version 4, and this code knows 3",
+    );
 }

@@ -37,7 +37,9 @@ impl Fold for Balances {
     type KeyedBy = StreamId;
 
     fn spec(&self) -> FoldSpec {
-        FoldSpec::new("balance").events("account", ["Deposited", "Withdrawn", "Closed"]).queried_by(["balance"])
+        FoldSpec::new("balance")
+            .events("account", ["Deposited", "Withdrawn", "Closed"])
+            .queried_by(["balance"])
     }
 
     fn key(&self, stream: &StreamId) -> Option<Key> {

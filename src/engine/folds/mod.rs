@@ -69,7 +69,8 @@ impl<'a> Folds<'a> {
         for stream in 0..work.streams.len() {
             for (fold, def) in app.folds.iter().enumerate() {
                 let Stream { id, only_folds, .. } = &work.streams[stream];
-                let Some(source) = def.source(id).filter(|_| only_folds.is_empty() || only_folds.contains(&fold))
+                let Some(source) =
+                    def.source(id).filter(|_| only_folds.is_empty() || only_folds.contains(&fold))
                 else {
                     continue;
                 };

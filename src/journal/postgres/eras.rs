@@ -16,16 +16,21 @@ const SAVE: &str = "INSERT INTO {s}.rowfold_eras VALUES ($1, $2::jsonb) ON CONFL
 
 /// The era that these shapes write to, which may be a closed one. The caller holds the lock.
 pub(super) async fn settle(session: &mut Session, schema: &str, shapes: &Shapes) -> Result<i64> {
-    let format: i32 = field(only(&session.query("SELECT format FROM {s}.rowfold_journal", Vec::new()).await?)?, 0)?;
+    let format: i32 =
+        field(only(&session.query("SELECT format FROM {s}.rowfold_journal", Vec::new()).await?)?, 0)?;
     if format > 1 {
         return Err(Error::newer_format("the journal", format));
     }
     let mut eras = Vec::<(i64, Declared)>::new();
-    for row in session.query("SELECT era, shapes::text FROM {s}.rowfold_eras ORDER BY era DESC", Vec::new()).await? {
+    for row in
+        session.query("SELECT era, shapes::text FROM {s}.rowfold_eras ORDER BY era DESC", Vec::new()).await?
+    {
         eras.push((field(&row, 0)?, serde_json::from_str(field(&row, 1)?).map_err(Error::damaged)?));
     }
     let ours = &shapes.declared;
-    if let Some((era, _)) = eras.iter().find(|(_, known)| ours.iter().all(|(name, shape)| known.get(name) == Some(shape))) {
+    if let Some((era, _)) =
+        eras.iter().find(|(_, known)| ours.iter().all(|(name, shape)| known.get(name) == Some(shape)))
+    {
         return Ok(*era);
     }
     let (newest, mut known) = eras.into_iter().next().unwrap_or_default();
@@ -35,5 +40,8 @@ pub(super) async fn settle(session: &mut Session, schema: &str, shapes: &Shapes)
         session.run_generated(MINT, arguments![schema.to_owned(), era]).await?;
     }
     known.extend(ours.clone());
-    session.query(SAVE, arguments![era, serde_json::to_string(&known).map_err(Error::misuse)?]).await.map(|_| era)
+    session
+        .query(SAVE, arguments![era, serde_json::to_string(&known).map_err(Error::misuse)?])
+        .await
+        .map(|_| era)
 }

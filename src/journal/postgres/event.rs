@@ -17,8 +17,7 @@ pub(super) const UNNEST: &str = "
     unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) WITH ORDINALITY
     AS new (stream, version, type, schema_version, data, meta, at, id, command_id, cause_id, correlation_id, is_erased, exact, n)";
 
-pub(super) const TO_TABLE: &str =
-    "stream, version, type, schema_version, data::jsonb, meta::jsonb, at, id, command_id, cause_id, correlation_id, is_erased, exact";
+pub(super) const TO_TABLE: &str = "stream, version, type, schema_version, data::jsonb, meta::jsonb, at, id, command_id, cause_id, correlation_id, is_erased, exact";
 
 fn to_microseconds(at: jiff::Timestamp) -> jiff::Timestamp {
     jiff::Timestamp::from_microsecond(at.as_microsecond()).unwrap_or(at)
@@ -34,7 +33,8 @@ pub(super) fn to_arrays(events: &[Event]) -> Vec<Argument> {
     }
     let ids = |id: fn(&Event) -> &Option<Text>| each(events, |event| id(event).as_deref().map(escape));
     let exact = |event: &Event| {
-        let is_plain = survives(&event.data) && event.meta.iter().all(|(name, value)| !name.contains('\0') && survives(value));
+        let is_plain = survives(&event.data)
+            && event.meta.iter().all(|(name, value)| !name.contains('\0') && survives(value));
         let mut bytes = (!is_plain || event.at != event.at.map(to_microseconds)).then(Vec::new)?;
         codec::put_item(&mut bytes, &event.to_item());
         Some(bytes)
@@ -63,18 +63,28 @@ pub(super) fn decode(row: &Row) -> Result<(Place, Event)> {
     let id = |index| field::<Option<&str>>(row, index).map(|id| id.map(|id| Text::from(unescape(id))));
     (event.id, event.command_id, event.cause_id, event.correlation_id) = (id(9)?, id(10)?, id(11)?, id(12)?);
     (event.at, event.is_erased) = (field(row, 8)?, field(row, 13)?);
-    match (Value::from_json(field(row, 6)?), field::<Option<&str>>(row, 7)?.map_or(Ok(Item::new().into()), Value::from_json)) {
+    match (
+        Value::from_json(field(row, 6)?),
+        field::<Option<&str>>(row, 7)?.map_or(Ok(Item::new().into()), Value::from_json),
+    ) {
         (Ok(data), Ok(Value::Map(meta))) => (event.data, event.meta) = (data, meta),
         (data, meta) => {
-            let cause = data.and(meta).map_or_else(|error| error.to_string(), |_| "its meta is no object".into());
+            let cause =
+                data.and(meta).map_or_else(|error| error.to_string(), |_| "its meta is no object".into());
             event.defect = Some(Error::poison(format_args!("the stored event cannot be read: {cause}")));
         }
     }
     // Each part is believed for as long as it agrees with its column, so that a fix by hand counts.
-    if let Some(exact) = field::<Option<&[u8]>>(row, 14)?.and_then(|bytes| Event::from_item(&Reader(bytes).item().ok()?)) {
+    if let Some(exact) =
+        field::<Option<&[u8]>>(row, 14)?.and_then(|bytes| Event::from_item(&Reader(bytes).item().ok()?))
+    {
         event.at = if exact.at.map(to_microseconds) == event.at { exact.at } else { event.at };
         event.data = if flatten(&exact.data) == event.data { exact.data } else { event.data };
-        event.meta = if flatten(&exact.meta.clone().into()) == event.meta.clone().into() { exact.meta } else { event.meta };
+        event.meta = if flatten(&exact.meta.clone().into()) == event.meta.clone().into() {
+            exact.meta
+        } else {
+            event.meta
+        };
     }
     Ok((Place { turn: field(row, 0)?, position: field(row, 1)? }, event))
 }

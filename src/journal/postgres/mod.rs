@@ -76,7 +76,12 @@ impl PostgresJournal {
     /// A journal for an app's [shapes](crate::Shapes). Reading needs nothing more.
     /// [`provision`](Journal::provision), or else the first append, finds their era or mints it.
     pub fn new(postgres: Postgres, app: &App) -> Self {
-        Self { postgres, first_version: app.layout.first_version, shapes: app.shapes.clone(), era: Arc::default() }
+        Self {
+            postgres,
+            first_version: app.layout.first_version,
+            shapes: app.shapes.clone(),
+            era: Arc::default(),
+        }
     }
 
     /// Like [`new`](Self::new), and then [`provision`](Journal::provision).
@@ -109,11 +114,17 @@ impl PostgresJournal {
         }
         let head = |(stream, (count, last)): (&StreamId, _)| (escape(&stream.to_text()), count, last);
         let (streams, counts, lasts): (Vec<_>, Vec<i64>, Vec<i64>) = heads.into_iter().map(head).collect();
-        let (before_first, sequence) = (self.first_version.cast_signed() - 1, format!("\"{}\".rowfold_positions", self.postgres.schema().replace('"', "\"\"")));
+        let (before_first, sequence) = (
+            self.first_version.cast_signed() - 1,
+            format!("\"{}\".rowfold_positions", self.postgres.schema().replace('"', "\"\"")),
+        );
         let mut arguments = event::to_arrays(events);
         arguments.extend(arguments![streams, counts, lasts, before_first, self.era().await?, sequence]);
 
-        let sql = APPEND.replace("{is_restored}", order::IS_RESTORED).replace("{fields}", event::TO_TABLE).replace("{events}", event::UNNEST);
+        let sql = APPEND
+            .replace("{is_restored}", order::IS_RESTORED)
+            .replace("{fields}", event::TO_TABLE)
+            .replace("{events}", event::UNNEST);
         let mut session = self.postgres.begin().await?;
         let rows = session.query(&sql, arguments).await?;
         let row = only(&rows)?;
@@ -122,7 +133,8 @@ impl PostgresJournal {
             _ if field(row, 0)? => order::restored(),
             Some(first) => wrong_version(first),
             None => {
-                let [turn, position] = [field::<Option<_>>(row, 2)?, field(row, 3)?].map(Option::unwrap_or_default);
+                let [turn, position] =
+                    [field::<Option<_>>(row, 2)?, field(row, 3)?].map(Option::unwrap_or_default);
                 return session.commit().await.map(|()| Place { turn, position });
             }
         };
@@ -136,9 +148,18 @@ impl Journal for PostgresJournal {
         self.era().await.map(drop)
     }
 
-    async fn read(&self, stream: &StreamId, versions: RangeInclusive<u64>, limit: usize) -> Result<Vec<Event>> {
-        let sql = format!("{} WHERE stream = $1 AND version BETWEEN $2 AND $3 ORDER BY version LIMIT $4", event::SELECT);
-        let [from, to, limit] = [*versions.start(), *versions.end(), limit as u64].map(|n| i64::try_from(n).unwrap_or(i64::MAX));
+    async fn read(
+        &self,
+        stream: &StreamId,
+        versions: RangeInclusive<u64>,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        let sql = format!(
+            "{} WHERE stream = $1 AND version BETWEEN $2 AND $3 ORDER BY version LIMIT $4",
+            event::SELECT
+        );
+        let [from, to, limit] =
+            [*versions.start(), *versions.end(), limit as u64].map(|n| i64::try_from(n).unwrap_or(i64::MAX));
         let rows = self.postgres.query(&sql, arguments![escape(&stream.to_text()), from, to, limit]).await?;
         rows.iter().map(|row| Ok(event::decode(row)?.1)).collect()
     }
@@ -148,13 +169,21 @@ impl Journal for PostgresJournal {
     }
 
     async fn rewrite(&self, events: &[Event]) -> Result<()> {
-        self.postgres.query(&REWRITE.replace("{events}", event::UNNEST), event::to_arrays(events)).await.map(drop)
+        self.postgres
+            .query(&REWRITE.replace("{events}", event::UNNEST), event::to_arrays(events))
+            .await
+            .map(drop)
     }
 
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {
-        let sql = format!("SELECT stream FROM {{s}}.rowfold_streams WHERE stream > $1 ORDER BY stream LIMIT {PAGE}");
+        let sql = format!(
+            "SELECT stream FROM {{s}}.rowfold_streams WHERE stream > $1 ORDER BY stream LIMIT {PAGE}"
+        );
         let rows = self.postgres.query(&sql, arguments![cursor.unwrap_or_default().to_owned()]).await?;
         let next = rows.last().filter(|_| rows.len() == PAGE).map(|last| field(last, 0)).transpose()?;
-        Ok(Page { items: rows.iter().map(|row| unescape(field(row, 0)?).parse()).collect::<Result<_, Error>>()?, next })
+        Ok(Page {
+            items: rows.iter().map(|row| unescape(field(row, 0)?).parse()).collect::<Result<_, Error>>()?,
+            next,
+        })
     }
 }

@@ -18,7 +18,8 @@ use crate::{Error, Event, Result};
 pub(super) const IS_RESTORED: &str = "coalesce((SELECT max(turn) FROM {s}.rowfold_events) > shift + greatest(
     pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1, pg_current_xact_id_if_assigned()::text::bigint), false)";
 
-const HORIZON: &str = "(SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint + shift FROM {s}.rowfold_journal)";
+const HORIZON: &str =
+    "(SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint + shift FROM {s}.rowfold_journal)";
 
 /// How many waiting events are counted.
 const MOST_COUNTED: i64 = 1_000_000;
@@ -31,7 +32,9 @@ const BLOCKER: &str = "
     FROM pg_prepared_xacts WHERE transaction = xid(pg_snapshot_xmin(pg_current_snapshot()))";
 
 /// Where an event stands in the order that lanes read a Postgres journal in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct Place {
     pub(crate) turn: i64,
     pub(crate) position: i64,
@@ -66,7 +69,9 @@ pub(crate) struct Outlook {
 }
 
 pub(super) fn restored() -> Error {
-    Error::misuse("the journal was restored into a younger cluster, where new events would sort before old ones; run `rowfold rebase` once")
+    Error::misuse(
+        "the journal was restored into a younger cluster, where new events would sort before old ones; run `rowfold rebase` once",
+    )
 }
 
 fn seconds(seconds: Option<i64>) -> Option<Duration> {
@@ -86,8 +91,16 @@ impl PostgresJournal {
     }
 
     pub(crate) async fn read_after(&self, place: Place, limit: usize) -> Result<Vec<(Place, Event)>> {
-        let sql = format!("{} WHERE (turn, position) > ($1, $2) AND turn < {HORIZON} ORDER BY turn, position LIMIT $3", event::SELECT);
-        self.postgres.query(&sql, arguments![place.turn, place.position, limit as i64]).await?.iter().map(event::decode).collect()
+        let sql = format!(
+            "{} WHERE (turn, position) > ($1, $2) AND turn < {HORIZON} ORDER BY turn, position LIMIT $3",
+            event::SELECT
+        );
+        self.postgres
+            .query(&sql, arguments![place.turn, place.position, limit as i64])
+            .await?
+            .iter()
+            .map(event::decode)
+            .collect()
     }
 
     /// Also makes sure that the place is one of this journal's, and that it can be read on from.
@@ -129,8 +142,20 @@ impl PostgresJournal {
         );
         let rows = self.postgres.query(&sql, arguments![place.turn, place.position, MOST_COUNTED]).await?;
         let waiting = only(&rows)?;
-        let blockers = if field(waiting, 2)? { self.postgres.query(BLOCKER, Vec::new()).await? } else { Vec::new() };
-        let blocker = |row| Ok(Blocker { pid: field(row, 0)?, name: field(row, 1)?, database: field(row, 2)?, age: seconds(field(row, 3)?) });
-        Ok((field::<i64>(waiting, 0)?.cast_unsigned(), seconds(field(waiting, 1)?), blockers.first().map(blocker).transpose()?))
+        let blockers =
+            if field(waiting, 2)? { self.postgres.query(BLOCKER, Vec::new()).await? } else { Vec::new() };
+        let blocker = |row| {
+            Ok(Blocker {
+                pid: field(row, 0)?,
+                name: field(row, 1)?,
+                database: field(row, 2)?,
+                age: seconds(field(row, 3)?),
+            })
+        };
+        Ok((
+            field::<i64>(waiting, 0)?.cast_unsigned(),
+            seconds(field(waiting, 1)?),
+            blockers.first().map(blocker).transpose()?,
+        ))
     }
 }

@@ -1,9 +1,9 @@
 //! A commit of any size is one statement that locks and one that writes.
 
 use super::{PostgresStore, indexed_pk, keys};
+use crate::Result;
 use crate::postgres::{Argument, Session, arguments, escape, field, only};
 use crate::store::{Action, Commit, Expect, Found, Store, Token, Write, plain};
-use crate::Result;
 
 /// The keys come sorted, so writers lock in one order and do not deadlock.
 const LOCK: &str = "
@@ -26,12 +26,23 @@ const DELETE: &str = "
 fn records(writes: &[&Write]) -> Vec<Argument> {
     let blank = Default::default();
     let fields = |write: &&Write| {
-        let (record, mut meta, pk) = (write.record().unwrap_or(&blank), Vec::new(), escape(&write.address.pk));
+        let (record, mut meta, pk) =
+            (write.record().unwrap_or(&blank), Vec::new(), escape(&write.address.pk));
         let columns = plain::encode(record, &mut meta);
-        ((pk != indexed_pk(&write.address.pk)).then_some(pk), record.token.0.cast_signed(), escape(&record.owner), columns, Some(meta))
+        (
+            (pk != indexed_pk(&write.address.pk)).then_some(pk),
+            record.token.0.cast_signed(),
+            escape(&record.owner),
+            columns,
+            Some(meta),
+        )
     };
-    let (long_pk, token, owner, columns, meta): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) = writes.iter().map(fields).collect();
-    keys(writes.iter().map(|write| &write.address)).into_iter().chain(arguments![long_pk, token, owner, columns, meta]).collect()
+    let (long_pk, token, owner, columns, meta): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+        writes.iter().map(fields).collect();
+    keys(writes.iter().map(|write| &write.address))
+        .into_iter()
+        .chain(arguments![long_pk, token, owner, columns, meta])
+        .collect()
 }
 
 /// Gives whether every one was written.
@@ -46,14 +57,17 @@ async fn put(session: &mut Session, writes: &[&Write], on_conflict: &str) -> Res
 async fn try_write(session: &mut Session, writes: &[Write]) -> Result<bool> {
     let mut sorted: Vec<_> = writes.iter().collect();
     sorted.sort_unstable_by_key(|write| &write.address);
-    let (mut absent, conditional): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|write| write.expect == Expect::Absent);
+    let (mut absent, conditional): (Vec<_>, Vec<_>) =
+        sorted.into_iter().partition(|write| write.expect == Expect::Absent);
     let mut tokens = vec![None; conditional.len()];
     if !conditional.is_empty() {
         for row in session.query(LOCK, keys(conditional.iter().map(|write| &write.address))).await? {
             tokens[field::<i64>(&row, 0)? as usize - 1] = Some(Token(field::<i64>(&row, 1)?.cast_unsigned()));
         }
     }
-    if conditional.iter().zip(tokens).any(|(write, token)| write.expect != Expect::Anything && Some(write.expect) != token.map(Expect::Token)) {
+    if conditional.iter().zip(tokens).any(|(write, token)| {
+        write.expect != Expect::Anything && Some(write.expect) != token.map(Expect::Token)
+    }) {
         return Ok(false);
     }
     let replaced: Vec<_> = conditional.iter().copied().filter(|write| write.record().is_some()).collect();
@@ -76,7 +90,11 @@ impl PostgresStore {
         }
         session.roll_back().await?;
         let found = self.get(&writes.iter().map(|write| write.address.clone()).collect::<Vec<_>>()).await?;
-        let in_the_way = writes.iter().zip(found).enumerate().filter(|(_, (write, found))| !write.expect.holds(found.as_deref()));
+        let in_the_way = writes
+            .iter()
+            .zip(found)
+            .enumerate()
+            .filter(|(_, (write, found))| !write.expect.holds(found.as_deref()));
         Ok(Commit::Conflict(in_the_way.map(|(index, (_, found))| (index, Found::from(found))).collect()))
     }
 }

@@ -39,8 +39,12 @@ pub(super) fn index_name(projection: &str, field: &str) -> String {
 
 fn column_form(kind: ColumnKind) -> &'static str {
     match kind {
-        ColumnKind::Number => "CASE jsonb_typeof(columns -> %1$L) WHEN 'number' THEN (columns -> %1$L)::numeric END",
-        ColumnKind::Boolean => "CASE jsonb_typeof(columns -> %1$L) WHEN 'boolean' THEN (columns -> %1$L)::boolean END",
+        ColumnKind::Number => {
+            "CASE jsonb_typeof(columns -> %1$L) WHEN 'number' THEN (columns -> %1$L)::numeric END"
+        }
+        ColumnKind::Boolean => {
+            "CASE jsonb_typeof(columns -> %1$L) WHEN 'boolean' THEN (columns -> %1$L)::boolean END"
+        }
         ColumnKind::Nested => "nullif(columns -> %1$L, 'null')",
         ColumnKind::Text | ColumnKind::Unknown => "columns ->> %1$L",
     }
@@ -49,24 +53,33 @@ fn column_form(kind: ColumnKind) -> &'static str {
 impl PostgresStore {
     /// Replaces or drops a projection's view and indexes.
     pub(super) async fn set_view(&self, name: &str, wanted: Option<&Exposure>) -> Result<()> {
-        let comment = wanted.map(|wanted| format!("rowfold {:016x}", stable_hash(format!("{wanted:?}").as_bytes())));
+        let comment =
+            wanted.map(|wanted| format!("rowfold {:016x}", stable_hash(format!("{wanted:?}").as_bytes())));
         let place = || arguments![self.postgres.schema().to_owned(), name.to_owned()];
         let with = |more| place().into_iter().chain::<Vec<_>>(more).collect();
         let mut session = self.postgres.begin().await?;
-        session.query("SELECT pg_advisory_xact_lock($1)", arguments![self.postgres.lock_for("provision")]).await?;
-        let existing = session.query(FIND, place()).await?.first().map(|row| field::<String>(row, 0)).transpose()?;
+        session
+            .query("SELECT pg_advisory_xact_lock($1)", arguments![self.postgres.lock_for("provision")])
+            .await?;
+        let existing =
+            session.query(FIND, place()).await?.first().map(|row| field::<String>(row, 0)).transpose()?;
         let is_foreign = existing.as_ref().is_some_and(|comment| !comment.starts_with("rowfold "));
         if existing == comment || (is_foreign && wanted.is_none()) {
             return session.commit().await;
         }
         if is_foreign {
-            return Err(Error::misuse(format_args!("the schema already has a table or view named `{name}`; rename the projection")));
+            return Err(Error::misuse(format_args!(
+                "the schema already has a table or view named `{name}`; rename the projection"
+            )));
         }
         session.run_generated(DROP, with(arguments![index_prefix(name)])).await?;
         let Some(Exposure { columns, queried_by, .. }) = wanted else { return session.commit().await };
 
         if let Some(long) = columns.iter().flatten().find(|column| column.name.len() > MAX_NAME) {
-            return Err(Error::misuse(format_args!("`{name}`: Postgres takes {MAX_NAME} bytes for a column's name; shorten `{}`", long.name)));
+            return Err(Error::misuse(format_args!(
+                "`{name}`: Postgres takes {MAX_NAME} bytes for a column's name; shorten `{}`",
+                long.name
+            )));
         }
         let listed = |Column { name, kind, .. }: &Column| (without_nul(name), column_form(*kind).to_owned());
         let (names, forms): (Vec<_>, Vec<_>) = match columns {
@@ -76,7 +89,11 @@ impl PostgresStore {
         session.run_generated(CREATE_VIEW, with(arguments![comment, names, forms])).await?;
 
         let index = |Column { name: field, kind, .. }: &Column| {
-            let form = if *kind == ColumnKind::Nested { "USING gin ((columns -> %L))" } else { "((nullif(columns -> %L, 'null')))" };
+            let form = if *kind == ColumnKind::Nested {
+                "USING gin ((columns -> %L))"
+            } else {
+                "((nullif(columns -> %L, 'null')))"
+            };
             (index_name(name, field), without_nul(field), form.to_owned())
         };
         let (titles, fields, forms): (Vec<_>, Vec<_>, Vec<_>) = queried_by.iter().map(index).collect();

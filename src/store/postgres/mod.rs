@@ -26,7 +26,8 @@ const TABLES: &str = r#"
     ) WITH (fillfactor = 80);
     CREATE INDEX ON {s}.rowfold_records (owner, pk, sk) WHERE is_row"#;
 
-const SELECT: &str = "SELECT is_row, pk, sk, long_pk, token, owner, columns::text, meta FROM {s}.rowfold_records";
+const SELECT: &str =
+    "SELECT is_row, pk, sk, long_pk, token, owner, columns::text, meta FROM {s}.rowfold_records";
 
 /// A store in one schema of a Postgres database. Each projection is a SQL view of its name there.
 #[derive(Clone)]
@@ -47,14 +48,19 @@ fn indexed_pk(pk: &str) -> String {
 
 /// Three arrays, to be joined with the table by `unnest`.
 fn keys<'a>(addresses: impl Iterator<Item = &'a Address>) -> Vec<Argument> {
-    let key = |address: &Address| (address.space == Space::Rows, indexed_pk(&address.pk), escape(&address.sk));
+    let key =
+        |address: &Address| (address.space == Space::Rows, indexed_pk(&address.pk), escape(&address.sk));
     let (is_row, pk, sk): (Vec<_>, Vec<_>, Vec<_>) = addresses.map(key).collect();
     arguments![is_row, pk, sk]
 }
 
 fn decode(row: &Row) -> Result<(Address, Arc<Record>)> {
     let space = if field(row, 0)? { Space::Rows } else { Space::State };
-    let address = Address::new(space, unescape(field::<Option<_>>(row, 3)?.unwrap_or(field(row, 1)?)), unescape(field(row, 2)?));
+    let address = Address::new(
+        space,
+        unescape(field::<Option<_>>(row, 3)?.unwrap_or(field(row, 1)?)),
+        unescape(field(row, 2)?),
+    );
     let (columns, meta) = plain::decode(field::<Option<&str>>(row, 6)?.map(str::as_bytes), field(row, 7)?);
     let token = Token(field::<i64>(row, 4)?.cast_unsigned());
     Ok((address, Arc::new(Record { token, owner: unescape(field(row, 5)?).into(), columns, meta })))
@@ -78,22 +84,49 @@ impl Store for PostgresStore {
         let sql = format!(
             "SELECT found.* FROM unnest($1, $2, $3) AS wanted (r, p, s), LATERAL ({SELECT} WHERE (is_row, pk, sk) = (r, p, s) OFFSET 0) AS found"
         );
-        let found: Map<_, _> = self.postgres.query(&sql, keys(addresses.iter())).await?.iter().map(decode).collect::<Result<_>>()?;
+        let found: Map<_, _> = self
+            .postgres
+            .query(&sql, keys(addresses.iter()))
+            .await?
+            .iter()
+            .map(decode)
+            .collect::<Result<_>>()?;
         Ok(addresses.iter().map(|address| found.get(address).cloned()).collect())
     }
 
-    async fn range(&self, Range { space, pk, after, descending, limit }: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
+    async fn range(
+        &self,
+        Range { space, pk, after, descending, limit }: &Range,
+    ) -> Result<Vec<(Address, Arc<Record>)>> {
         let (beyond, order) = if *descending { ("<", "DESC") } else { (">", "ASC") };
-        let sql = format!("{SELECT} WHERE is_row = {} AND pk = $1 AND ($2 IS NULL OR sk {beyond} $2) ORDER BY sk {order} LIMIT $3", *space == Space::Rows);
+        let sql = format!(
+            "{SELECT} WHERE is_row = {} AND pk = $1 AND ($2 IS NULL OR sk {beyond} $2) ORDER BY sk {order} LIMIT $3",
+            *space == Space::Rows
+        );
         let limit = i64::try_from(*limit).unwrap_or(i64::MAX);
-        self.postgres.query(&sql, arguments![indexed_pk(pk), after.as_deref().map(escape), limit]).await?.iter().map(decode).collect()
+        self.postgres
+            .query(&sql, arguments![indexed_pk(pk), after.as_deref().map(escape), limit])
+            .await?
+            .iter()
+            .map(decode)
+            .collect()
     }
 
-    async fn list(&self, space: Space, owner: &str, cursor: Option<&str>) -> Result<Page<(Address, Arc<Record>)>> {
-        let (pk, sk): (String, String) = cursor.map_or(Ok(Default::default()), serde_json::from_str).map_err(Error::misuse)?;
-        let sql = format!("{SELECT} WHERE is_row = {} AND owner = $1 AND (pk, sk) > ($2, $3) ORDER BY pk, sk LIMIT {PAGE}", space == Space::Rows);
+    async fn list(
+        &self,
+        space: Space,
+        owner: &str,
+        cursor: Option<&str>,
+    ) -> Result<Page<(Address, Arc<Record>)>> {
+        let (pk, sk): (String, String) =
+            cursor.map_or(Ok(Default::default()), serde_json::from_str).map_err(Error::misuse)?;
+        let sql = format!(
+            "{SELECT} WHERE is_row = {} AND owner = $1 AND (pk, sk) > ($2, $3) ORDER BY pk, sk LIMIT {PAGE}",
+            space == Space::Rows
+        );
         let rows = self.postgres.query(&sql, arguments![escape(owner), pk, sk]).await?;
-        let cursor_after = |last| Ok(serde_json::json!([field::<&str>(last, 1)?, field::<&str>(last, 2)?]).to_string());
+        let cursor_after =
+            |last| Ok(serde_json::json!([field::<&str>(last, 1)?, field::<&str>(last, 2)?]).to_string());
         let next = rows.last().filter(|_| rows.len() == PAGE).map(cursor_after).transpose()?;
         Ok(Page { items: rows.iter().map(decode).collect::<Result<_>>()?, next })
     }

@@ -50,11 +50,19 @@ impl Query {
 
     /// Only rows whose field is in this range, and of its type.
     pub fn range<T: Into<Value> + Clone>(mut self, field: &str, range: impl RangeBounds<T>) -> Self {
-        let ends = [(range.start_bound(), ["{scalar} >= {value}", "{scalar} > {value}"]), (range.end_bound(), ["{scalar} <= {value}", "{scalar} < {value}"])];
+        let ends = [
+            (range.start_bound(), ["{scalar} >= {value}", "{scalar} > {value}"]),
+            (range.end_bound(), ["{scalar} <= {value}", "{scalar} < {value}"]),
+        ];
         for (end, tests) in ends {
             if let Bound::Included(value) | Bound::Excluded(value) = end {
-                self = self.test(field, tests[usize::from(matches!(end, Bound::Excluded(_)))], value.clone().into());
-                self = self.test(field, "jsonb_typeof({field}) = jsonb_typeof({value})", value.clone().into());
+                self = self.test(
+                    field,
+                    tests[usize::from(matches!(end, Bound::Excluded(_)))],
+                    value.clone().into(),
+                );
+                self =
+                    self.test(field, "jsonb_typeof({field}) = jsonb_typeof({value})", value.clone().into());
             }
         }
         self
@@ -93,26 +101,48 @@ impl Query {
         let mut arguments = arguments![escape(&self.projection)];
         let mut fill = |sql: &str, field: &str, value: &Value| {
             arguments.extend(arguments![without_nul(field), flatten(value).to_string()]);
-            let sql = sql.replace("{scalar}", "nullif({field}, 'null')").replace("{field}", &format!("(columns -> ${})", arguments.len() - 1));
+            let sql = sql
+                .replace("{scalar}", "nullif({field}, 'null')")
+                .replace("{field}", &format!("(columns -> ${})", arguments.len() - 1));
             sql.replace("{value}", &format!("${}::jsonb", arguments.len()))
         };
-        let tests: String = self.tests.iter().map(|(field, sql, value)| fill(&format!(" AND {sql}"), field, value)).collect();
-        let key = |(field, direction, nulls): &(String, _, _)| fill(&format!("{{scalar}} {direction} NULLS {nulls:?}, "), field, &Value::Null);
+        let tests: String =
+            self.tests.iter().map(|(field, sql, value)| fill(&format!(" AND {sql}"), field, value)).collect();
+        let key = |(field, direction, nulls): &(String, _, _)| {
+            fill(&format!("{{scalar}} {direction} NULLS {nulls:?}, "), field, &Value::Null)
+        };
         let order: String = self.order.iter().map(key).collect();
         let limit = self.limit.map_or("ALL".into(), |rows| rows.to_string());
-        (format!("{SELECT} WHERE is_row AND owner = $1 AND columns IS NOT NULL{tests} ORDER BY {order}pk, sk LIMIT {limit}"), arguments)
+        (
+            format!(
+                "{SELECT} WHERE is_row AND owner = $1 AND columns IS NOT NULL{tests} ORDER BY {order}pk, sk LIMIT {limit}"
+            ),
+            arguments,
+        )
     }
 }
 
 impl PostgresStore {
     /// The rows that a query picks, as your own type.
     pub async fn query<Row: DeserializeOwned>(&self, query: &Query) -> Result<Vec<Row>> {
-        let fields: Vec<_> = query.tests.iter().map(|(field, ..)| field).chain(query.order.iter().map(|(field, ..)| field)).collect();
+        let fields: Vec<_> = query
+            .tests
+            .iter()
+            .map(|(field, ..)| field)
+            .chain(query.order.iter().map(|(field, ..)| field))
+            .collect();
         let indexes: Vec<_> = fields.iter().map(|field| index_name(&query.projection, field)).collect();
         let lacking = "SELECT n FROM unnest($2) WITH ORDINALITY AS listed (name, n) WHERE to_regclass(format('%I.%I', $1, name)) IS NULL";
-        if let Some(row) = self.postgres.query(lacking, arguments![self.postgres.schema().to_owned(), indexes]).await?.first() {
+        if let Some(row) = self
+            .postgres
+            .query(lacking, arguments![self.postgres.schema().to_owned(), indexes])
+            .await?
+            .first()
+        {
             let (name, field) = (&query.projection, fields[field::<i64>(row, 0)? as usize - 1]);
-            return Err(Error::misuse(format_args!("`{name}` is not queried by `{field}`; add it to `queried_by`")));
+            return Err(Error::misuse(format_args!(
+                "`{name}` is not queried by `{field}`; add it to `queried_by`"
+            )));
         }
         let (sql, arguments) = query.to_sql();
         self.postgres.query(&sql, arguments).await?.iter().map(|row| decode(row)?.1.columns.parse()).collect()

@@ -11,7 +11,9 @@ fn letters() -> Shapes {
 }
 
 fn words() -> Shapes {
-    let rename = |data: rowfold::Value| Ok(Item::new().with("word", data.into_item().and_then(|mut data| data.remove("letter"))).into());
+    let rename = |data: rowfold::Value| {
+        Ok(Item::new().with("word", data.into_item().and_then(|mut data| data.remove("letter"))).into())
+    };
     Shapes::new().event("Said", 2, "word: string").upcast("Said", 1, rename)
 }
 
@@ -45,7 +47,10 @@ async fn drift_with_its_translation_mints_an_era_and_closes_the_old_one() {
         assert_has(old.append(&event(3, 1, "letter", "z")).await.unwrap_err(), "it can only read");
         assert_eq!(old.read(&talk("a"), 1..=9, 9).await.unwrap().len(), 2);
     }
-    assert_eq!(cluster.sql("SELECT tableoid::regclass FROM rowfold_events ORDER BY version").await, ["rowfold_era_1", "rowfold_era_2"]);
+    assert_eq!(
+        cluster.sql("SELECT tableoid::regclass FROM rowfold_events ORDER BY version").await,
+        ["rowfold_era_1", "rowfold_era_2"]
+    );
     let engine = start(&cluster, words_and_log(&cluster).shapes(words())).await;
     let _ = engine.lanes().unwrap().catch_up().await.unwrap();
     assert_eq!((sentences(&engine).await, logged(&cluster).await), (vec!["xy".into()], "xy".into()));

@@ -49,14 +49,23 @@ impl Fold for Uses {
 }
 
 fn history() -> [Event; 5] {
-    [said("a", 1, "secret"), said("b", 1, "public"), said("a", 2, "secret?"), said("a", 3, "secret!"), said("a", 4, "secret\0")]
+    [
+        said("a", 1, "secret"),
+        said("b", 1, "public"),
+        said("a", 2, "secret?"),
+        said("a", 3, "secret!"),
+        said("a", 4, "secret\0"),
+    ]
 }
 
 /// The tables of the schema that hold this text, in any column, as text or as bytes.
 async fn tables_with(cluster: &Cluster, text: &str) -> Vec<String> {
     let mut found = Vec::new();
-    for table in cluster.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1").await {
-        let search = format!("SELECT 1 FROM {table} AS t WHERE t::text ~ ('{text}|' || encode('{text}', 'hex'))");
+    for table in
+        cluster.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1").await
+    {
+        let search =
+            format!("SELECT 1 FROM {table} AS t WHERE t::text ~ ('{text}|' || encode('{text}', 'hex'))");
         found.extend((!cluster.sql(&search).await.is_empty()).then_some(table));
     }
     found
@@ -69,15 +78,26 @@ async fn uses(engine: &Engine) -> Vec<String> {
 #[tokio::test]
 async fn the_erased_text_is_nowhere_in_the_schema_afterwards() {
     let cluster = Cluster::start();
-    let engine = builder(&cluster, words_and_log(&cluster).fold(Uses).erase(blank)).await.on_poison(OnPoison::Park).start().await.unwrap();
+    let engine = builder(&cluster, words_and_log(&cluster).fold(Uses).erase(blank))
+        .await
+        .on_poison(OnPoison::Park)
+        .start()
+        .await
+        .unwrap();
     let lanes = engine.lanes().unwrap();
     lanes.append(&history()).await.unwrap();
     assert_eq!(lanes.catch_up().await.unwrap().halted.len(), 1, "the script cannot log a NUL");
-    assert_eq!(tables_with(&cluster, "secret").await, ["log", "rowfold_era_1", "rowfold_events", "rowfold_records"]);
+    assert_eq!(
+        tables_with(&cluster, "secret").await,
+        ["log", "rowfold_era_1", "rowfold_events", "rowfold_records"]
+    );
 
     assert_eq!(lanes.forget(&talk("a")).await.unwrap(), 4);
     assert_eq!(tables_with(&cluster, "secret").await, [""; 0]);
-    assert_eq!((sentences(&engine).await, uses(&engine).await), (vec!["____".into(), "public".into()], vec![r#"{"uses":4}"#.into(), r#"{"uses":1}"#.into()]));
+    assert_eq!(
+        (sentences(&engine).await, uses(&engine).await),
+        (vec!["____".into(), "public".into()], vec![r#"{"uses":4}"#.into(), r#"{"uses":1}"#.into()])
+    );
     assert_eq!(cluster.sql("SELECT count(*) FROM rowfold_events WHERE is_erased").await, ["4"]);
     assert!(engine.verify("uses", Duration::ZERO).await.unwrap().is_clean());
 }
@@ -91,7 +111,10 @@ async fn a_forget_that_fails_changes_nothing() {
     let _ = lanes.catch_up().await.unwrap();
     cluster.sql("ALTER TABLE log ADD CHECK (word <> '_')").await;
     assert_has(lanes.forget(&talk("a")).await.unwrap_err(), "violates check constraint");
-    assert_eq!((sentences(&engine).await, cluster.sql("SELECT data ->> 'word' FROM rowfold_events").await), (vec!["secret".into()], vec!["secret".into()]));
+    assert_eq!(
+        (sentences(&engine).await, cluster.sql("SELECT data ->> 'word' FROM rowfold_events").await),
+        (vec!["secret".into()], vec!["secret".into()])
+    );
     assert_has(lanes.forget(&talk("nobody")).await.unwrap_err(), "no stream `talk#nobody`");
 }
 
@@ -125,10 +148,16 @@ async fn a_batch_in_flight_cannot_write_the_data_back() {
 #[tokio::test]
 async fn on_dynamodb_a_late_record_does_not_bring_the_data_back() {
     let dynamo = Dynamo::start();
-    let journal = Arc::new(DynamoDbJournal::new(dynamo.client(), &dynamo.table("events"), &Layout::default()));
+    let journal =
+        Arc::new(DynamoDbJournal::new(dynamo.client(), &dynamo.table("events"), &Layout::default()));
     journal.provision().await.unwrap();
     let app = App::new().fold(Words::BY_STREAM).fold(Uses).erase(blank);
-    let engine = Engine::builder(app, dynamo.store().await).journal(journal.clone()).on_poison(OnPoison::Park).start().await.unwrap();
+    let engine = Engine::builder(app, dynamo.store().await)
+        .journal(journal.clone())
+        .on_poison(OnPoison::Park)
+        .start()
+        .await
+        .unwrap();
     journal.append(&history()).await.unwrap();
     engine.apply_batch(history()[..4].to_vec()).await.into_result().unwrap();
     engine.forget(&talk("a")).await.unwrap();
@@ -136,5 +165,8 @@ async fn on_dynamodb_a_late_record_does_not_bring_the_data_back() {
     assert_eq!(sentences(&engine).await, ["____", "public"]);
     let everything = format!("{:?}", ["events", "rows", "rows-state"].map(|table| dynamo.scan(table)));
     let as_bytes = format!("{:?}", b"secret");
-    assert!(!everything.contains("secret") && !everything.contains(as_bytes.trim_matches(['[', ']'])), "{everything}");
+    assert!(
+        !everything.contains("secret") && !everything.contains(as_bytes.trim_matches(['[', ']'])),
+        "{everything}"
+    );
 }

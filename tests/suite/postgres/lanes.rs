@@ -11,7 +11,10 @@ use crate::support::probe::{Said, Words, said, sentences};
 #[tokio::test]
 async fn inline_projections_commit_and_roll_back_with_the_callers_transaction() {
     let cluster = Cluster::start();
-    let (engine, mut client) = (start(&cluster, words_and_log(&cluster).inline("words").inline("log")).await, cluster.client().await);
+    let (engine, mut client) = (
+        start(&cluster, words_and_log(&cluster).inline("words").inline("log")).await,
+        cluster.client().await,
+    );
     let lanes = engine.lanes().unwrap();
     let place = lanes.append(&[said("a", 1, "x")]).await.unwrap();
     lanes.wait_for("words", place, Duration::ZERO).await.unwrap();
@@ -27,7 +30,10 @@ async fn inline_projections_commit_and_roll_back_with_the_callers_transaction() 
             assert_has(lanes.append_in(&mut transaction, &events).await.unwrap_err(), cause);
         }
         lanes.append_in(&mut transaction, &[said("a", 3, "z")]).await.unwrap();
-        assert_eq!(transaction.query_one("SELECT text FROM words", &[]).await.unwrap().get::<_, &str>(0), "xyz");
+        assert_eq!(
+            transaction.query_one("SELECT text FROM words", &[]).await.unwrap().get::<_, &str>(0),
+            "xyz"
+        );
         assert_eq!(sentences(&engine).await, ["x"]);
         if commits { transaction.commit().await.unwrap() } else { transaction.rollback().await.unwrap() }
     }
@@ -38,7 +44,11 @@ async fn inline_projections_commit_and_roll_back_with_the_callers_transaction() 
 #[tokio::test]
 async fn many_inline_appends_share_rows_exactly() {
     let cluster = Cluster::start();
-    let engine = start(&cluster, App::new().fold(Words::<Event<Said>>(|event| Some(Key::new(event.version % 2)))).inline("words")).await;
+    let engine = start(
+        &cluster,
+        App::new().fold(Words::<Event<Said>>(|event| Some(Key::new(event.version % 2)))).inline("words"),
+    )
+    .await;
     let write = async |stream| {
         for version in [1, 3, 5] {
             engine.lanes()?.append(&[said(stream, version, "x"), said(stream, version + 1, "y")]).await?;
@@ -52,7 +62,8 @@ async fn many_inline_appends_share_rows_exactly() {
 #[tokio::test]
 async fn one_worker_leads_each_lane_and_another_takes_over() {
     let cluster = Cluster::private();
-    let (first, second) = (start(&cluster, words_and_log(&cluster)).await, start(&cluster, words_and_log(&cluster)).await);
+    let (first, second) =
+        (start(&cluster, words_and_log(&cluster)).await, start(&cluster, words_and_log(&cluster)).await);
     let lanes = second.lanes().unwrap();
     let say = async |version, word| {
         let place = lanes.append(&[said("a", version, word)]).await.unwrap();
@@ -73,17 +84,34 @@ async fn poison_halts_its_own_lane_at_its_event_or_is_parked() {
     let cluster = Cluster::start();
     let engine = start(&cluster, words_and_log(&cluster)).await;
     let lanes = engine.lanes().unwrap();
-    lanes.append(&[said("a", 1, "x"), said("a", 2, "fail"), said("b", 1, "y"), said("b", 2, "unloggable"), said("a", 3, "z")]).await.unwrap();
-    assert_eq!(lanes.catch_up().await.unwrap().halted, ["`words` is halted at position 2", "`log` is halted at position 4"]);
-    let behind: Vec<_> = lanes.status().await.unwrap().iter().map(|lane| (lane.behind, lane.halted.is_some())).collect();
+    lanes
+        .append(&[
+            said("a", 1, "x"),
+            said("a", 2, "fail"),
+            said("b", 1, "y"),
+            said("b", 2, "unloggable"),
+            said("a", 3, "z"),
+        ])
+        .await
+        .unwrap();
+    assert_eq!(
+        lanes.catch_up().await.unwrap().halted,
+        ["`words` is halted at position 2", "`log` is halted at position 4"]
+    );
+    let behind: Vec<_> =
+        lanes.status().await.unwrap().iter().map(|lane| (lane.behind, lane.halted.is_some())).collect();
     assert_eq!((behind, logged(&cluster).await), (vec![(2, true), (4, true)], "xfaily".into()));
 
     cluster.sql(r#"UPDATE rowfold_events SET data = '{"word": "!"}' WHERE position = 4"#).await;
-    let parking = builder(&cluster, words_and_log(&cluster)).await.on_poison(OnPoison::Park).start().await.unwrap();
+    let parking =
+        builder(&cluster, words_and_log(&cluster)).await.on_poison(OnPoison::Park).start().await.unwrap();
     assert!(parking.lanes().unwrap().catch_up().await.unwrap().halted.is_empty());
     cluster.sql(r#"UPDATE rowfold_events SET data = '{"word": "?"}' WHERE position = 2"#).await;
     assert_eq!(engine.redrive(None).await.unwrap().remaining, 0);
-    assert_eq!((sentences(&engine).await[0].clone(), logged(&cluster).await), ("x?z".into(), "xfaily!z".into()));
+    assert_eq!(
+        (sentences(&engine).await[0].clone(), logged(&cluster).await),
+        ("x?z".into(), "xfaily!z".into())
+    );
 }
 
 #[tokio::test]
@@ -95,7 +123,10 @@ async fn a_rerun_shows_a_script_the_events_again_and_doubles_no_fold() {
     // A rerun never moves a cursor forward.
     assert_eq!(lanes.rerun("words", 3, 1).await.unwrap().events, 3);
     assert_eq!(lanes.catch_up().await.unwrap().events, 3);
-    assert_eq!((lanes.rerun("log", 2, 1).await.unwrap().events, lanes.rerun("words", 0, 2).await.unwrap().events), (2, 3));
+    assert_eq!(
+        (lanes.rerun("log", 2, 1).await.unwrap().events, lanes.rerun("words", 0, 2).await.unwrap().events),
+        (2, 3)
+    );
     assert_eq!((sentences(&engine).await, logged(&cluster).await), (vec!["xyz".into()], "xyzyz".into()));
     assert_has(lanes.rerun("log", 9, 1).await.unwrap_err(), "nothing from position 9");
 }

@@ -27,15 +27,28 @@ impl Script for Log {
     }
 
     async fn apply(&self, transaction: &Transaction<'_>, events: &[Event]) -> Result<(), BoxError> {
-        let insert = format!("INSERT INTO {}.log (stream, version, word) VALUES ($1, $2, $3::text::jsonb ->> 'word')", self.0);
+        let insert = format!(
+            "INSERT INTO {}.log (stream, version, word) VALUES ($1, $2, $3::text::jsonb ->> 'word')",
+            self.0
+        );
         for event in events {
-            transaction.execute(&insert, &[&event.stream.id(), &event.version.cast_signed(), &event.data.to_string()]).await?;
+            transaction
+                .execute(
+                    &insert,
+                    &[&event.stream.id(), &event.version.cast_signed(), &event.data.to_string()],
+                )
+                .await?;
         }
         Ok(())
     }
 
     async fn forget(&self, transaction: &Transaction<'_>, erased: &[Event]) -> Result<(), BoxError> {
-        transaction.execute(&format!("UPDATE {}.log SET word = '_' WHERE stream = $1", self.0), &[&erased[0].stream.id()]).await?;
+        transaction
+            .execute(
+                &format!("UPDATE {}.log SET word = '_' WHERE stream = $1", self.0),
+                &[&erased[0].stream.id()],
+            )
+            .await?;
         Ok(())
     }
 }
@@ -45,7 +58,10 @@ fn words_and_log(cluster: &Cluster) -> App {
 }
 
 async fn builder(cluster: &Cluster, app: App) -> rowfold::EngineBuilder {
-    let (store, journal) = (PostgresStore::new(cluster.postgres()), PostgresJournal::open(cluster.postgres(), &app).await.unwrap());
+    let (store, journal) = (
+        PostgresStore::new(cluster.postgres()),
+        PostgresJournal::open(cluster.postgres(), &app).await.unwrap(),
+    );
     store.provision().await.unwrap();
     cluster.sql("CREATE TABLE IF NOT EXISTS log (n serial, stream text, version bigint, word text CHECK (word <> 'unloggable'))").await;
     Engine::builder(app, Arc::new(store)).journal(Arc::new(journal))

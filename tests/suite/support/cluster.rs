@@ -20,7 +20,11 @@ pub struct Cluster {
 }
 
 fn binaries() -> PathBuf {
-    let debian = Path::new("/usr/lib/postgresql").read_dir().into_iter().flatten().map(|version| version.unwrap().path().join("bin"));
+    let debian = Path::new("/usr/lib/postgresql")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .map(|version| version.unwrap().path().join("bin"));
     let path = std::env::var_os("PATH").unwrap_or_default();
     let found = std::env::split_paths(&path).chain(debian).find(|folder| folder.join("initdb").exists());
     found.expect("Postgres is not installed; scripts/test installs it")
@@ -35,18 +39,30 @@ pub fn succeed(command: &mut Command) {
 impl Cluster {
     pub fn start() -> Self {
         let Ok(base_url) = std::env::var("DATABASE_URL") else { return Self::private() };
-        assert!(["127.0.0.1", "localhost", "[::1]"].iter().any(|host| base_url.contains(host)), "tests talk to loopback only");
+        assert!(
+            ["127.0.0.1", "localhost", "[::1]"].iter().any(|host| base_url.contains(host)),
+            "tests talk to loopback only"
+        );
         Self { base_url, schema: format!("it's \"{:x}\"", getrandom::u32().unwrap()), folder: None }
     }
 
     /// For a test that stops the server, or that other tests' transactions would disturb.
     pub fn private() -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+        let (folder, port) = (
+            tempfile::tempdir().unwrap(),
+            std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
+        );
         if folder.path().metadata().unwrap().uid() == 0 {
             std::os::unix::fs::chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        let cluster = Self { base_url: format!("postgres://test@127.0.0.1:{port}/postgres"), schema: "it's \"ours\"".into(), folder: Some(folder) };
-        succeed(cluster.tool("initdb").args("-D data -U test -A trust -E UTF8 --locale C --no-sync".split(' ')));
+        let cluster = Self {
+            base_url: format!("postgres://test@127.0.0.1:{port}/postgres"),
+            schema: "it's \"ours\"".into(),
+            folder: Some(folder),
+        };
+        succeed(
+            cluster.tool("initdb").args("-D data -U test -A trust -E UTF8 --locale C --no-sync".split(' ')),
+        );
         cluster.configure(&format!("port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\nshared_buffers = 64MB"));
         cluster.control("start");
         cluster
@@ -58,7 +74,8 @@ impl Cluster {
 
     /// A program of Postgres's, or any other, run as the cluster's owner in its folder.
     pub fn tool(&self, name: &str) -> Command {
-        let mut command = Command::new(Some(binaries().join(name)).filter(|path| path.exists()).unwrap_or(name.into()));
+        let mut command =
+            Command::new(Some(binaries().join(name)).filter(|path| path.exists()).unwrap_or(name.into()));
         if self.path("").metadata().unwrap().uid() == NOBODY {
             command.uid(NOBODY).gid(NOBODY);
         }
@@ -102,7 +119,13 @@ impl Cluster {
 
     /// The first column of each row, as text.
     pub async fn sql(&self, statements: &str) -> Vec<String> {
-        let first = |message| if let SimpleQueryMessage::Row(row) = message { Some(row.get(0).unwrap_or("null").to_owned()) } else { None };
+        let first = |message| {
+            if let SimpleQueryMessage::Row(row) = message {
+                Some(row.get(0).unwrap_or("null").to_owned())
+            } else {
+                None
+            }
+        };
         self.client().await.simple_query(statements).await.unwrap().into_iter().filter_map(first).collect()
     }
 }
