@@ -5,7 +5,7 @@ use super::args;
 use super::output::{counted, progress, span, tell};
 use super::session::{Session, Tables, warn_unless_live};
 use crate::engine::Start;
-use crate::engine::registry::Flaw;
+use crate::engine::registry::{Flaw, SCRIPTS};
 use crate::history::{Backfill, Backfilled, Status};
 use crate::{App, Engine, Item, Result, Value};
 
@@ -133,7 +133,8 @@ pub(super) async fn backfill(
 pub(super) async fn drop(session: &Session, app: App, name: &str) -> Result<Exit> {
     let engine = session.onlooker(app).await?;
     let entry = engine.catalog().await?.projections.remove(name);
-    if entry.is_some() || engine.app.names().any(|known| known == name) {
+    let is_script = engine.get_one(&crate::store::Address::state(SCRIPTS, name)).await?.is_some();
+    if entry.is_some() || is_script || engine.app.names().any(|known| known == name) {
         let caution = if entry.is_some_and(|entry| entry.keeps_expired) {
             " Its totals of expired items cannot be rebuilt."
         } else {

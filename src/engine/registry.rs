@@ -15,6 +15,8 @@ use crate::store::{Action, Address, Commit, Expect, Record, Write};
 
 pub(crate) const MARKS: &str = "marks";
 pub(crate) const CURSORS: &str = "cursors";
+/// Their cursors are apart from those of folds, so that a name can pass from the one kind to the other.
+pub(crate) const SCRIPTS: &str = "scripts";
 
 /// How far a projection has read a Postgres journal.
 pub(crate) fn cursor_address(name: &str) -> Address {

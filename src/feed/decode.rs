@@ -24,6 +24,7 @@ pub(crate) struct Decoder {
     pub identify: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every piece is a record")]
 pub(crate) enum Piece {
     Record {
         input: Input,

@@ -9,6 +9,12 @@ use crate::{Engine, Error, ErrorKind, Event, Item, Result, StreamId};
 
 const ERASED: &str = "erased";
 
+pub(crate) fn out_of_reach(projection: &str) -> Error {
+    Error::misuse(format_args!(
+        "`{projection}` would keep the data, since this program does not have it; use one that does, or drop it"
+    ))
+}
+
 impl Engine {
     /// Rewrites a stream's events to the app's [erased form](crate::App::erase), mends the rows that
     /// they feed, and gives how many events there are.
@@ -21,9 +27,12 @@ impl Engine {
     }
 
     pub(crate) async fn erase_events(&self, stream: &StreamId) -> Result<Vec<Event>> {
-        let erase = self.app.erase.as_ref().ok_or_else(|| {
-            Error::misuse("the app has no erased form for its events; give one with `App::erase`")
-        })?;
+        let lacks = |name: &str| self.app.names().all(|known| known != name);
+        if let Some((name, _)) =
+            self.catalog().await?.live().find(|(name, entry)| entry.table.is_none() && lacks(name))
+        {
+            return Err(out_of_reach(name));
+        }
         let (journal, mut all) = (self.journal()?, Vec::<Event>::new());
         loop {
             let next = all.last().map_or(0, |last| last.version + 1);
@@ -32,20 +41,7 @@ impl Engine {
                 let none = || Error::misuse(format_args!("the journal has no stream `{stream}`"));
                 return if all.is_empty() { Err(none()) } else { Ok(all) };
             }
-            for event in page.iter_mut().filter(|event| !event.is_erased) {
-                // One that cannot be lifted must be erased all the same.
-                let mut erased =
-                    self.app.shapes.lift(event).map_or_else(|_| event.clone(), std::borrow::Cow::into_owned);
-                crate::projection::guarded("erase", || Ok(erase(&mut erased)))?;
-                erased.data.check_storable(1).and(erased.meta.check_storable())?;
-                *event = Event {
-                    stream: stream.clone(),
-                    version: event.version,
-                    is_erased: true,
-                    defect: None,
-                    ..erased
-                };
-            }
+            page = page.iter().map(|event| self.app.erased(event)).collect::<Result<_>>()?;
             self.retry(|| journal.rewrite(&page)).await?;
             all.append(&mut page);
         }

@@ -7,7 +7,7 @@ mod audit;
 mod backfill;
 #[cfg(feature = "cli")]
 mod export;
-mod forget;
+pub(crate) mod forget;
 mod held;
 pub(crate) mod positions;
 mod refold;

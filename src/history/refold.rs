@@ -97,19 +97,9 @@ impl<'a> History<'a> {
         let target =
             fold.source(stream).map(|_| fold.row_of_stream(stream)).transpose()?.flatten().map(Address::row);
         // What has been folded is kept between attempts, or a long stream would always lose the race.
-        let (mut columns, mut next) = (Item::new(), engine.app.layout.first_version);
+        let first = engine.app.layout.first_version;
+        let (mut columns, mut next) = (Item::new(), first);
         for attempt in engine.attempts() {
-            // Unless it was folded from events that have been erased since.
-            let first = engine.app.layout.first_version;
-            if next > first
-                && engine
-                    .retry(|| journal.read(stream, first..=first, 1))
-                    .await?
-                    .iter()
-                    .any(|event| event.is_erased)
-            {
-                (columns, next) = (Item::new(), first);
-            }
             let (stamp, mut writes, mut moved, mut has_row) = (engine.stamp(), Vec::new(), None, false);
             if let Some(address) = former
                 && let Some(row) = engine
@@ -129,7 +119,14 @@ impl<'a> History<'a> {
                     version => version?.max(moved).map(Some),
                 };
                 if let Some(through) = through {
-                    if through.is_some_and(|through| through.saturating_add(1) < next) {
+                    // Asked after the row was read: a forget that comes later will renew its token.
+                    let is_erased = next > first
+                        && engine
+                            .retry(|| journal.read(stream, first..=first, 1))
+                            .await?
+                            .iter()
+                            .any(|event| event.is_erased);
+                    if is_erased || through.is_some_and(|through| through.saturating_add(1) < next) {
                         (columns, next) = (Item::new(), first);
                     }
                     next =

@@ -4,7 +4,7 @@ use super::backfill::Progress;
 use crate::engine::folds::checkpoint;
 use crate::engine::io::{Cursor, contended};
 use crate::engine::notes::{Note, Shelf};
-use crate::engine::registry::{Flaw, Registered, cursor_address};
+use crate::engine::registry::{Flaw, Registered, SCRIPTS, cursor_address};
 use crate::engine::route::ledger_of;
 use crate::engine::views::Entry;
 use crate::engine::work::Stamp;
@@ -15,8 +15,12 @@ impl Engine {
     /// Removes a projection, and gives how many rows it had. The app need not have it.
     ///
     /// Take it out of every deployment first. After a kill, or if a deployment wrote to it once more,
-    /// call this again.
+    /// call this again. Of a script it removes only the cursor, and must run on the journal's schema.
     pub async fn drop_projection(&self, name: &str) -> Result<u64> {
+        let script = Address::state(SCRIPTS, name);
+        if self.get_one(&script).await?.is_some() {
+            return self.force(&[Write::delete(script, Expect::Anything)]).await.map(|()| 0);
+        }
         let dropped = self.strike_off(name, None).await?;
         self.retry(|| self.store.withdraw(name)).await?;
         let remove_row = |address: &Address, row: &Record, _| {

@@ -16,7 +16,7 @@ impl Lanes<'_> {
         if self.lanes(true).is_empty() {
             return self.journal.append_placed(events).await;
         }
-        self.journal.era().await?;
+        self.check_inline().await?;
         let mut client = self.journal.postgres.borrow().await?;
         let transaction = crate::postgres::transaction(&mut client).await?;
         self.append_and_commit(transaction, events).await
@@ -25,8 +25,19 @@ impl Lanes<'_> {
     /// Like [`append`](Self::append), in your transaction, which must be `READ COMMITTED` and in the
     /// journal's database. After an error it is as it was, and can go on.
     pub async fn append_in(&self, transaction: &mut Transaction<'_>, events: &[Event]) -> Result<Place> {
-        self.journal.era().await?;
+        self.check_inline().await?;
         self.append_and_commit(transaction.transaction().await.map_err(sort)?, events).await
+    }
+
+    /// Outside the transaction, which must not hold the locks of a first use.
+    async fn check_inline(&self) -> Result<()> {
+        self.journal.era().await?;
+        for lane in self.lanes(true) {
+            if let Lane::Script(_) = lane {
+                self.settle_cursor(lane, None).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn append_and_commit(&self, transaction: Transaction<'_>, events: &[Event]) -> Result<Place> {
@@ -71,6 +82,11 @@ impl Lanes<'_> {
     /// A store in another database is mended after that transaction, step by step.
     pub async fn forget(&self, stream: &StreamId) -> Result<u64> {
         let postgres = &self.journal.postgres;
+        self.journal.era().await?;
+        let lacks = |name: &String| self.engine.app.scripts.iter().all(|script| script.name() != name);
+        if let Some((name, _)) = self.script_cursors().await?.iter().find(|(name, _)| lacks(name)) {
+            return Err(crate::history::forget::out_of_reach(name));
+        }
         let mut client = postgres.connect().await?;
         let transaction = crate::postgres::transaction(&mut client).await?;
         let erase = |lent: crate::postgres::Postgres| async move {

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::{Lane, Lanes};
 use crate::engine::format;
 use crate::engine::io::contended;
-use crate::engine::registry::cursor_address;
+use crate::engine::registry::{SCRIPTS, cursor_address};
 use crate::journal::Place;
 use crate::postgres::Postgres;
-use crate::store::{Commit, Expect, PostgresStore, Token, Write};
+use crate::store::{Address, Commit, Expect, PostgresStore, Token, Write};
 use crate::{Engine, Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -23,9 +23,19 @@ pub(super) struct Cursor {
     pub lock: i64,
     /// Why the next event fails.
     pub halted: Option<String>,
+    /// An inline script has a cursor only to say so.
+    pub is_inline: bool,
     /// The record's, as it was read.
     #[serde(skip)]
     token: Option<Token>,
+}
+
+fn address(lane: Lane<'_>) -> Address {
+    if let Lane::Script(script) = lane {
+        Address::state(SCRIPTS, script.name())
+    } else {
+        cursor_address(lane.name())
+    }
 }
 
 impl Lanes<'_> {
@@ -39,7 +49,7 @@ impl Lanes<'_> {
     }
 
     pub(super) async fn cursor(&self, lane: Lane<'_>) -> Result<Cursor> {
-        let address = cursor_address(lane.name());
+        let address = address(lane);
         let Some(record) = self.keeper(lane, &self.journal.postgres).get_one(&address).await? else {
             return Ok(Cursor::default());
         };
@@ -58,8 +68,7 @@ impl Lanes<'_> {
             cursor.lock = stamp.token.0.cast_signed();
         }
         let expect = cursor.token.replace(stamp.token).map_or(Expect::Absent, Expect::Token);
-        let write =
-            Write::put(cursor_address(lane.name()), expect, format::encode(stamp, "cursors", &cursor)?);
+        let write = Write::put(address(lane), expect, format::encode(stamp, "cursors", &cursor)?);
         Ok((self.keeper(lane, postgres).send(&[write], stamp.token).await? == Commit::Done).then_some(cursor))
     }
 
@@ -67,12 +76,20 @@ impl Lanes<'_> {
     pub(super) async fn settle_cursor(&self, lane: Lane<'_>, back_to: Option<Place>) -> Result<Cursor> {
         for attempt in self.engine.attempts() {
             let cursor = self.cursor(lane).await?;
+            let is_inline = self.engine.app.inline.iter().any(|name| name == lane.name());
+            if cursor.token.is_some() && cursor.is_inline != is_inline {
+                return Err(Error::misuse(format_args!(
+                    "the script `{}` has changed between inline and not, so it would miss or repeat events; give it a new name",
+                    lane.name()
+                )));
+            }
             let place = back_to.map_or(cursor.place, |place| place.min(cursor.place));
             if cursor.token.is_some() && place == cursor.place {
                 return Ok(cursor);
             }
-            if let Some(saved) =
-                self.save(lane, &self.journal.postgres, Cursor { place, halted: None, ..cursor }).await?
+            if let Some(saved) = self
+                .save(lane, &self.journal.postgres, Cursor { place, is_inline, halted: None, ..cursor })
+                .await?
             {
                 return Ok(saved);
             }

@@ -13,7 +13,6 @@ use crate::engine::Start;
 use crate::engine::registry::Flaw;
 use crate::journal::{Journal, Place};
 use crate::postgres::{arguments, field, sort};
-use crate::store::{PostgresStore, Store};
 use crate::{Error, Event, Result, Script};
 
 const BATCH: usize = 2000;
@@ -22,6 +21,8 @@ const BATCH: usize = 2000;
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// How often an idle lane looks whether its cursor has been rewound.
 const CURSOR_PAUSE: Duration = Duration::from_secs(2);
+/// By default the server would keep the locks of a machine that has vanished for two hours.
+const NOTICE_DEATH: &str = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; SET tcp_user_timeout = 30000";
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// How far a [`catch_up`](Lanes::catch_up) or a [`rerun`](Lanes::rerun) got.
@@ -73,9 +74,6 @@ impl<'a> Lanes<'a> {
 
     pub(crate) async fn prepare(&self) -> Result<()> {
         self.engine.retry(|| self.journal.provision()).await?;
-        if !self.engine.app.scripts.is_empty() {
-            PostgresStore::new(self.journal.postgres.clone()).provision().await?;
-        }
         Box::pin(self.engine.register(Start::Worker)).await
     }
 
@@ -115,6 +113,7 @@ impl Worker<'_> {
     async fn lead(&mut self) -> Result<()> {
         let (lanes, lane, journal) = (self.lanes, self.lane, self.lanes.journal);
         let mut client = journal.postgres.connect().await?;
+        client.batch_execute(NOTICE_DEATH).await.map_err(sort)?;
         let mut cursor = lanes.settle_cursor(lane, None).await?;
         while !field::<bool>(
             &client.query_one("SELECT pg_try_advisory_lock($1)", &[&cursor.lock]).await.map_err(sort)?,

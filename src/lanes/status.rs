@@ -1,13 +1,15 @@
 //! How far behind each lane is, and why.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Lanes;
 use super::cursor::Cursor;
 use crate::Result;
 use crate::engine::format;
-use crate::engine::registry::CURSORS;
+use crate::engine::registry::{CURSORS, SCRIPTS};
 use crate::journal::Blocker;
+use crate::store::PostgresStore;
 
 /// How one lane is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,12 +30,29 @@ pub struct LaneStatus {
 }
 
 impl Lanes<'_> {
+    /// Those of every script that has run on this journal.
+    pub(super) async fn script_cursors(&self) -> Result<Vec<(String, Cursor)>> {
+        let postgres = &self.journal.postgres;
+        if !postgres.has_table("rowfold_records").await? {
+            return Ok(Vec::new());
+        }
+        let keeper =
+            self.engine.fork(Arc::new(PostgresStore::new(postgres.clone())), Arc::new(self.journal.clone()));
+        keeper
+            .partition(SCRIPTS)
+            .await?
+            .iter()
+            .map(|(address, record)| Ok((address.sk.to_string(), format::decode(address, record)?)))
+            .collect()
+    }
+
     /// The app's lanes, and any other that has a cursor in the store, by name.
     pub async fn status(&self) -> Result<Vec<LaneStatus>> {
         let mut cursors = std::collections::BTreeMap::<String, Cursor>::new();
         for (address, record) in self.engine.partition(CURSORS).await? {
             cursors.insert(address.sk.to_string(), format::decode(&address, &record)?);
         }
+        cursors.extend(self.script_cursors().await?.into_iter().filter(|(_, cursor)| !cursor.is_inline));
         for lane in self.lanes(false) {
             cursors.insert(lane.name().into(), self.cursor(lane).await?);
         }

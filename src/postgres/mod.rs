@@ -123,7 +123,6 @@ impl Postgres {
         self.session().await?.begin().await
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) async fn has_table(&self, table: &str) -> Result<bool> {
         let look = "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = $2";
         Ok(!self.query(look, arguments![self.schema().to_owned(), table.to_owned()]).await?.is_empty())

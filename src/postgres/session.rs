@@ -65,6 +65,7 @@ async fn execute(client: &Client, sql: &str, arguments: Option<Vec<Argument>>) -
     client.query_typed(sql, &typed).await.map_err(sort)
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each statement under way")]
 enum Link {
     Own(Object<Connector>),
     Lent(OwnedMutexGuard<UnboundedSender<Call>>),

@@ -41,7 +41,11 @@ fn variable(name: &str) -> Option<String> {
 
 impl Settings {
     pub fn parse(url: &str) -> Result<Self> {
-        let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
+        // Like the driver, this takes a `?` before the first `@` for a part of the password.
+        let (url, host_start) = (url.trim(), url.trim().find('@').unwrap_or(0));
+        let (base, query) = url[host_start..]
+            .find('?')
+            .map_or((url, ""), |at| (&url[..host_start + at], &url[host_start + at + 1..]));
         let mut ours: HashMap<_, _> =
             OURS.iter().filter_map(|(name, fallback)| Some((*name, variable(fallback)?))).collect();
         let mut theirs = Vec::new();
@@ -59,7 +63,10 @@ impl Settings {
                 "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with odd characters percent-encoded and only known parameters",
             )
         };
-        let mut config: Config = format!("{base}?{}", theirs.join("&")).parse().map_err(unreadable)?;
+        let mut config: Config = format!("{base}?{}", theirs.join("&")).parse().map_err(|_| unreadable())?;
+        if base.matches('@').count() > 1 {
+            return Err(unreadable());
+        }
         if let Some(password) = variable("PGPASSWORD").filter(|_| config.get_password().is_none()) {
             config.password(password);
         }

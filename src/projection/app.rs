@@ -62,11 +62,29 @@ impl App {
     }
 
     /// Says what is left of an event once it is [forgotten](crate::Engine::forget). Change its data,
-    /// its metadata or its type into something that your projections still take.
+    /// its metadata or its type into something that your projections still take. Erasing twice must
+    /// give what erasing once does.
     #[must_use]
     pub fn erase(mut self, erase: impl Fn(&mut Event) + Send + Sync + 'static) -> Self {
         self.erase = Some(Box::new(erase));
         self
+    }
+
+    pub(crate) fn erased(&self, event: &Event) -> Result<Event> {
+        let lacks = || Error::misuse("the app has no erased form for its events; give one with `App::erase`");
+        let erase = self.erase.as_ref().ok_or_else(lacks)?;
+        let mut erased = match self.shapes.lift(event) {
+            Ok(lifted) => lifted.into_owned(),
+            Err(error) if event.schema_version > self.shapes.current(&event.event_type) => return Err(error),
+            // The eraser would not know what to take out of it, so nothing stays.
+            Err(_) => Event { data: crate::Item::new().into(), ..event.clone() },
+        };
+        super::guarded("erase", || {
+            erase(&mut erased);
+            erased.data.check_storable(1).and(erased.meta.check_storable())
+        })?;
+        let (stream, schema_version) = (event.stream.clone(), self.shapes.current(&erased.event_type));
+        Ok(Event { stream, version: event.version, schema_version, is_erased: true, defect: None, ..erased })
     }
 
     /// Adds a projection that runs your own SQL.

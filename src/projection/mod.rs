@@ -41,7 +41,7 @@ pub(crate) fn is_reserved(column: &str) -> bool {
 }
 
 /// Runs the user's code, so that a panic fails one input and not the process.
-pub(crate) fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
+fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).unwrap_or_else(|panic| {
         let text =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

@@ -54,7 +54,7 @@ impl Shapes {
         self
     }
 
-    fn current(&self, event_type: &str) -> u32 {
+    pub(super) fn current(&self, event_type: &str) -> u32 {
         self.declared.get(event_type).map_or(1, |(version, _)| *version)
     }
 
@@ -102,9 +102,23 @@ impl Shapes {
         }
     }
 
+    /// Whether an era's events are all as this code takes them to be.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn fit(&self, era: &Declared) -> bool {
+        self.declared.iter().all(|(name, shape)| era.get(name) == Some(shape))
+            && era.iter().all(|(name, (version, _))| self.current(name) == *version)
+    }
+
     /// Whether any type has changed from what a journal knows. It is an error if that cannot be bridged.
     #[cfg(feature = "postgres")]
     pub(crate) fn drift_from(&self, known: &Declared) -> Result<bool> {
+        if let Some((name, (version, _))) =
+            known.iter().find(|(name, (version, _))| *version > 1 && !self.declared.contains_key(*name))
+        {
+            return Err(Error::misuse(format_args!(
+                "the journal has `{name}` at schema version {version}; declare its shape"
+            )));
+        }
         let mut has_drifted = false;
         for (name, (version, shape)) in &self.declared {
             // Events of a type that nobody has declared so far are at version 1.

@@ -124,8 +124,9 @@ async fn commits_are_atomic(store: &dyn Store) {
 }
 
 async fn many_addresses_are_read_in_order(store: &dyn Store) {
-    let address =
-        |n: u64| Address::new(if n % 2 == 0 { Space::Rows } else { Space::State }, format!("many{n}"), "#");
+    let address = |n: u64| {
+        Address::new(if n.is_multiple_of(2) { Space::Rows } else { Space::State }, format!("many{n}"), "#")
+    };
     put_all(store, (1..250).filter(|n| n % 3 != 0).map(|n| (address(n), record(n, n)))).await;
     let found = store.get(&(1..250).rev().map(address).collect::<Vec<_>>()).await.unwrap();
     let expected: Vec<_> = (1..250).rev().map(|n| (n % 3 != 0).then(|| Arc::new(record(n, n)))).collect();

@@ -14,6 +14,8 @@ use crate::{Column, Error, Exposure, Result};
 
 const PAGE: usize = 1000;
 
+type Records = Vec<(Address, Arc<Record>)>;
+
 /// Records lie in the order they were made, apart from their keys. An item's changes come close
 /// together in a feed, so a batch then touches a few pages, and not one for each item.
 const SCHEMA: &str = "
@@ -71,12 +73,7 @@ impl SqliteStore {
     }
 
     /// The records, and the id of the last.
-    fn select(
-        &self,
-        space: Space,
-        sql: &str,
-        arguments: impl rusqlite::Params,
-    ) -> Result<(Vec<(Address, Arc<Record>)>, i64)> {
+    fn select(&self, space: Space, sql: &str, arguments: impl rusqlite::Params) -> Result<(Records, i64)> {
         self.database.with(|connection| {
             let mut last_id = 0;
             let entry = |row: &rusqlite::Row<'_>| {

@@ -62,7 +62,7 @@ pub(crate) enum OfferKind {
     Share,
     /// The row is this item's alone, and the share is its key and a digest.
     Whole(Box<Item>),
-    Rejected(Box<String>),
+    Rejected(Box<str>),
     Failed(Box<Error>),
 }
 

@@ -10,7 +10,7 @@ use super::{Entry, Move, OfferKind, OpenRow, Origin, Task, Views};
 use crate::engine::cells::{CellId, Cells};
 use crate::engine::notes::{Note, Shelf};
 use crate::engine::registry::{Flaw, mark};
-use crate::engine::work::{Draft, Stamp, Step};
+use crate::engine::work::{Draft, Stamp, Step, Work};
 use crate::feed::Position;
 use crate::projection::Share;
 use crate::store::{Action, Expect, Write};
@@ -33,7 +33,7 @@ impl Views<'_> {
         steps: &[&Step<Task>],
         cells: &Cells,
         stamp: Stamp,
-    ) -> Result<Draft<Vec<(usize, SmallVec<[u32; 6]>)>>> {
+    ) -> Result<Draft<<Self as Work>::Effects>> {
         let mut sheet =
             Sheet { cells, stamp, rows: Ordered::default(), riders: Vec::new(), marks: Ordered::default() };
         let mut changes = Vec::with_capacity(steps.len() + 16);

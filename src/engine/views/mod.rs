@@ -86,7 +86,7 @@ impl<'a> Views<'a> {
             let projection = Some(self.app.folds.len() as u32 + offer.view);
             let about = About { input: item.input, projection, subject: item.subject, version: None };
             let own = match (outcome, &offer.kind) {
-                (Outcome::Applied, OfferKind::Rejected(reason)) => Outcome::Rejected(reason.as_str().into()),
+                (Outcome::Applied, OfferKind::Rejected(reason)) => Outcome::Rejected((**reason).into()),
                 _ => outcome.clone(),
             };
             let first_line = progress.report.record(about, own);

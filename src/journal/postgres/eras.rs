@@ -27,10 +27,7 @@ pub(super) async fn settle(session: &mut Session, schema: &str, shapes: &Shapes)
     {
         eras.push((field(&row, 0)?, serde_json::from_str(field(&row, 1)?).map_err(Error::damaged)?));
     }
-    let ours = &shapes.declared;
-    if let Some((era, _)) =
-        eras.iter().find(|(_, known)| ours.iter().all(|(name, shape)| known.get(name) == Some(shape)))
-    {
+    if let Some((era, _)) = eras.iter().find(|(_, known)| shapes.fit(known)) {
         return Ok(*era);
     }
     let (newest, mut known) = eras.into_iter().next().unwrap_or_default();
@@ -39,7 +36,7 @@ pub(super) async fn settle(session: &mut Session, schema: &str, shapes: &Shapes)
     if era > newest {
         session.run_generated(MINT, arguments![schema.to_owned(), era]).await?;
     }
-    known.extend(ours.clone());
+    known.extend(shapes.declared.clone());
     session
         .query(SAVE, arguments![era, serde_json::to_string(&known).map_err(Error::misuse)?])
         .await

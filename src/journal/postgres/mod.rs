@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 use super::{Journal, first_of_each_stream, wrong_version};
 use crate::postgres::{Postgres, arguments, escape, field, only, unescape};
 use crate::projection::Shapes;
-use crate::store::Page;
+use crate::store::{Page, PostgresStore, Store};
 use crate::{App, Error, Event, Result, StreamId};
 
 const PAGE: usize = 1000;
@@ -33,8 +33,8 @@ const TABLES: &str = r#"
     CREATE FUNCTION {s}.rowfold_refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         RAISE EXCEPTION 'the journal has a newer era than this deployment''s event shapes, so it can only read; deploy the newer code';
     END $$;
-    CREATE TABLE {s}.rowfold_journal (format integer NOT NULL, shift bigint NOT NULL);
-    INSERT INTO {s}.rowfold_journal VALUES (1, 0)"#;
+    CREATE TABLE {s}.rowfold_journal (format integer NOT NULL, shift bigint NOT NULL, cluster bigint NOT NULL);
+    INSERT INTO {s}.rowfold_journal SELECT 1, 0, system_identifier FROM pg_control_system()"#;
 
 /// Moves the streams' heads, in one order so that appends do not deadlock, and then adds the events.
 /// Arguments 1 to 13 are the events; then come the streams, their counts and their last versions.
@@ -68,6 +68,8 @@ pub struct PostgresJournal {
     pub(crate) postgres: Postgres,
     first_version: u64,
     shapes: Arc<Shapes>,
+    has_inline: bool,
+    has_scripts: bool,
     /// The era that this deployment's shapes belong to.
     era: Arc<OnceCell<i64>>,
 }
@@ -80,6 +82,8 @@ impl PostgresJournal {
             postgres,
             first_version: app.layout.first_version,
             shapes: app.shapes.clone(),
+            has_inline: !app.inline.is_empty(),
+            has_scripts: !app.scripts.is_empty(),
             era: Arc::default(),
         }
     }
@@ -96,6 +100,10 @@ impl PostgresJournal {
 
     pub(crate) async fn era(&self) -> Result<i64> {
         let settle = || async {
+            if self.has_scripts {
+                // For their cursors.
+                PostgresStore::new(self.postgres.clone()).provision().await?;
+            }
             let mut session = self.postgres.provision("rowfold_journal", TABLES).await?;
             let era = eras::settle(&mut session, self.postgres.schema(), &self.shapes).await?;
             session.commit().await.map(|()| era)
@@ -165,10 +173,24 @@ impl Journal for PostgresJournal {
     }
 
     async fn append(&self, events: &[Event]) -> Result<()> {
+        if self.has_inline {
+            return Err(Error::misuse(
+                "the app has inline projections, which this would pass by; append with `Engine::lanes`",
+            ));
+        }
         self.append_placed(events).await.map(drop)
     }
 
     async fn rewrite(&self, events: &[Event]) -> Result<()> {
+        let newer = self
+            .postgres
+            .query("SELECT FROM {s}.rowfold_eras WHERE era > $1", arguments![self.era().await?])
+            .await?;
+        if !newer.is_empty() {
+            return Err(Error::misuse(
+                "the journal has a newer era than this deployment's event shapes, so it can only read",
+            ));
+        }
         self.postgres
             .query(&REWRITE.replace("{events}", event::UNNEST), event::to_arrays(events))
             .await

@@ -14,8 +14,10 @@ use super::{PostgresJournal, event};
 use crate::postgres::{arguments, field, only};
 use crate::{Error, Event, Result};
 
-/// Whether an event has a turn that this cluster has not come to yet. It needs `shift` in scope.
-pub(super) const IS_RESTORED: &str = "coalesce((SELECT max(turn) FROM {s}.rowfold_events) > shift + greatest(
+/// Whether this is another cluster, or one that has not come to some event's turn yet. It needs the
+/// row of `rowfold_journal` in scope.
+pub(super) const IS_RESTORED: &str = "cluster <> (SELECT system_identifier FROM pg_control_system()) OR
+    coalesce((SELECT max(turn) FROM {s}.rowfold_events) > shift + greatest(
     pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1, pg_current_xact_id_if_assigned()::text::bigint), false)";
 
 const HORIZON: &str =
@@ -70,7 +72,7 @@ pub(crate) struct Outlook {
 
 pub(super) fn restored() -> Error {
     Error::misuse(
-        "the journal was restored into a younger cluster, where new events would sort before old ones; run `rowfold rebase` once",
+        "the journal was restored into another cluster, where new events could sort before old ones; run `rowfold rebase` once",
     )
 }
 
@@ -79,12 +81,13 @@ fn seconds(seconds: Option<i64>) -> Option<Duration> {
 }
 
 impl PostgresJournal {
-    /// After a restore into a younger cluster, lets new events sort after the old ones again. No event
+    /// After a restore into another cluster, lets new events sort after the old ones again. No event
     /// and no cursor changes. Gives false if there was no need.
     pub async fn rebase(&self) -> Result<bool> {
         let sql = format!(
             "UPDATE {{s}}.rowfold_journal
-             SET shift = (SELECT max(turn) + 1 FROM {{s}}.rowfold_events) - pg_snapshot_xmin(pg_current_snapshot())::text::bigint
+             SET cluster = (SELECT system_identifier FROM pg_control_system()),
+                 shift = greatest(shift, (SELECT max(turn) + 1 FROM {{s}}.rowfold_events) - pg_snapshot_xmin(pg_current_snapshot())::text::bigint)
              WHERE {IS_RESTORED} RETURNING 1"
         );
         Ok(!self.postgres.query(&sql, Vec::new()).await?.is_empty())

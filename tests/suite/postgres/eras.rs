@@ -43,7 +43,8 @@ async fn drift_with_its_translation_mints_an_era_and_closes_the_old_one() {
     assert_has(new.append(&event(2, 1, "word", "y")).await.unwrap_err(), "declared at schema version 2");
     twin.append(&event(2, 2, "word", "y")).await.unwrap();
 
-    for old in [old, open(letters()).await.unwrap()] {
+    for old in [old, open(letters()).await.unwrap(), open(Shapes::new()).await.unwrap()] {
+        assert_has(old.rewrite(&event(1, 1, "letter", "z")).await.unwrap_err(), "it can only read");
         assert_has(old.append(&event(3, 1, "letter", "z")).await.unwrap_err(), "it can only read");
         assert_eq!(old.read(&talk("a"), 1..=9, 9).await.unwrap().len(), 2);
     }

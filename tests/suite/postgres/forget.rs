@@ -170,3 +170,21 @@ async fn on_dynamodb_a_late_record_does_not_bring_the_data_back() {
         "{everything}"
     );
 }
+
+#[tokio::test]
+async fn a_program_that_lacks_a_projection_cannot_forget_until_that_is_dropped() {
+    let cluster = Cluster::start();
+    let whole = start(&cluster, words_and_log(&cluster)).await;
+    whole.lanes().unwrap().append(&[said("a", 1, "secret")]).await.unwrap();
+    let _ = whole.lanes().unwrap().catch_up().await.unwrap();
+    let lacking = start(&cluster, App::new().fold(Uses).erase(blank)).await;
+    for name in ["log", "words"] {
+        assert_has(
+            lacking.lanes().unwrap().forget(&talk("a")).await.unwrap_err(),
+            &format!("`{name}` would keep the data"),
+        );
+        lacking.drop_projection(name).await.unwrap();
+    }
+    lacking.lanes().unwrap().forget(&talk("a")).await.unwrap();
+    assert_eq!(tables_with(&cluster, "secret").await, ["log"]);
+}

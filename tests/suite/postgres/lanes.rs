@@ -130,3 +130,21 @@ async fn a_rerun_shows_a_script_the_events_again_and_doubles_no_fold() {
     assert_eq!((sentences(&engine).await, logged(&cluster).await), (vec!["xyz".into()], "xyzyz".into()));
     assert_has(lanes.rerun("log", 9, 1).await.unwrap_err(), "nothing from position 9");
 }
+
+#[tokio::test]
+async fn nothing_can_pass_an_inline_script_by_or_run_it_twice() {
+    let cluster = Cluster::start();
+    let app = || words_and_log(&cluster).inline("log");
+    start(&cluster, app()).await.lanes().unwrap().append(&[said("a", 1, "x")]).await.unwrap();
+    let journal = rowfold::journal::PostgresJournal::new(cluster.postgres(), &app());
+    assert_has(
+        rowfold::journal::Journal::append(&journal, &[said("a", 2, "y")]).await.unwrap_err(),
+        "inline projections",
+    );
+    let no_longer_inline = start(&cluster, words_and_log(&cluster)).await;
+    assert_has(
+        no_longer_inline.lanes().unwrap().catch_up().await.unwrap_err(),
+        "changed between inline and not",
+    );
+    assert_eq!(logged(&cluster).await, "x");
+}

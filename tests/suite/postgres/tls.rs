@@ -66,6 +66,8 @@ fn no_message_shows_the_password() {
     for (url, code, cause) in [
         ("postgres://me:hunter2@127.0.0.1:1/db", 1, "postgres://127.0.0.1:1/db"),
         ("postgres://me:hunter2@127.0.0.1:1/db?sslmode=always", 2, "sslmode is"),
+        ("postgres://me:a@hunter2@127.0.0.1:1/db", 2, "percent-encoded"),
+        ("postgres://me:a?hunter2@127.0.0.1:1/db?sslmode=always", 2, "sslmode is"),
         ("postgres://me:pass@127.0.0.1:1/db?hunter2=b", 2, "percent-encoded"),
     ] {
         let project = Project::views("").with("ROWFOLD_STORE", url);
