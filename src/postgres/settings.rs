@@ -58,7 +58,7 @@ impl Settings {
             }
         }
         // The driver's own message may quote a part of the password.
-        let unreadable = |_| {
+        let unreadable = || {
             Error::misuse(
                 "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with odd characters percent-encoded and only known parameters",
             )

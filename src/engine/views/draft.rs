@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use smallvec::SmallVec;
 
 use super::entry::Slot;
 use super::{Entry, Move, OfferKind, OpenRow, Origin, Task, Views};
