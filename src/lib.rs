@@ -29,6 +29,7 @@ mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 pub mod store;
+pub mod time;
 mod value;
 
 pub use engine::{Counts, Engine, EngineBuilder, OnPoison, Outcome, Report, Verdict};

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::store::Segment;
+use crate::time::Timestamp;
 
 /// Turns a change feed into read-model rows, exactly once.
 #[derive(Parser)]
@@ -56,7 +57,7 @@ pub(super) struct Options {
 pub(super) enum Command {
     /// Apply a feed from files
     Replay(Replay),
-    /// Print a projection's rows, in key order
+    /// Print a projection's rows, by its ORDER BY or else by key
     Rows(Rows),
     /// Create the store and register the projections
     Init,
@@ -70,7 +71,7 @@ pub(super) enum Command {
     Status,
     /// Apply a table's stream or a Postgres journal as it flows, with no Lambda
     Follow(Follow),
-    /// List the input that is halted, parked or rejected
+    /// List the input that is halted, parked, rejected or late
     Parked {
         #[command(subcommand)]
         action: Option<Parked>,
@@ -98,6 +99,13 @@ pub(super) enum Command {
         /// Only the rows that this stream feeds
         #[arg(long, value_name = "ID")]
         stream: Option<String>,
+    },
+    /// Show a view's watermark, or advance it and remove what has expired
+    Watermark {
+        name: String,
+        /// RFC 3339, or a date
+        #[arg(value_name = "TIME", value_parser = crate::time::parse)]
+        to: Option<Timestamp>,
     },
     /// Rewind a projection's cursor in a Postgres journal, and feed it again
     Rerun {
@@ -142,6 +150,21 @@ pub(super) struct Rows {
     /// Print at most this many
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
+    /// Only the group of a bucketed view, or the partition of an ordered one, with this value; repeat it for each column
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    pub key: Vec<String>,
+    /// Only buckets from the one that holds this time
+    #[arg(long, value_name = "TIME", value_parser = crate::time::parse)]
+    pub from: Option<Timestamp>,
+    /// Only buckets that start before this time
+    #[arg(long, value_name = "TIME", value_parser = crate::time::parse)]
+    pub to: Option<Timestamp>,
+    /// What to show for empty buckets
+    #[arg(long, value_enum, ignore_case = true)]
+    pub fill: Option<crate::history::Fill>,
+    /// Draw a column of a bucketed view as bars [default: the first with numbers]
+    #[arg(long, value_name = "COLUMN", conflicts_with = "format")]
+    pub chart: Option<Option<String>>,
     /// Fold this stream from the journal, and write nothing
     #[arg(long, value_name = "ID", requires = "at")]
     pub stream: Option<String>,

@@ -66,6 +66,7 @@ pub(super) async fn run(session: &Session, app: App, function: Option<String>) -
             "needs_backfill": needs_backfill,
             "get_item": get_item,
             "query": query,
+            "top": view.and_then(|view| top_query(config.store.table().unwrap_or("TABLE"), view)),
         }));
     }
     if session.options.json {
@@ -102,7 +103,9 @@ fn describe(session: &Session, projections: &[Value], feeds: &[Feed], store_exis
             text("kind"),
             text("state")
         )));
-        for (label, field) in [("columns", "columns"), ("GetItem", "get_item"), ("Query  ", "query")] {
+        for (label, field) in
+            [("columns", "columns"), ("GetItem", "get_item"), ("Query  ", "query"), ("top ten", "top")]
+        {
             if !projection[field].is_null() {
                 out.line(escape(&format!("  {label}  {}", projection[field])));
             }
@@ -124,6 +127,15 @@ fn requests(table: &str, view: &ViewDef) -> [Option<Value>; 2] {
     let sk = json!({ "S": if sort.is_empty() { "#".into() } else { holes(sort).join("#") } });
     let query = json!({ "TableName": table, "KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": { ":pk": pk } });
     [Some(json!({ "TableName": table, "Key": { "pk": pk, "sk": sk } })), (!sort.is_empty()).then_some(query)]
+}
+
+fn top_query(table: &str, view: &ViewDef) -> Option<Value> {
+    let holes = view.key_names.iter().flat_map(|(partition, _)| partition).map(|name| format!("#<{name}>"));
+    let pk =
+        view.ranking.as_ref()?.partition(&view.name, &(view.name.to_string() + &holes.collect::<String>()));
+    Some(
+        json!({ "TableName": table, "KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": { ":pk": { "S": &*pk } }, "Limit": 10 }),
+    )
 }
 
 async fn feeds(session: &Session, engine: &Engine) -> Vec<Feed> {

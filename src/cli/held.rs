@@ -18,7 +18,7 @@ pub(super) async fn list(session: &Session, app: App) -> Result<Exit> {
     all.sort_by(|a, b| {
         (a.state, &a.projection, &a.key, a.version).cmp(&(b.state, &b.projection, &b.key, b.version))
     });
-    let line = |Held { state, projection, key, version, sequence, reason, made }: Held| {
+    let line = |Held { state, projection, key, version, sequence, reason, made, late }: Held| {
         // Only a stream's records have a plain sequence number. Kinesis keeps its own for as long as it is told.
         let is_in_stream =
             sequence.as_ref().is_some_and(|sequence| sequence.bytes().all(|byte| byte.is_ascii_digit()));
@@ -30,6 +30,11 @@ pub(super) async fn list(session: &Session, app: App) -> Result<Exit> {
             .with("projection", projection)
             .with("key", key);
         let line = line.with("version", version).with("sequence", sequence);
+        let (time, boundary) = late
+            .filter(|_| session.options.json)
+            .map(|(time, boundary)| (time.to_string(), boundary.to_string()))
+            .unzip();
+        let line = line.with("time", time).with("boundary", boundary);
         match session.options.json {
             true => line.with("seconds_left", left.map(|left| left.as_secs())),
             false => line.with(
@@ -48,7 +53,7 @@ pub(super) async fn list(session: &Session, app: App) -> Result<Exit> {
         );
     } else {
         session.out.line(format_args!(
-            "{store} has {} halted, parked, rejected or discarded",
+            "{store} has {} halted, parked, rejected, discarded or late",
             counted(all.len() as u64, "input")
         ));
         session.out.listing(all.into_iter().map(line));

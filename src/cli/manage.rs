@@ -7,6 +7,7 @@ use super::session::{Session, Tables, warn_unless_live};
 use crate::engine::Start;
 use crate::engine::registry::{Flaw, SCRIPTS};
 use crate::history::{Backfill, Backfilled, Status};
+use crate::time::Timestamp;
 use crate::{App, Engine, Item, Result, Value};
 
 pub(super) async fn init(session: &Session, app: App) -> Result<Exit> {
@@ -28,7 +29,19 @@ pub(super) async fn status(session: &Session, app: App) -> Result<Exit> {
 
 async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
     let (all, store) = (engine.status().await?, session.config.store.to_string());
-    let line = |Status { name, table, state, backfilled, lag, halted, parked, rejected, reason }: &Status| {
+    let line = |Status {
+                    name,
+                    table,
+                    state,
+                    backfilled,
+                    lag,
+                    halted,
+                    parked,
+                    rejected,
+                    late,
+                    watermark,
+                    reason,
+                }: &Status| {
         let kind = (!name.is_empty()).then_some(if table.is_some() { "view" } else { "fold" });
         let line =
             Item::new().with("name", kind.map(|_| name)).with("kind", kind).with("table", table.as_ref());
@@ -39,7 +52,11 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
                 line.with("name", kind.map_or("(undecodable records)", |_| name)).with("lag", lag.map(span))
             }
         };
-        line.with("halted", *halted).with("parked", *parked).with("rejected", *rejected)
+        line.with("halted", *halted)
+            .with("parked", *parked)
+            .with("rejected", *rejected)
+            .with("watermark", watermark.map(|at| at.to_string()))
+            .with("late", watermark.map(|_| *late))
     };
     let lanes = match engine.lanes() {
         Ok(lanes) => lanes.status().await?,
@@ -154,5 +171,25 @@ pub(super) async fn drop(session: &Session, app: App, name: &str) -> Result<Exit
             "take `{name}` out of its views file or app too, or `init`, `replay` and `backfill` will add it again"
         ),
     );
+    Ok(Exit::Done)
+}
+
+pub(super) async fn watermark(
+    session: &Session,
+    app: App,
+    name: &str,
+    to: Option<Timestamp>,
+) -> Result<Exit> {
+    let engine = session.engine(session.with_views(app)?, Start::Inspect, Tables::Unread).await?;
+    let watermark = match to {
+        Some(to) => Some(engine.advance_watermark(name, to).await?),
+        None => engine.watermark(name).await?,
+    };
+    if watermark > to && to.is_some() {
+        tell("note", "it was further already, and never goes back");
+    }
+    let shown = watermark.map(|watermark| watermark.to_string());
+    let sentence = format!("The watermark of `{name}` is {}", shown.as_deref().unwrap_or("not set"));
+    session.say(Item::new().with("name", name).with("watermark", shown), sentence);
     Ok(Exit::Done)
 }

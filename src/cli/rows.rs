@@ -5,6 +5,8 @@ use super::args::{Format, Rows};
 use super::output::{columns_of, tell};
 use super::session::{Session, Tables, stream_of, warn_unless_live};
 use crate::engine::Start;
+use crate::engine::registry::Definition;
+use crate::history::{Fill, Stretch};
 use crate::spool::Spool;
 use crate::{App, Item, Result, Text, Value};
 
@@ -14,7 +16,7 @@ const STRETCH: usize = 10_000;
 pub(super) async fn run(
     session: &Session,
     app: App,
-    Rows { name, format, limit, stream, at }: Rows,
+    Rows { name, format, limit, key, from, to, fill, chart, stream, at }: Rows,
 ) -> Result<Exit> {
     let format = format.unwrap_or(if session.options.json { Format::Jsonl } else { Format::Table });
     if let Some((stream, version)) = stream.zip(at) {
@@ -26,9 +28,33 @@ pub(super) async fn run(
         return print(session, format, None, row.into_iter().map(Ok));
     }
     let engine = session.onlooker(app).await?;
-    let rows = engine.read_rows(&name, usize::MAX).await?;
+    let Definition { columns, ranking, series, .. } = engine.definition(&name).await?;
+    let (columns, most) =
+        (columns.map(|names| names.into_iter().map(Text::from).collect()), limit.unwrap_or(usize::MAX));
     warn_unless_live(&engine, &name).await?;
-    print(session, format, rows.columns.clone(), rows.take(limit.unwrap_or(usize::MAX)))
+    // Text that reads as a number, a boolean or null is taken for one, unless it is quoted as in JSON.
+    let key: Vec<_> = key.iter().map(|text| Value::from_json(text).unwrap_or_else(|_| text.into())).collect();
+    let is_by_time = from.is_some() || to.is_some() || fill.is_some() || chart.is_some();
+    let rows = if is_by_time || (!key.is_empty() && ranking.is_none()) {
+        let stretch =
+            Stretch::default().fill(fill.unwrap_or(if chart.is_some() { Fill::Null } else { Fill::Omit }));
+        let stretch = to.into_iter().fold(from.into_iter().fold(stretch, Stretch::from), Stretch::to);
+        let mut rows = engine.series(&name, &if key.is_empty() { stretch } else { stretch.key(key) }).await?;
+        rows.truncate(most);
+        rows
+    } else if !key.is_empty()
+        || (limit.is_some() && ranking.is_some_and(|ranking| !ranking.is_within_partition))
+    {
+        engine.top(&name, &key, most).await?
+    } else {
+        return print(session, format, columns, engine.read_rows(&name, usize::MAX, true).await?.take(most));
+    };
+    match chart.zip(series) {
+        Some((column, series)) => {
+            super::chart::draw(&session.out, &series, &rows, column.as_deref()).map(|()| Exit::Done)
+        }
+        None => print(session, format, columns, rows.into_iter().map(Ok)),
+    }
 }
 
 fn print(

@@ -60,12 +60,25 @@ impl Engine {
             (deadline.saturating_duration_since(Instant::now()) / 4).min(std::time::Duration::from_secs(2))
         };
         let cutoff = deadline.map(|deadline| deadline - kept(deadline));
-        let generations = self.generations();
+        let touched: Vec<_> = (0..self.app.views.len())
+            .filter(|view| self.app.views[*view].has_annex || self.app.views[*view].timing.is_some())
+            .collect();
+        let touched: Vec<_> = touched
+            .into_iter()
+            .filter(|view| items.iter().any(|item| item.table == self.router.table_of(*view)))
+            .collect();
+        // What is late goes by the watermark as it is now. If this read fails, so will the one after the batch.
+        if touched.iter().any(|view| self.app.views[*view].timing.is_some())
+            && let Ok(catalog) = until(cutoff, self.catalog()).await
+        {
+            self.adopt(&catalog);
+        }
+        let (generations, watermarks) = (self.generations(), self.watermarks());
 
         let (mut by_folds, mut fold_cells, mut view_cells) =
             (Progress::default(), Cells::default(), Cells::default());
         let folds = Folds::new(self, streams, is_quiet, &mut fold_cells, &mut by_folds);
-        let views = Views::new(self, &generations, items, &mut view_cells, &mut progress);
+        let views = Views::new(self, (&generations, &watermarks), items, &mut view_cells, &mut progress);
         let ((), (), watches_registry) = tokio::join!(
             biased;
             self.drive(folds, fold_cells, &mut by_folds, cutoff),
@@ -77,15 +90,30 @@ impl Engine {
         if let Err(error) = until(deadline, self.hold(&mut progress, holding)).await {
             tracing::warn!(%error, "could not store a note about a failed record");
         }
-        let reconciled =
-            async { if watches_registry? { self.reconcile(&seen, &generations).await } else { Ok(()) } };
+        let reconciled = async {
+            self.outwait(&progress.unwritten).await?;
+            for view in touched.iter().copied().filter(|view| self.app.views[*view].logic.rolling().is_some())
+            {
+                self.drain(view, generations[view], self.app.views[view].horizon(watermarks[view])).await?;
+            }
+            if watches_registry? {
+                self.reconcile(&seen, &generations).await?;
+            }
+            let now = self.watermarks();
+            match touched.iter().any(|view| {
+                self.app.views[*view].horizon(now[*view]) > self.app.views[*view].horizon(watermarks[*view])
+            }) {
+                true => Err(Error::unavailable(
+                    "state expired during this batch, and it may have been in it; deliver it again",
+                )),
+                false => Ok(()),
+            }
+        };
         let mut report = progress.report;
         if let Err(error) = until(deadline, reconciled).await {
-            // Unless the registry has been checked, nothing may be acknowledged.
+            // Unless the windows are drained and the registry has been checked, nothing may be acknowledged.
             for line in 0..report.lines.len() {
-                if report.lines[line].about.input.is_some()
-                    && !matches!(report.lines[line].outcome, Outcome::Failed(_))
-                {
+                if !matches!(report.lines[line].outcome, Outcome::Failed(_)) {
                     report.amend(line, Outcome::Failed(error.clone()));
                 }
             }

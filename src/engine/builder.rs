@@ -145,6 +145,7 @@ impl EngineBuilder {
             .map_err(|error| Error::misuse(format_args!("no randomness: {error}")))?;
         Ok(Engine {
             generations: Mutex::new(vec![0; app.views.len()]),
+            watermarks: Mutex::new(vec![None; app.views.len()]),
             app,
             router: Arc::new(router),
             store: self.store,

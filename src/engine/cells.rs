@@ -54,6 +54,11 @@ impl Cells {
         id
     }
 
+    /// The cell that an address has been [shared](Self::share) in.
+    pub fn find(&self, address: &Address) -> Option<CellId> {
+        self.shared.get(address).copied()
+    }
+
     pub fn len(&self) -> usize {
         self.cells.len()
     }

@@ -63,6 +63,7 @@ pub struct Engine {
     cache: Mutex<cache::Cache>,
     heat: Mutex<turn::Heat>,
     generations: Mutex<Vec<u64>>,
+    watermarks: Mutex<Vec<Option<i64>>>,
     no_views_until: Mutex<Option<tokio::time::Instant>>,
 }
 
@@ -123,6 +124,7 @@ impl Engine {
             cache: cache::Cache::new(0).into(),
             heat: turn::Heat::new().into(),
             generations: self.generations().into(),
+            watermarks: self.watermarks().into(),
             no_views_until: Mutex::default(),
             ..*self
         }

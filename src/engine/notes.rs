@@ -29,16 +29,18 @@ pub(crate) enum Shelf {
     Held,
     Rejected,
     Discarded,
+    Late,
 }
 
 impl Shelf {
-    pub const ALL: [Self; 3] = [Self::Held, Self::Rejected, Self::Discarded];
+    pub const ALL: [Self; 4] = [Self::Held, Self::Rejected, Self::Discarded, Self::Late];
 
     fn name(self) -> &'static str {
         match self {
             Self::Held => "held",
             Self::Rejected => "rejected",
             Self::Discarded => "discarded",
+            Self::Late => "late",
         }
     }
 
@@ -65,6 +67,8 @@ pub(crate) struct Note {
     pub made: Option<i64>,
     pub reason: String,
     pub is_parked: bool,
+    /// A late item's time and the boundary that it fell behind, in epoch microseconds.
+    pub late: Option<(i64, i64)>,
     /// The record that says whether a held input has been applied since.
     pub checkpoint: Option<(String, String)>,
     /// The input, to apply it again from.
@@ -117,6 +121,14 @@ impl Note {
         Self {
             payload,
             ..Self::new(&view.name, &item.entry, item.keys().to_string(), Some(&item.position), reason)
+        }
+    }
+
+    pub fn of_late_item(view: &ViewDef, item: &ItemChange, time: i64, boundary: i64) -> Self {
+        let [shown, limit] = [time, boundary].map(|micros| crate::time::at(micros).unwrap_or_default());
+        Self {
+            late: Some((time, boundary)),
+            ..Self::of_item(view, item, &format_args!("its time, {shown}, is before {limit}; it was applied"))
         }
     }
 
@@ -179,12 +191,14 @@ impl Note {
         )
     }
 
-    /// An item has one rejection to a view, the latest. Anything else has a note to each input.
+    /// An item has one rejection and one note of lateness to a view, the latest. Anything else has a note to each input.
     pub fn address(&self, shelf: Shelf) -> Result<Address> {
         let mut parts: Vec<Value> = vec![self.projection.as_str().into(), self.subject.as_str().into()];
         match self.version {
             Some(version) => parts.push(version.into()),
-            None if shelf != Shelf::Rejected => parts.push(self.sequence.as_deref().into()),
+            None if matches!(shelf, Shelf::Held | Shelf::Discarded) => {
+                parts.push(self.sequence.as_deref().into())
+            }
             None => {}
         }
         let partition = stable_hash(self.subject.as_bytes()) % PARTITIONS;

@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 use super::io::contended;
 use super::registry::{Catalog, Definition, Flaw, Registered, mark};
 use super::views::OpenRow;
+use super::views::annex::{Annex, write_of};
 use super::{Engine, Start, format};
 use crate::projection::ViewDef;
 use crate::store::{Address, Commit, Expect, Segment, Write};
@@ -39,6 +40,8 @@ impl Engine {
             definition: Definition {
                 text,
                 columns: columns.map(|names| names.iter().map(Text::to_string).collect()),
+                ranking: view.and_then(|view| self.app.views[view].ranking.clone()),
+                series: view.and_then(|view| self.app.views[view].series.clone()),
             },
         })
     }
@@ -62,7 +65,29 @@ impl Engine {
         self.generations.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    /// Each view's watermark, in epoch microseconds, as this engine last saw it.
+    pub(crate) fn watermarks(&self) -> Vec<Option<i64>> {
+        self.watermarks.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The app's definition of a projection, or else the store's.
+    pub(crate) async fn definition(&self, name: &str) -> Result<Definition> {
+        if let Some(own) = self.own().find(|own| own.name == name) {
+            return Ok(own.definition);
+        }
+        let (catalog, address) = (self.catalog().await?, Definition::address(name));
+        match self.get_one(&address).await?.filter(|_| catalog.live().any(|(known, _)| known == name)) {
+            Some(record) => format::decode(&address, &record),
+            None => Err(super::registry::unknown(
+                name,
+                self.app.names().chain(catalog.live().map(|(name, _)| name)),
+            )),
+        }
+    }
+
     pub(crate) fn adopt(&self, catalog: &Catalog) -> Vec<u64> {
+        let watermarks = self.app.views.iter().map(|view| catalog.projections.get(&*view.name)?.watermark);
+        *self.watermarks.lock().unwrap_or_else(PoisonError::into_inner) = watermarks.collect();
         let generation = |own: Own<'_>| {
             let entry = catalog
                 .projections
@@ -177,8 +202,14 @@ impl Engine {
         writes.extend(missed.map(|reason| mark(generation, Flaw::Incomplete, &reason, stamp)).transpose()?);
         if let Some(view) = view.filter(|view| view.always_has_row) {
             let address = Address::row(RowKey::new(&view.name, &[], Some(0))?);
-            let row =
-                OpenRow::empty(view, &[])?.close()?.map(|row| row.into_record(view, generation, None, stamp));
+            let (row, closed) = OpenRow::empty(view, &[])?.close(&|_| 0)?;
+            writes.extend(
+                Annex { view, generation, row: &address }
+                    .changes(&closed, None, stamp)
+                    .into_iter()
+                    .map(write_of),
+            );
+            let row = row.map(|row| row.into_record(view, generation, None, stamp));
             writes.extend(row.map(|row| Write::put(address, Expect::Anything, row)));
         }
         Ok(self.send(&writes, stamp.token).await? == Commit::Done)

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::work::Stamp;
 use super::{Engine, format};
-use crate::Result;
+use crate::projection::{Ranking, Series};
 use crate::store::{Action, Address, Commit, Expect, Record, Write};
+use crate::{Error, Result};
 
 pub(crate) const MARKS: &str = "marks";
 pub(crate) const CURSORS: &str = "cursors";
@@ -50,6 +51,8 @@ pub(crate) struct Registered {
     /// Whether all that a dropped projection left has been removed.
     pub is_swept: bool,
     pub keeps_expired: bool,
+    /// In epoch microseconds.
+    pub watermark: Option<i64>,
 }
 
 impl Catalog {
@@ -79,6 +82,8 @@ impl Catalog {
 pub(crate) struct Definition {
     pub text: String,
     pub columns: Option<Vec<String>>,
+    pub ranking: Option<Ranking>,
+    pub series: Option<Series>,
 }
 
 impl Definition {
@@ -172,4 +177,10 @@ impl Engine {
     pub(crate) async fn set_mark(&self, generation: u64, flaw: Flaw, reason: &str) -> Result<()> {
         self.force(&[mark(generation, flaw, reason, self.stamp())?]).await
     }
+}
+
+pub(crate) fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+    let known: indexmap::IndexSet<_> = known.collect();
+    let list = if known.is_empty() { "none".into() } else { Vec::from_iter(known).join(", ") };
+    Error::misuse(format_args!("there is no projection `{name}`; those known are: {list}"))
 }

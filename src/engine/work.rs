@@ -1,12 +1,14 @@
 //! What folds and views have in common: work that is planned in steps and committed in groups.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::Engine;
 use super::cells::{CellId, Cells};
 use super::notes::Trouble;
 use super::report::Report;
-use crate::store::{Action, Token, Write};
+use crate::store::{Action, Address, Record, Token, Write};
 use crate::{Error, Result};
 
 /// The smallest thing that can be committed.
@@ -41,6 +43,8 @@ pub(crate) struct Progress {
     pub(super) report: Report,
     /// The poison that was met, for halting or parking once the rest is done.
     pub(super) troubles: Vec<Trouble>,
+    /// The entries of items that feed windows and needed no write, as they were read.
+    pub(super) unwritten: Vec<(Address, Option<Arc<Record>>)>,
 }
 
 /// Everything here is pure except `fetch`. The driver does the reading and the committing.

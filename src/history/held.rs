@@ -33,6 +33,8 @@ pub struct Held {
     pub reason: String,
     /// When the record was made. A DynamoDB stream drops it 24 hours later.
     pub made: Option<Timestamp>,
+    /// For a late item: its time, and the boundary that it fell behind.
+    pub late: Option<(Timestamp, Timestamp)>,
 }
 
 /// What became of a [`Held`] input.
@@ -47,6 +49,8 @@ pub enum HeldState {
     Rejected,
     /// An operator said to skip it.
     Discarded,
+    /// It was applied, but its time was behind the view's watermark by more than is allowed.
+    Late,
 }
 
 /// The result of a [`redrive`](Engine::redrive).
@@ -138,7 +142,7 @@ impl Engine {
                 let notes =
                     if shelf == Shelf::Held { self.sift_notes(notes, &catalog).await?.0 } else { notes };
                 for Filed {
-                    note: Note { projection, key, version, sequence, reason, made, is_parked, .. },
+                    note: Note { projection, key, version, sequence, reason, made, is_parked, late, .. },
                     ..
                 } in notes
                 {
@@ -147,12 +151,16 @@ impl Engine {
                         Shelf::Held => HeldState::Halted,
                         Shelf::Rejected => HeldState::Rejected,
                         Shelf::Discarded => HeldState::Discarded,
+                        Shelf::Late => HeldState::Late,
                     };
                     let (projection, made) = (
                         Some(projection).filter(|name| !name.is_empty()),
                         made.and_then(|at| Timestamp::from_microsecond(at).ok()),
                     );
-                    take(Held { state, projection, key, version, sequence, reason, made });
+                    let late = late.and_then(|(time, boundary)| {
+                        crate::time::at(time).ok().zip(crate::time::at(boundary).ok())
+                    });
+                    take(Held { state, projection, key, version, sequence, reason, made, late });
                 }
             }
         }

@@ -13,13 +13,17 @@ pub(crate) mod positions;
 mod refold;
 mod retire;
 pub(crate) mod rows;
+mod series;
 mod status;
+mod watermark;
 
 pub use audit::{Audit, Cause, Drift, Finding};
 pub use backfill::{Backfill, Backfilled};
 pub use held::{Held, HeldState, Redriven};
+pub use series::{Fill, Stretch};
 pub use status::{State, Status};
 
+use crate::engine::registry::unknown;
 use crate::{Engine, Error, Result};
 
 /// One of the app's projections, by its index.
@@ -70,12 +74,6 @@ pub(crate) fn check_name(app: &crate::App, name: &str) -> Result<()> {
     if app.names().any(|known| known == name) { Ok(()) } else { Err(unknown(name, app.names())) }
 }
 
-fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
-    let known: indexmap::IndexSet<_> = known.collect();
-    let list = if known.is_empty() { "none".into() } else { Vec::from_iter(known).join(", ") };
-    Error::misuse(format_args!("there is no projection `{name}`; those known are: {list}"))
-}
-
 #[cfg(test)]
 mod tests {
     /// Compiles only if users can spawn these on a runtime with several threads.
@@ -99,6 +97,8 @@ mod tests {
                     lanes.status().await,
                 );
             }
+            let _ = (engine.series("", &Default::default()).await, engine.top("", &[], 1).await);
+            let _ = engine.advance_watermark("", Default::default()).await;
             let _ = engine.status().await;
             let _ = engine.rows("").await;
         }

@@ -30,6 +30,9 @@ impl Engine {
             Ok(is_ours.then(|| Write::delete(address.clone(), Expect::Token(row.token))))
         };
         let rows = self.sweep(Space::Rows, name, remove_row).await?;
+        for space in [Space::Rows, Space::State].into_iter().filter(|_| dropped.table.is_some()) {
+            self.sweep(space, &crate::engine::views::annex::owner_of(name), remove_row).await?;
+        }
         let ledger = dropped.table.as_deref().map_or(checkpoint::STREAMS.into(), ledger_of);
         let remove_slot = |address: &Address, entry: &Record, stamp| {
             let rest = without_slot(name, &dropped, address, entry, stamp);

@@ -1,12 +1,11 @@
 //! A projection's rows, in key order and with their declared columns only.
 
-use crate::engine::format;
 use crate::engine::io::Cursor;
 use crate::engine::registry::Definition;
 use crate::spool::{Groups, Spool};
-use crate::store::Space;
-use crate::value::natural_order;
-use crate::{Engine, Item, Result, Text};
+use crate::store::{Range, Space};
+use crate::value::{encode_parts, natural_order};
+use crate::{Engine, Error, Item, Result, Text, Value};
 
 pub(crate) struct Rows {
     /// `None` when they differ from row to row.
@@ -32,47 +31,61 @@ pub(super) fn declared(mut row: Item, columns: Option<&[Text]>) -> Item {
 }
 
 impl Engine {
-    /// All of a projection's rows, in key order. This lists the store, so it is for tests and tools.
+    /// All of a projection's rows, by its `ORDER BY` or else by key. This lists the store, so it is for
+    /// tests and tools.
     pub async fn rows(&self, name: &str) -> Result<Vec<Item>> {
-        self.read_rows(name, usize::MAX).await?.collect()
+        self.read_rows(name, usize::MAX, true).await?.collect()
+    }
+
+    /// The first rows of a view with `ORDER BY`, read from its index. `partition` is the values of its
+    /// partition columns if it is ordered within those, and otherwise empty.
+    pub async fn top(&self, name: &str, partition: &[Value], limit: usize) -> Result<Vec<Item>> {
+        let Definition { columns, ranking, .. } = self.definition(name).await?;
+        let ranking = ranking.ok_or_else(|| Error::misuse(format_args!("`{name}` has no ORDER BY")))?;
+        if !ranking.is_within_partition && !partition.is_empty() {
+            return Err(Error::misuse(format_args!(
+                "`{name}` is ordered overall, and not within partitions"
+            )));
+        }
+        let columns: Option<Vec<Text>> = columns.map(|names| names.into_iter().map(Into::into).collect());
+        let (mut range, mut rows) =
+            (Range::new(Space::Rows, ranking.partition(name, &encode_parts(name, partition)?)), Vec::new());
+        while rows.len() < limit {
+            range.limit = (limit - rows.len()).min(1000);
+            let page = self.next_in(&mut range).await?;
+            if page.is_empty() {
+                break;
+            }
+            rows.extend(page.iter().map(|(_, row)| declared(row.columns.clone(), columns.as_deref())));
+        }
+        Ok(rows)
     }
 
     /// Reads at most this many of the store's pages. The app need not have the projection.
-    pub(crate) async fn read_rows(&self, name: &str, most_pages: usize) -> Result<Rows> {
-        let catalog = self.catalog().await?;
-        let entry = catalog.live().find(|(known, _)| *known == name).map(|(_, entry)| entry);
-        let columns = match self.app.columns().find(|(known, _)| *known == name) {
-            Some((_, columns)) => columns.map(<[Text]>::to_vec),
-            None if entry.is_some() => self.stored_columns(name).await?,
-            None => {
-                return Err(super::unknown(
-                    name,
-                    self.app.names().chain(catalog.live().map(|(name, _)| name)),
-                ));
-            }
-        };
+    pub(crate) async fn read_rows(&self, name: &str, most_pages: usize, is_ranked: bool) -> Result<Rows> {
+        let (catalog, Definition { columns, ranking, .. }) =
+            (self.catalog().await?, self.definition(name).await?);
+        let generation = catalog.live().find(|(known, _)| *known == name).map(|(_, entry)| entry.generation);
         let (spool, mut cursor, mut count) = (Spool::default(), Cursor::Start, 0);
         for _ in 0..most_pages {
             let Some(page) = self.next_of(Space::Rows, name, &mut cursor).await? else { break };
             for (address, record) in page {
-                let generation = record.meta.count("generation");
-                let is_leftover = generation.is_some() && generation != entry.map(|entry| entry.generation);
+                let is_leftover = record.meta.count("generation").is_some_and(|own| Some(own) != generation);
                 if !record.columns.is_empty() && !is_leftover {
-                    spool.push(&natural_order(&address.pk, &address.sk), &record.columns)?;
+                    let rank = ranking
+                        .as_ref()
+                        .filter(|_| is_ranked)
+                        .map(|ranking| ranking.key(name, (&address.pk, &address.sk), &record.columns));
+                    let order = rank.map_or_else(
+                        || natural_order(&address.pk, &address.sk),
+                        |rank| natural_order(&rank.pk, &rank.sk),
+                    );
+                    spool.push(&order, &record.columns)?;
                     count += 1;
                 }
             }
         }
+        let columns = columns.map(|names| names.into_iter().map(Into::into).collect());
         Ok(Rows { columns, count, is_whole: cursor == Cursor::End, groups: spool.into_groups()? })
-    }
-
-    async fn stored_columns(&self, name: &str) -> Result<Option<Vec<Text>>> {
-        let address = Definition::address(name);
-        let definition =
-            self.get_one(&address).await?.map(|record| format::decode::<Definition>(&address, &record));
-        Ok(definition
-            .transpose()?
-            .and_then(|definition| definition.columns)
-            .map(|names| names.into_iter().map(Into::into).collect()))
     }
 }

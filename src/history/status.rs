@@ -30,6 +30,10 @@ pub struct Status {
     pub parked: u64,
     /// How many inputs it declined.
     pub rejected: u64,
+    /// How many items have come late.
+    pub late: u64,
+    /// Its watermark, once that has been advanced.
+    pub watermark: Option<crate::time::Timestamp>,
 }
 
 /// Whether a projection's rows can be trusted.
@@ -71,7 +75,14 @@ impl Engine {
             let backfilled = done.map(|progress| progress.done).reduce(u64::saturating_add);
             all.insert(
                 name.into(),
-                Status { table: entry.table.clone(), state, reason, backfilled, ..Status::default() },
+                Status {
+                    table: entry.table.clone(),
+                    state,
+                    reason,
+                    backfilled,
+                    watermark: entry.watermark.and_then(|at| crate::time::at(at).ok()),
+                    ..Status::default()
+                },
             );
         }
         for position in self.shard_positions().await?.iter().filter(|position| !position.has_ended) {
@@ -86,6 +97,7 @@ impl Engine {
                 HeldState::Halted => status.halted += 1,
                 HeldState::Parked => status.parked += 1,
                 HeldState::Rejected => status.rejected += 1,
+                HeldState::Late => status.late += 1,
                 HeldState::Discarded => {}
             }
             status.lag = status.lag.max(

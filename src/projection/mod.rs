@@ -1,5 +1,6 @@
 //! What users define: folds, views, and the [`App`] that holds them. No I/O.
 
+mod annex;
 mod app;
 mod event;
 mod exposure;
@@ -13,6 +14,7 @@ mod template;
 mod trial;
 mod view;
 
+pub(crate) use annex::{Closed, READINGS, Rank, Ranking, Rolling, Series, Spot, Timing, time_key};
 pub use app::App;
 pub use event::{Event, StreamId};
 pub(crate) use exposure::Hints;
@@ -27,7 +29,7 @@ pub(crate) use shapes::Declared;
 pub use shapes::Shapes;
 pub(crate) use share::Share;
 pub use trial::Trial;
-pub(crate) use view::{Contribution, KeyTest, Tally, ViewDef, ViewLogic};
+pub(crate) use view::{Contribution, KeyTest, Prepare, RECORD_TIME, Tally, ViewDef, ViewLogic};
 pub use view::{View, ViewSpec};
 
 use crate::{Error, Result};

@@ -1,7 +1,9 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Hints, Share, columns_of, declared_columns, guarded};
+use super::{
+    Closed, Hints, Rank, Ranking, Rolling, Series, Share, Spot, Timing, columns_of, declared_columns, guarded,
+};
 use crate::value::codec::{self, Reader};
 use crate::value::{RowKey, from_map, from_value, to_value};
 use crate::{BoxError, Item, Key, Result, Text, Value};
@@ -53,7 +55,7 @@ pub trait View: Send + Sync + 'static {
     type Contribution: Serialize + DeserializeOwned;
 
     /// The row. Its fields are the columns.
-    type Row: Default + Serialize + DeserializeOwned;
+    type Row: Default + Serialize + DeserializeOwned + Send;
 
     /// The view's name and table.
     fn spec(&self) -> ViewSpec;
@@ -78,6 +80,7 @@ pub struct ViewSpec {
     keep_expired: bool,
     columns: Option<Vec<Text>>,
     queried_by: Vec<Text>,
+    ranking: Option<Ranking>,
 }
 
 impl ViewSpec {
@@ -90,6 +93,7 @@ impl ViewSpec {
             keep_expired: false,
             columns: None,
             queried_by: Vec::new(),
+            ranking: None,
         }
     }
 
@@ -105,6 +109,25 @@ impl ViewSpec {
     #[must_use]
     pub fn keep_expired(mut self) -> Self {
         self.keep_expired = true;
+        self
+    }
+
+    /// Keeps the rows in order of a field, after any given before, for [`top`](crate::Engine::top).
+    /// Rows where it is NULL come last.
+    #[must_use]
+    pub fn order_by(mut self, field: &str, is_descending: bool) -> Self {
+        self.ranking.get_or_insert_default().by.push(Rank {
+            column: field.into(),
+            is_descending,
+            nulls_first: false,
+        });
+        self
+    }
+
+    /// Has that order hold within each partition of the [key](Key::as_partition), and not overall.
+    #[must_use]
+    pub fn within_partition(mut self) -> Self {
+        self.ranking.get_or_insert_default().is_within_partition = true;
         self
     }
 
@@ -141,10 +164,23 @@ pub(crate) struct ViewDef {
     pub requires: Vec<(Text, KeyTest)>,
     /// The names of the parts of `pk` and of `sk`, where they are known.
     pub key_names: Option<(Vec<Text>, Vec<Text>)>,
+    pub ranking: Option<Ranking>,
+    pub series: Option<Series>,
+    pub timing: Option<Timing>,
+    /// Whether its rows have annexes, a ranking included.
+    pub has_annex: bool,
+    pub uses_record_time: bool,
+    pub prepare: Option<Prepare>,
     /// Why it cannot work, with the cure.
     pub flaw: Option<String>,
     pub logic: Box<dyn ViewLogic>,
 }
+
+/// Turns a source item into the one that a view sees.
+pub(crate) type Prepare = std::sync::Arc<dyn Fn(&Item) -> Result<Option<Item>, BoxError> + Send + Sync>;
+
+/// The attribute that a view which asks for it sees the record's creation time in.
+pub(crate) const RECORD_TIME: &str = "_rowfold_time";
 
 /// A test of a string attribute that an event filter can repeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -171,28 +207,113 @@ pub(crate) trait ViewLogic: Send + Sync {
     /// Opens a row from its columns and private state. `None` if each row is one item's alone.
     fn open<'a>(&'a self, key: &[Value], row: Option<(&Item, &Value)>)
     -> Result<Option<Box<dyn Tally + 'a>>>;
+
+    /// The counters that adding or retracting this share would read.
+    fn counters(&self, _payload: &[u8]) -> Result<Vec<Spot>> {
+        Ok(Vec::new())
+    }
+
+    fn rolling(&self) -> Option<&dyn Rolling> {
+        None
+    }
+
+    /// For a view with a [`Timing`]: a share's own time, and the time by which it expires.
+    fn times(&self, _payload: &[u8]) -> Option<(i64, i64)> {
+        None
+    }
 }
 
 /// A row that shares are being added to and retracted from.
-pub(crate) trait Tally {
-    fn add(&mut self, payload: &[u8]) -> Result<()>;
+pub(crate) trait Tally: Send {
+    /// `id` tells the share's item from others, if the view has annexes.
+    fn add(&mut self, payload: &[u8], id: u64) -> Result<()>;
 
     /// Gives false, and changes nothing, if the row cannot have held this share.
-    fn retract(&mut self, payload: &[u8]) -> Result<bool>;
+    fn retract(&mut self, payload: &[u8], id: u64) -> Result<bool>;
 
-    /// The row's columns and private state.
-    fn close(self: Box<Self>) -> Result<(Item, Value)>;
+    /// The shelves of its annex that it is refilled from, each with whether the best come last.
+    fn shelves(&self) -> Vec<(u32, bool)> {
+        Vec::new()
+    }
+
+    /// Takes in the best members of a shelf. Gives false if they are not as the row thinks.
+    fn refill(&mut self, _shelf: u32, _members: Vec<(Text, Item)>, _is_all: bool) -> bool {
+        true
+    }
+
+    /// `counts` says what each counter holds.
+    fn close(self: Box<Self>, counts: &dyn Fn(&Spot) -> u64) -> Result<Closed>;
 }
 
 impl ViewDef {
+    /// Appends an item's share to `out`. `made` is when its record was, in epoch microseconds.
+    pub fn contribute(
+        &self,
+        keys: &Item,
+        item: &Item,
+        made: Option<i64>,
+        out: &mut Vec<u8>,
+    ) -> Result<Contribution> {
+        let mut item = std::borrow::Cow::Borrowed(item);
+        if let Some(prepare) = &self.prepare {
+            match guarded("prepare", || Ok(prepare(&item)))? {
+                Ok(Some(prepared)) => item = std::borrow::Cow::Owned(prepared),
+                Ok(None) => return Ok(Contribution::Nothing),
+                Err(error) => return Ok(Contribution::Rejected(error.to_string())),
+            }
+        }
+        if self.uses_record_time {
+            item.to_mut().insert(
+                RECORD_TIME,
+                made.and_then(|made| crate::time::at(made).ok()).map(|made| made.to_string()),
+            );
+        }
+        self.logic.contribute(keys, &item, out)
+    }
+
+    /// What tells the item of this ledger entry from others in an annex.
+    pub fn id_of(&self, entry: &str) -> u64 {
+        if self.has_annex { crate::value::stable_hash(entry.as_bytes()) } else { 0 }
+    }
+
+    pub fn times(&self, share: &[u8]) -> Option<(i64, i64)> {
+        self.timing.and_then(|_| self.logic.times(Share::parse(share).ok()?.payload))
+    }
+
+    /// The time before which its state expires.
+    pub fn horizon(&self, watermark: Option<i64>) -> Option<i64> {
+        Some(watermark?.saturating_sub(self.timing?.retention?))
+    }
+
+    pub fn has_expired(&self, share: &[u8], horizon: Option<i64>) -> bool {
+        horizon.is_some_and(|horizon| self.times(share).is_some_and(|(_, anchor)| anchor < horizon))
+    }
+
     pub fn new<V: View>(view: V) -> Self {
-        let ViewSpec { name, table, revision, keep_expired, columns, queried_by } = view.spec();
+        let ViewSpec { name, table, revision, keep_expired, columns, queried_by, ranking } = view.spec();
         let fields = declared_columns::<V::Row>();
+        let is_known = |rank: &Rank| {
+            fields.as_ref().is_none_or(|fields| fields.iter().any(|field| *field == rank.column))
+        };
+        let is_unfit = |ranking: &&Ranking| {
+            !(1..=Ranking::MOST_COLUMNS).contains(&ranking.by.len()) || !ranking.by.iter().all(is_known)
+        };
+        let unfit = ranking
+            .as_ref()
+            .filter(is_unfit)
+            .map(|_| format!("order it by 1 to {} of its row's fields", Ranking::MOST_COLUMNS));
+        let order = ranking.as_ref().map_or(String::new(), |ranking| format!(" ({ranking})"));
         Self {
             definition: format!(
-                "(rust (from {table:?}) (revision {revision}) (keep-expired {keep_expired}))"
+                "(rust (from {table:?}) (revision {revision}) (keep-expired {keep_expired}){order})"
             ),
-            flaw: super::app::reserved_field(fields.iter().chain(&columns).flatten()),
+            flaw: super::app::reserved_field(fields.iter().chain(&columns).flatten()).or(unfit),
+            has_annex: ranking.is_some(),
+            ranking,
+            series: None,
+            timing: None,
+            uses_record_time: false,
+            prepare: None,
             name,
             table,
             columns: columns.or(fields),
@@ -260,15 +381,15 @@ impl<V: View> TypedTally<'_, V> {
 }
 
 impl<V: View> Tally for TypedTally<'_, V> {
-    fn add(&mut self, payload: &[u8]) -> Result<()> {
+    fn add(&mut self, payload: &[u8], _: u64) -> Result<()> {
         self.change("add", payload, V::add)
     }
 
-    fn retract(&mut self, payload: &[u8]) -> Result<bool> {
+    fn retract(&mut self, payload: &[u8], _: u64) -> Result<bool> {
         self.change("retract", payload, V::retract).map(|()| true)
     }
 
-    fn close(self: Box<Self>) -> Result<(Item, Value)> {
-        guarded("serialize", || Ok((columns_of(&self.row)?, Value::Null)))
+    fn close(self: Box<Self>, _: &dyn Fn(&Spot) -> u64) -> Result<Closed> {
+        guarded("serialize", || Ok(Closed { columns: columns_of(&self.row)?, ..Closed::default() }))
     }
 }

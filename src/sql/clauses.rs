@@ -13,6 +13,7 @@ pub(super) struct Clauses<'a> {
     /// The table's alias, or else its name.
     pub qualifier: &'a str,
     pub select: &'a ast::Select,
+    pub order_by: &'a [ast::OrderByExpr],
     pub options: Options,
 }
 
@@ -20,6 +21,11 @@ pub(super) struct Clauses<'a> {
 pub(super) struct Options {
     pub keep_expired: bool,
     pub queried_by: Vec<Text>,
+    /// In microseconds.
+    pub lateness: Option<i64>,
+    pub retention: Option<i64>,
+    pub is_half_open: bool,
+    pub min_readings: u64,
     /// The columns that make up `pk`, and where they were named.
     pub partition: Option<(Vec<Text>, Location)>,
 }
@@ -28,7 +34,7 @@ fn or_start(at: Location, start: Location) -> Location {
     if at.line == 0 { start } else { at }
 }
 
-fn refuse_any<const N: usize>(at: Location, clauses: [(bool, &str); N]) -> Result<()> {
+pub(super) fn refuse_any<const N: usize>(at: Location, clauses: [(bool, &str); N]) -> Result<()> {
     clauses.iter().find(|(is_present, _)| *is_present).map_or(Ok(()), |(_, reason)| Err(refuse(at, reason)))
 }
 
@@ -54,16 +60,16 @@ impl<'a> Clauses<'a> {
                 (is_exotic || has_extras, "this form of CREATE VIEW is not supported"),
             ],
         )?;
-        let select = select(&view.query, start)?;
+        let (select, order_by) = select(&view.query, start)?;
         let (table, alias) = table(select, start)?;
         let (name, options) = (single_name(&view.name, start)?, options(&view.options, start)?);
-        Ok(Self { name, table, qualifier: alias.unwrap_or(table), select, options })
+        Ok(Self { name, table, qualifier: alias.unwrap_or(table), select, order_by, options })
     }
 }
 
-fn select(query: &ast::Query, start: Location) -> Result<&ast::Select> {
-    let select = match &*query.body {
-        ast::SetExpr::Select(select) => &**select,
+fn select(query: &ast::Query, start: Location) -> Result<(&ast::Select, &[ast::OrderByExpr])> {
+    let (select, mut order_by) = match &*query.body {
+        ast::SetExpr::Select(select) => (&**select, &[][..]),
         ast::SetExpr::Query(inner) => select(inner, start)?,
         _ => {
             return Err(refuse(
@@ -73,10 +79,12 @@ fn select(query: &ast::Query, start: Location) -> Result<&ast::Select> {
         }
     };
     let at = or_start(select.select_token.0.span.start, start);
-    if let Some(order) = &query.order_by {
-        let first = if let ast::OrderByKind::Expressions(all) = &order.kind { all.first() } else { None };
-        let at = first.map_or(at, |first| start_of(&first.expr, at));
-        return Err(refuse(at, "ORDER BY is not supported; rows are kept in key order"));
+    match &query.order_by {
+        Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(parts), interpolate: None }) => {
+            order_by = parts
+        }
+        Some(_) => return Err(refuse(at, "ORDER BY takes a list of columns")),
+        None => {}
     }
     if let Some(limit) = &query.limit_clause {
         let count =
@@ -107,15 +115,15 @@ fn select(query: &ast::Query, start: Location) -> Result<&ast::Select> {
                 select.distinct.as_ref().is_some_and(|d| *d != ast::Distinct::All),
                 "DISTINCT is not supported; use GROUP BY",
             ),
-            (
-                !select.named_window.is_empty() || select.qualify.is_some(),
-                "window functions are not supported",
-            ),
+            (select.qualify.is_some(), "QUALIFY is not supported"),
             (select.projection.is_empty(), "the view selects nothing"),
-            (is_exotic.contains(&true), "a view's SELECT takes only FROM, WHERE, GROUP BY and HAVING"),
+            (
+                is_exotic.contains(&true),
+                "a view's SELECT takes only FROM, WHERE, GROUP BY, HAVING, WINDOW and ORDER BY",
+            ),
         ],
     )?;
-    Ok(select)
+    Ok((select, order_by))
 }
 
 fn table(select: &ast::Select, start: Location) -> Result<(&str, Option<&str>)> {
@@ -144,7 +152,8 @@ fn table(select: &ast::Select, start: Location) -> Result<(&str, Option<&str>)> 
 }
 
 fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> {
-    const KNOWN: &str = "the options are WITH (partition = 'column, ...', queried_by = 'column, ...', expired = 'keep' or 'retract')";
+    const KNOWN: &str = "the options are partition = 'column, ...', queried_by = 'column, ...', expired = 'keep', \
+                         lateness = '1 hour', retention = '7 days', window = 'half-open' and min_readings = 3";
     let mut options = Options::default();
     let list = match given {
         ast::CreateTableOptions::None => return Ok(options),
@@ -163,6 +172,13 @@ fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> 
             ("expired", Some(choice)) if choice.eq_ignore_ascii_case("keep") => options.keep_expired = true,
             ("expired", Some(choice)) if choice.eq_ignore_ascii_case("retract") => {}
             ("partition", Some(names)) => options.partition = Some((list_of(names), at)),
+            ("lateness", _) => options.lateness = Some(super::time::interval(value, at)?),
+            ("retention", _) => options.retention = Some(super::time::interval(value, at)?),
+            ("window", Some(ends @ ("half-open" | "closed"))) => options.is_half_open = ends == "half-open",
+            ("min_readings", _) => {
+                options.min_readings =
+                    value.to_string().trim_matches('\'').parse().map_err(|_| refuse(at, KNOWN))?
+            }
             ("queried_by", Some(names)) => options.queried_by = list_of(names),
             _ => return Err(refuse(at, KNOWN)),
         }

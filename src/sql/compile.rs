@@ -5,26 +5,32 @@ use std::fmt::Write;
 use sqlparser::ast;
 use sqlparser::tokenizer::Location;
 
-use super::clauses::Clauses;
+use super::aggregate::{Aggregate, Kind};
+use super::clauses::{Clauses, Options, refuse_any};
 use super::expr::{Expr, PathStep};
 use super::function::Function;
 use super::lower::{Lowering, start_of};
-use super::refuse;
+use super::over::Frame;
+use super::rolling::Window;
 use super::view::{Query, Shape};
-use crate::projection::{Hints, KeyTest, RESERVED_PREFIX, ViewDef};
+use super::{arrange, refuse};
+use crate::projection::{Hints, KeyTest, RECORD_TIME, RESERVED_PREFIX, Ranking, ViewDef};
 use crate::{Result, Text, Value};
 
-struct Column {
-    name: Text,
-    expr: Expr,
+pub(super) struct Column {
+    pub name: Text,
+    pub expr: Expr,
     at: Location,
 }
 
 pub(super) fn view(statement: &ast::CreateView, start: Location) -> Result<ViewDef> {
-    let Clauses { name, table, qualifier, select, options } = Clauses::new(statement, start)?;
+    let Clauses { name, table, qualifier, select, order_by, options } = Clauses::new(statement, start)?;
+    let (qualifier, windows) = (Some(qualifier), &select.named_window[..]);
     let mut lowering = Lowering {
-        qualifier: Some(qualifier),
+        qualifier,
         aggregates: Vec::new(),
+        windows,
+        frame: None,
         at: start,
         scalar_clause: None,
         depth: 0,
@@ -37,53 +43,119 @@ pub(super) fn view(statement: &ast::CreateView, start: Location) -> Result<ViewD
         .as_ref()
         .map(|having| Ok((lowering.lower(having)?, start_of(having, start))))
         .transpose()?;
-    let is_grouped = !key.is_empty() || !lowering.aggregates.is_empty() || having.is_some();
-    match wildcard {
-        Some(at) if is_grouped => {
-            return Err(refuse(at, "`*` cannot be selected from groups; list the columns"));
-        }
-        _ if options.keep_expired && !is_grouped => {
-            return Err(refuse(start, "expired = 'keep' is for totals: the view needs an aggregate"));
-        }
-        _ => {}
+    let ranking = arrange::ranking(order_by, &columns, &options, &mut lowering)?;
+    let (is_rolling, has_groups) = (lowering.frame.is_some(), !key.is_empty() || having.is_some());
+    let is_grouped = !is_rolling && (has_groups || !lowering.aggregates.is_empty());
+    if let Some(at) = wildcard.filter(|_| is_grouped || is_rolling) {
+        return Err(refuse(at, "`*` cannot be selected from groups or beside windows; list the columns"));
     }
+    refuse_any(
+        start,
+        [
+            (
+                options.keep_expired && !is_grouped,
+                "expired = 'keep' is for totals: the view needs an aggregate, and no window",
+            ),
+            (
+                is_rolling && (has_groups || options.partition.is_some()),
+                "a view with windows is divided by their PARTITION BY alone",
+            ),
+            (
+                !is_rolling && (options.is_half_open || options.min_readings > 0),
+                "window and min_readings are options of a view with windows",
+            ),
+        ],
+    )?;
 
-    let partition = match &options.partition {
-        Some((names, at)) => lead_key_with(names, &columns, &mut key, is_grouped, wildcard.is_some(), *at)?,
-        None => usize::from(!is_grouped || !key.is_empty()),
+    // A bucket goes last, so that a stretch of one group's time is one range of keys.
+    key.sort_by_key(|part| part.bucketing().is_some());
+    let partition = match (&lowering.frame, &options.partition) {
+        (Some(frame), _) => {
+            key.clone_from(&frame.partition);
+            key.len()
+        }
+        (_, Some((names, at))) => {
+            lead_key_with(names, &columns, &mut key, is_grouped, wildcard.is_some(), *at)?
+        }
+        _ => usize::from(!is_grouped || key.first().is_some_and(|part| part.bucketing().is_none())),
     };
-    let key_names = key_names(&key, &columns, partition, is_grouped);
-    let mut outputs = Vec::new();
-    for Column { name, expr, at } in &columns {
-        outputs
-            .push((name.clone(), if is_grouped { over_group(expr, &key, &[], *at)? } else { expr.clone() }));
-    }
-    let shape = if is_grouped {
-        let having = having.map(|(having, at)| over_group(&having, &key, &columns, at)).transpose()?;
-        Shape::Grouped { aggregates: lowering.aggregates, having }
-    } else {
-        Shape::PerItem { all_attributes: wildcard.is_some() }
-    };
-    let query = Query { filter, columns: outputs, key, partition, shape };
+    let (timing, clock) = arrange::timing(&key, &options, &lowering, start)?.unzip();
+    let Lowering { aggregates, frame, .. } = lowering;
+    let series = arrange::series(&key, partition, &columns, &aggregates).filter(|_| is_grouped);
+    let key_names = key_names(&key, &columns, partition, is_grouped, is_rolling);
     let kinds = columns
         .iter()
         .filter(|_| wildcard.is_none())
-        .map(|column| (column.name.clone(), column.expr.kind()))
+        .map(|column| (column.name.clone(), column.expr.kind(&aggregates)))
         .collect();
+    let keeps_members =
+        aggregates.iter().any(|aggregate| matches!(aggregate.kind, Kind::Distinct | Kind::Min | Kind::Max));
+
+    let (mut outputs, mut carried) = (Vec::new(), Vec::new());
+    for Column { name, expr, at } in &columns {
+        let output = if is_grouped {
+            over_group(expr, &key, &[], *at)?
+        } else if is_rolling {
+            carry(expr, &mut carried)
+        } else {
+            expr.clone()
+        };
+        outputs.push((name.clone(), output));
+    }
+    let shape = match frame {
+        Some(Frame { time, .. }) => {
+            let Options { is_half_open, min_readings, .. } = options;
+            Shape::Rolling(Window {
+                view: name.into(),
+                time,
+                aggregates,
+                carried,
+                is_half_open,
+                min_readings,
+            })
+        }
+        None if is_grouped => Shape::Grouped {
+            aggregates,
+            having: having.map(|(having, at)| over_group(&having, &key, &columns, at)).transpose()?,
+        },
+        None => Shape::PerItem { all_attributes: wildcard.is_some() },
+    };
+    let query = Query { filter, columns: outputs, key, partition, shape, clock };
+    let reads = attributes_read(&query);
     Ok(ViewDef {
-        hints: Hints { kinds, queried_by: options.queried_by },
         name: name.into(),
         table: table.into(),
         columns: wildcard.is_none().then(|| columns.into_iter().map(|column| column.name).collect()),
-        definition: canonical(&query, table, options.keep_expired),
+        definition: canonical(&query, table, &options, ranking.as_ref()),
+        hints: Hints { kinds, queried_by: options.queried_by },
         keep_expired: options.keep_expired,
         always_has_row: is_grouped && query.key.is_empty(),
-        reads: wildcard.is_none().then(|| attributes_read(&query)),
+        uses_record_time: reads.iter().any(|name| name == RECORD_TIME),
+        reads: wildcard.is_none().then_some(reads),
         requires: query.filter.iter().flat_map(conjuncts).filter_map(key_test).collect(),
         key_names: Some(key_names),
+        has_annex: keeps_members || is_rolling || ranking.is_some(),
+        ranking,
+        series,
+        timing,
+        prepare: None,
         flaw: None,
         logic: Box::new(query),
     })
+}
+
+/// Restates a column of a view with windows in terms of their results, and of what its item carries.
+fn carry(expr: &Expr, carried: &mut Vec<Expr>) -> Expr {
+    match expr {
+        Expr::Aggregate(_) | Expr::Literal(_) => expr.clone(),
+        Expr::Call(function, arguments) if has_aggregate(expr) => {
+            Expr::Call(*function, arguments.iter().map(|argument| carry(argument, carried)).collect())
+        }
+        _ => {
+            carried.push(expr.clone());
+            Expr::Group(carried.len() - 1)
+        }
+    }
 }
 
 /// The named columns, and where `*` stands if it does.
@@ -209,13 +281,20 @@ fn lead_key_with(
     Ok(names.len())
 }
 
-fn key_names(key: &[Expr], columns: &[Column], partition: usize, is_grouped: bool) -> (Vec<Text>, Vec<Text>) {
+fn key_names(
+    key: &[Expr],
+    columns: &[Column],
+    partition: usize,
+    is_grouped: bool,
+    is_rolling: bool,
+) -> (Vec<Text>, Vec<Text>) {
     let name =
         |(index, part): (usize, &Expr)| match (columns.iter().find(|column| column.expr == *part), part) {
             (Some(Column { name, .. }), _) | (None, Expr::Path(name, _)) => name.clone(),
             (None, _) => format!("group key {}", index + 1).into(),
         };
     let mut names: Vec<Text> = key.iter().enumerate().map(name).collect();
+    names.extend(is_rolling.then(|| "time in epoch microseconds".into()));
     if !is_grouped {
         names.extend((names.len() < partition).then(|| "first part of the item's key".into()));
         names.push("rest of the item's key".into());
@@ -247,11 +326,10 @@ fn over_group(expr: &Expr, key: &[Expr], aliases: &[Column], at: Location) -> Re
 fn attributes_read(query: &Query) -> Vec<Text> {
     let mut roots: Vec<_> =
         query.filter.iter().chain(&query.key).chain(query.columns.iter().map(|(_, expr)| expr)).collect();
-    if let Shape::Grouped { aggregates, .. } = &query.shape {
-        roots.extend(
-            aggregates.iter().flat_map(|aggregate| aggregate.filter.iter().chain([&aggregate.argument])),
-        );
+    for Aggregate { argument, order, filter, .. } in query.aggregates() {
+        roots.extend(filter.iter().chain(order).chain([argument]));
     }
+    roots.extend(query.window().into_iter().flat_map(|window| window.carried.iter().chain([&window.time])));
     let mut names = Vec::new();
     for root in roots {
         root.walk(&mut |expr| {
@@ -280,20 +358,25 @@ fn key_test(test: &Expr) -> Option<(Text, KeyTest)> {
 }
 
 /// Stores remember this text and compare it, so a view's canonical form must never change.
-fn canonical(query: &Query, table: &str, keep_expired: bool) -> String {
+fn canonical(query: &Query, table: &str, options: &Options, ranking: Option<&Ranking>) -> String {
     let mut parts = vec![format!("from {}", Value::from(table))];
     parts.extend(query.filter.iter().map(|filter| format!("where {filter}")));
     parts.extend(query.key.iter().map(|part| format!("key {part}")));
     parts.push(format!("partition {}", query.partition));
     match &query.shape {
         Shape::PerItem { all_attributes } => parts.push(format!("per-item {all_attributes}")),
-        Shape::Grouped { aggregates, having } => {
-            parts.extend(aggregates.iter().map(|aggregate| format!("aggregate {aggregate}")));
-            parts.extend(having.iter().map(|having| format!("having {having}")));
+        Shape::Grouped { having, .. } => parts.extend(having.iter().map(|having| format!("having {having}"))),
+        Shape::Rolling(Window { time, carried, is_half_open, min_readings, .. }) => {
+            parts.push(format!("window {time} {is_half_open} {min_readings}"));
+            parts.extend(carried.iter().map(|part| format!("carry {part}")));
         }
     }
+    parts.extend(query.aggregates().iter().map(|aggregate| format!("aggregate {aggregate}")));
+    parts.extend(ranking.map(ToString::to_string));
+    parts.extend(options.lateness.map(|lateness| format!("lateness {lateness}")));
+    parts.extend(options.retention.map(|retention| format!("retention {retention}")));
     parts.extend(query.columns.iter().map(|(name, expr)| format!("column {} {expr}", Value::from(&**name))));
-    parts.extend(keep_expired.then(|| "keep-expired".into()));
+    parts.extend(options.keep_expired.then(|| "keep-expired".into()));
     let mut text = String::from("(sql");
     // Writing to a string cannot fail.
     let _ = parts.iter().try_for_each(|part| write!(text, " ({part})"));

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use super::aggregate::Aggregate;
 use super::function::Function;
 use crate::{ColumnKind, Item, Text, Value};
 
@@ -38,12 +39,15 @@ pub(super) enum Scope<'a> {
 
 impl Expr {
     /// What it gives, as far as that does not depend on the item.
-    pub fn kind(&self) -> ColumnKind {
+    pub fn kind(&self, aggregates: &[Aggregate]) -> ColumnKind {
         match self {
-            Self::Aggregate(_) | Self::Literal(Value::Number(_)) => ColumnKind::Number,
+            Self::Aggregate(index) => {
+                aggregates.get(*index).map_or(ColumnKind::Unknown, Aggregate::column_kind)
+            }
+            Self::Literal(Value::Number(_)) => ColumnKind::Number,
             Self::Literal(Value::String(_)) => ColumnKind::Text,
             Self::Literal(Value::Bool(_)) => ColumnKind::Boolean,
-            Self::Call(function, arguments) => function.kind(arguments),
+            Self::Call(function, arguments) => function.kind(arguments, aggregates),
             _ => ColumnKind::Unknown,
         }
     }

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use bigdecimal::RoundingMode;
 use smallvec::SmallVec;
 
+use super::aggregate::Aggregate;
 use super::expr::{Evaluated, Expr, Refusal, Scope};
 use super::text;
 use crate::{ColumnKind, Number, Text, Value};
@@ -46,6 +47,8 @@ functions! {
     IsNull "is-null", IsTrue "is-true", IsFalse "is-false", IsDistinct "is-distinct",
     Add "+", Subtract "-", Multiply "*", Divide "/", Negate "negate", Join "||", Like "like", ILike "ilike",
     ToText "to-text", ToNumber "to-number", ToBoolean "to-boolean", ToDecimal "to-decimal",
+    ToTime "to-time", FromEpoch "from-epoch", TimeBucket "time-bucket", DateTrunc "date-trunc",
+    Instant "instant", Chronology "chronology",
     Coalesce "coalesce" | "ifnull": 1..=MANY,
     NullIf "nullif": 2..=2,
     Greatest "greatest": 1..=MANY,
@@ -121,7 +124,7 @@ impl Function {
         Ok(Cow::Owned(value))
     }
 
-    pub fn kind(self, arguments: &[Expr]) -> ColumnKind {
+    pub fn kind(self, arguments: &[Expr], aggregates: &[Aggregate]) -> ColumnKind {
         use Function::*;
         match self {
             And | Or | Not | In | Between | Equal | NotEqual | Less | LessOrEqual | Greater
@@ -132,8 +135,9 @@ impl Function {
             Case | Try | Coalesce | NullIf | Greatest | Least => {
                 let is_result = |index: usize| self != Case || index % 2 == 1 || index + 1 == arguments.len();
                 let results = arguments.iter().enumerate().filter(|(index, _)| is_result(*index));
-                let mut kinds =
-                    results.map(|(_, result)| result.kind()).filter(|kind| *kind != ColumnKind::Unknown);
+                let mut kinds = results
+                    .map(|(_, result)| result.kind(aggregates))
+                    .filter(|kind| *kind != ColumnKind::Unknown);
                 kinds.next().filter(|first| kinds.all(|kind| kind == *first)).unwrap_or(ColumnKind::Unknown)
             }
             _ => ColumnKind::Text,
@@ -179,7 +183,7 @@ impl Function {
             }
             _ => match self.arithmetic(arguments)? {
                 Some(value) => value,
-                None => text::apply(self, arguments)?,
+                None => super::time::apply(self, values).unwrap_or_else(|| text::apply(self, arguments))?,
             },
         })
     }

@@ -15,6 +15,9 @@ pub(super) struct Lowering<'a> {
     /// The name that may stand before an attribute's.
     pub qualifier: Option<&'a str>,
     pub aggregates: Vec<Aggregate>,
+    pub windows: &'a [ast::NamedWindowDefinition],
+    /// Set once a window has been lowered.
+    pub frame: Option<super::over::Frame>,
     /// Where the clause being lowered starts, for nodes that have no place of their own.
     pub at: Location,
     /// The clause being lowered, if aggregates do not belong in it.
@@ -89,11 +92,24 @@ impl Lowering<'_> {
     }
 
     fn apply<'e>(&mut self, function: F, arguments: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Expr> {
-        arguments
-            .into_iter()
-            .map(|argument| self.lower(argument))
-            .collect::<Result<Vec<_>>>()
-            .map(|all| call(function, all))
+        let mut all =
+            arguments.into_iter().map(|argument| self.lower(argument)).collect::<Result<Vec<_>>>()?;
+        let compares = matches!(
+            function,
+            F::Equal
+                | F::NotEqual
+                | F::Less
+                | F::LessOrEqual
+                | F::Greater
+                | F::GreaterOrEqual
+                | F::Between
+                | F::In
+                | F::IsDistinct
+        );
+        if compares && all.iter().any(Expr::is_time) {
+            all = all.into_iter().map(Expr::instant).collect();
+        }
+        Ok(call(function, all))
     }
 
     fn node(&mut self, expr: &ast::Expr, at: Location) -> Result<Expr> {
@@ -179,6 +195,9 @@ impl Lowering<'_> {
                 let unwanted = trim_what.as_deref().or(trim_characters.iter().flatten().next());
                 self.apply(function, [&**expr].into_iter().chain(unwanted))
             }
+            E::TypedString(ast::TypedString { data_type, value, .. }) => {
+                cast(literal(&value.value, at)?, data_type, at)
+            }
             E::Subquery(_) | E::Exists { .. } => {
                 Err(refuse(at, "subqueries are not supported: a view reads one item at a time"))
             }
@@ -263,15 +282,9 @@ impl Lowering<'_> {
             }
             ast::FunctionArguments::None => return refusal(NOT_PURE),
         };
-        if function.over.is_some() {
-            return refusal("window functions are not supported");
-        }
-        if list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct) {
-            return refusal("DISTINCT is not supported");
-        }
         let has_extras =
             function.null_treatment.is_some() || function.parameters != ast::FunctionArguments::None;
-        if has_extras || !list.clauses.is_empty() || !function.within_group.is_empty() {
+        if has_extras || !function.within_group.is_empty() {
             return refusal("it takes plain arguments only");
         }
         let mut arguments = Vec::new();
@@ -283,42 +296,33 @@ impl Lowering<'_> {
                 _ => return refusal("it takes plain arguments only"),
             }
         }
-        match (Kind::named(&name), F::named(&name)) {
-            (Some(kind), _) if list.args.len() == 1 => self.aggregate(kind, arguments.pop(), function, at),
-            (Some(_), _) => refusal("it takes one argument"),
-            (_, Some(_)) if function.filter.is_some() => refusal("FILTER is for aggregates"),
-            (_, Some((scalar, arity))) if arity.contains(&arguments.len()) => self.apply(scalar, arguments),
-            (_, Some(_)) => refusal(&format!("it cannot take {} arguments", arguments.len())),
+        if let Some(kind) = Kind::named(&name) {
+            return self.aggregate(&name, kind, &arguments, function, at);
+        }
+        if function.filter.is_some()
+            || function.over.is_some()
+            || list.duplicate_treatment.is_some()
+            || !list.clauses.is_empty()
+        {
+            return refusal("FILTER, OVER, DISTINCT and ORDER BY are for aggregates");
+        }
+        if let Some(time) = self.time_function(&name, &arguments, at)? {
+            return Ok(time);
+        }
+        match F::named(&name) {
+            Some((scalar, arity)) if arity.contains(&arguments.len()) => self.apply(scalar, arguments),
+            Some(_) => refusal(&format!("it cannot take {} arguments", arguments.len())),
             _ if ["now", "random", "uuid", "gen_random_uuid"].contains(&&*name) => refusal(NOT_PURE),
-            _ => refusal("this function is not supported; the aggregates are count, sum and avg"),
+            _ => refusal(
+                "this function is not supported; the aggregates are count, sum, avg, min, max, first and last",
+            ),
         }
-    }
-
-    fn aggregate(
-        &mut self,
-        kind: Kind,
-        argument: Option<&ast::Expr>,
-        call: &ast::Function,
-        at: Location,
-    ) -> Result<Expr> {
-        if let Some(clause) = self.scalar_clause {
-            return Err(refuse(at, format_args!("an aggregate cannot stand in {clause}")));
-        }
-        let argument =
-            argument.map_or(Ok(whole(1)), |argument| self.scalar(argument, "another aggregate"))?;
-        let filter = call.filter.as_ref().map(|filter| self.scalar(filter, "FILTER")).transpose()?;
-        let aggregate = Aggregate { kind, argument, filter, label: brief(call) };
-        let index = self.aggregates.iter().position(|known| known.is_same(&aggregate)).unwrap_or_else(|| {
-            self.aggregates.push(aggregate);
-            self.aggregates.len() - 1
-        });
-        Ok(Expr::Aggregate(index))
     }
 }
 
 const NOT_PURE: &str = "a view depends on its items alone, or a retry would give another answer";
 
-fn brief(node: &impl ToString) -> String {
+pub(super) fn brief(node: &impl ToString) -> String {
     node.to_string().chars().take(60).collect()
 }
 
@@ -384,6 +388,8 @@ fn cast(operand: Expr, to: &DataType, at: Location) -> Result<Expr> {
         T::Text | T::Varchar(None) | T::String(None) | T::CharacterVarying(None) => {
             call(F::ToText, [operand])
         }
+        T::Timestamp(None, _) => call(F::ToTime, [operand]),
+        T::Date => call(F::DateTrunc, [operand, Expr::Literal("day".into()), Expr::Literal("UTC".into())]),
         T::Bool | T::Boolean => call(F::ToBoolean, [operand]),
         T::Int(_) | T::Integer(_) | T::BigInt(_) | T::SmallInt(_) => {
             call(F::Round, [call(F::ToNumber, [operand])])
@@ -402,7 +408,9 @@ fn cast(operand: Expr, to: &DataType, at: Location) -> Result<Expr> {
         other => {
             return Err(refuse(
                 at,
-                format_args!("cannot cast to {other}; use TEXT, INTEGER, DECIMAL or BOOLEAN"),
+                format_args!(
+                    "cannot cast to {other}; use TEXT, INTEGER, DECIMAL, BOOLEAN, TIMESTAMP or DATE"
+                ),
             ));
         }
     })

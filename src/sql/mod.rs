@@ -4,13 +4,19 @@
 //! small tree of `expr`, and `view` runs that tree for the engine.
 
 mod aggregate;
+mod arrange;
 mod clauses;
 mod compile;
+mod derived;
 mod expr;
+mod extreme;
 mod function;
 mod lower;
+mod over;
 mod parse;
+mod rolling;
 mod text;
+mod time;
 mod view;
 
 use sqlparser::tokenizer::Location;

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::aggregate::{Aggregate, Total};
+use super::aggregate::{Aggregate, Kind, Total};
 use super::expr::{Expr, Refusal, Scope};
-use crate::projection::{Contribution, Share, Tally, ViewLogic};
-use crate::value::codec::Reader;
+use super::rolling::{Head, Window};
+use crate::projection::{Closed, Contribution, RECORD_TIME, Rolling, Share, Spot, Tally, ViewLogic};
+use crate::value::codec::{self, Reader};
 use crate::{Error, Item, Result, Text, Value};
 
 pub(super) struct Query {
@@ -18,6 +19,15 @@ pub(super) struct Query {
     /// How many of the key's parts make up `pk`.
     pub partition: usize,
     pub shape: Shape,
+    /// For a view with lateness or retention, whose shares start with their times.
+    pub clock: Option<Clock>,
+}
+
+/// In microseconds. A share expires by its anchor plus the reach.
+pub(super) struct Clock {
+    pub time: Expr,
+    pub anchor: Expr,
+    pub reach: i64,
 }
 
 pub(super) enum Shape {
@@ -29,9 +39,40 @@ pub(super) enum Shape {
         aggregates: Vec<Aggregate>,
         having: Option<Expr>,
     },
+    Rolling(Window),
 }
 
 impl Query {
+    pub fn window(&self) -> Option<&Window> {
+        if let Shape::Rolling(window) = &self.shape { Some(window) } else { None }
+    }
+
+    pub fn aggregates(&self) -> &[Aggregate] {
+        match &self.shape {
+            Shape::PerItem { .. } => &[],
+            Shape::Grouped { aggregates, .. } | Shape::Rolling(Window { aggregates, .. }) => aggregates,
+        }
+    }
+
+    /// A share's payload, past its times.
+    pub fn untimed<'a>(&self, payload: &'a [u8]) -> Result<&'a [u8]> {
+        let mut reader = Reader(payload);
+        self.clock.iter().try_for_each(|_| reader.value().and(reader.value()).map(drop)).map(|()| reader.0)
+    }
+
+    fn start_share(
+        &self,
+        key: &[Cow<'_, Value>],
+        scope: Scope<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Refusal> {
+        Share::put_key(out, key, Some(self.partition));
+        for time in self.clock.iter().flat_map(|clock| [&clock.time, &clock.anchor]) {
+            codec::put_value(out, &*time.eval(scope)?);
+        }
+        Ok(())
+    }
+
     fn share(&self, keys: &Item, item: &Item, out: &mut Vec<u8>) -> Result<Contribution, Refusal> {
         let scope = Scope::Item(item);
         if !self
@@ -51,8 +92,15 @@ impl Query {
             );
         }
         match &self.shape {
+            Shape::Rolling(window) => {
+                self.start_share(&key, scope, out)?;
+                let key: Vec<_> = key.into_iter().map(Cow::into_owned).collect();
+                window
+                    .put_reading(&key, self.own_key(keys).cloned().collect(), scope, out)
+                    .map(|()| Contribution::Part)
+            }
             Shape::Grouped { aggregates, .. } => {
-                Share::put_key(out, &key, Some(self.partition));
+                self.start_share(&key, scope, out)?;
                 aggregates.iter().try_for_each(|aggregate| aggregate.put_input(scope, out))?;
                 Ok(Contribution::Part)
             }
@@ -60,6 +108,7 @@ impl Query {
                 key.extend(self.own_key(keys).map(Cow::Borrowed));
                 Share::put_key(out, &key, Some(self.partition));
                 let mut row = if *all_attributes { item.clone() } else { Item::new() };
+                row.remove(RECORD_TIME);
                 self.project(scope, &mut row)?;
                 row.check_storable().map_err(|error| error.to_string())?;
                 Ok(Contribution::Whole(row))
@@ -79,7 +128,7 @@ impl Query {
         attributes.into_iter().map(|(_, value)| value)
     }
 
-    fn project(&self, scope: Scope<'_>, row: &mut Item) -> Result<(), Refusal> {
+    pub fn project(&self, scope: Scope<'_>, row: &mut Item) -> Result<(), Refusal> {
         for (name, expr) in &self.columns {
             row.insert(
                 name.clone(),
@@ -109,15 +158,45 @@ impl ViewLogic for Query {
         key: &[Value],
         row: Option<(&Item, &Value)>,
     ) -> Result<Option<Box<dyn Tally + 'a>>> {
-        let Shape::Grouped { aggregates, having } = &self.shape else { return Ok(None) };
-        let totals = match row {
-            None => vec![Total::default(); aggregates.len()],
-            Some((_, state)) => {
-                let mut reader = Reader(state.as_bytes().unwrap_or_default());
-                aggregates.iter().map(|_| Total::read(&mut reader)).collect::<Result<_>>()?
+        let (aggregates, having) = match &self.shape {
+            Shape::PerItem { .. } => return Ok(None),
+            Shape::Rolling(window) => {
+                return Ok(Some(Box::new(Head {
+                    query: self,
+                    window,
+                    changes: Default::default(),
+                    dirty: Vec::new(),
+                })));
             }
+            Shape::Grouped { aggregates, having } => (aggregates, having),
         };
+        let mut reader = row.map(|(_, state)| Reader(state.as_bytes().unwrap_or_default()));
+        let totals = aggregates
+            .iter()
+            .map(|aggregate| Total::read(aggregate.kind, reader.as_mut()))
+            .collect::<Result<_>>()?;
         Ok(Some(Box::new(Group { query: self, aggregates, having, keys: key.to_vec(), totals })))
+    }
+
+    fn counters(&self, payload: &[u8]) -> Result<Vec<Spot>> {
+        let Shape::Grouped { aggregates, .. } = &self.shape else { return Ok(Vec::new()) };
+        let (mut reader, mut counters) = (Reader(self.untimed(payload)?), Vec::new());
+        for (shelf, aggregate) in (0..).zip(aggregates) {
+            if let (Value::String(key), Kind::Distinct) = (reader.value()?, aggregate.kind) {
+                counters.push(Spot::Counter(shelf, key));
+            }
+        }
+        Ok(counters)
+    }
+
+    fn rolling(&self) -> Option<&dyn Rolling> {
+        self.window().map(|_| self as _)
+    }
+
+    fn times(&self, payload: &[u8]) -> Option<(i64, i64)> {
+        let (reach, mut reader) = (self.clock.as_ref()?.reach, Reader(payload));
+        let mut time = || reader.value().ok()?.as_number()?.to_i64();
+        Some((time()?, time()?.saturating_add(reach)))
     }
 }
 
@@ -130,38 +209,51 @@ struct Group<'a> {
 }
 
 impl Tally for Group<'_> {
-    fn add(&mut self, payload: &[u8]) -> Result<()> {
-        let mut inputs = Reader(payload);
-        self.totals.iter_mut().try_for_each(|total| inputs.value().map(|input| total.add(&input)))
+    fn add(&mut self, payload: &[u8], id: u64) -> Result<()> {
+        let mut inputs = Reader(self.query.untimed(payload)?);
+        self.totals.iter_mut().try_for_each(|total| inputs.value().map(|input| total.add(&input, id)))
     }
 
-    fn retract(&mut self, payload: &[u8]) -> Result<bool> {
-        let mut reader = Reader(payload);
+    fn retract(&mut self, payload: &[u8], id: u64) -> Result<bool> {
+        let mut reader = Reader(self.query.untimed(payload)?);
         let mut inputs = SmallVec::<[Value; 6]>::new();
         for total in &self.totals {
             let input = reader.value()?;
-            if !total.can_retract(&input) {
+            if !total.can_retract(&input, id) {
                 return Ok(false);
             }
             inputs.push(input);
         }
-        self.totals.iter_mut().zip(&inputs).for_each(|(total, input)| total.retract(input));
+        self.totals.iter_mut().zip(&inputs).for_each(|(total, input)| total.retract(input, id));
         Ok(true)
     }
 
-    fn close(self: Box<Self>) -> Result<(Item, Value)> {
-        let (mut state, mut results) = (Vec::new(), Vec::with_capacity(self.totals.len()));
-        for (aggregate, total) in self.aggregates.iter().zip(&self.totals) {
-            total.sum.check_storable().map_err(|error| error.context(&aggregate.label))?;
-            total.put(&mut state);
-            results.push(aggregate.result(total));
+    fn shelves(&self) -> Vec<(u32, bool)> {
+        let shelf = |(shelf, total): (u32, &Total)| {
+            if let Total::Extreme(extreme) = total { Some((shelf, extreme.is_max)) } else { None }
+        };
+        (0..).zip(&self.totals).filter_map(shelf).collect()
+    }
+
+    fn refill(&mut self, shelf: u32, members: Vec<(Text, Item)>, is_all: bool) -> bool {
+        if let Some(Total::Extreme(extreme)) = self.totals.get_mut(shelf as usize) {
+            extreme.refill(members, is_all)
+        } else {
+            false
+        }
+    }
+
+    fn close(self: Box<Self>, counts: &dyn Fn(&Spot) -> u64) -> Result<Closed> {
+        let (mut closed, mut state, mut results) =
+            (Closed::default(), Vec::new(), Vec::with_capacity(self.totals.len()));
+        for ((shelf, aggregate), total) in (0..).zip(self.aggregates).zip(self.totals) {
+            results.push(total.close(aggregate, shelf, counts, &mut state, &mut closed)?);
         }
         let scope = Scope::Group { keys: &self.keys, aggregates: &results };
-        let mut row = Item::new();
         // A group that HAVING hides keeps its state, in an item with no columns.
         if self.having.as_ref().map_or(Ok(true), |having| having.holds(scope)).map_err(Error::poison)? {
-            self.query.project(scope, &mut row).map_err(Error::poison)?;
+            self.query.project(scope, &mut closed.columns).map_err(Error::poison)?;
         }
-        Ok((row, Value::Binary(state)))
+        Ok(Closed { state: Value::Binary(state), ..closed })
     }
 }

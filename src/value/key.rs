@@ -110,6 +110,12 @@ pub(crate) fn encode_parts<'a>(prefix: &str, parts: impl IntoIterator<Item = &'a
     Ok(shorten(text, MAX_PK))
 }
 
+/// One part as it stands in a sort key, at any length.
+pub(crate) fn sortable(part: &Value) -> Result<Text> {
+    let mut text = Text::default();
+    encode_part(&mut text, part, true).map(|()| text)
+}
+
 /// Strings escape every byte up to `%`. That keeps their order, puts the `#` between parts below
 /// all of them, and frees `!` and `$` to mark the other types.
 fn encode_part(out: &mut Text, part: &Value, sortable: bool) -> Result<()> {

@@ -17,9 +17,7 @@ pub(crate) use de::{from_map, from_value, from_variant, names_of};
 pub(crate) use encoding::utf8;
 pub use item::Item;
 pub use key::Key;
-#[cfg(feature = "postgres")]
-pub(crate) use key::shorten;
-pub(crate) use key::{RowKey, encode_parts, natural_order, stable_hash};
+pub(crate) use key::{RowKey, encode_parts, natural_order, shorten, sortable, stable_hash};
 pub use kind::ColumnKind;
 pub(crate) use kind::kind_of;
 pub use number::Number;

@@ -54,4 +54,5 @@ tests! {
     damage_is_repaired_under_traffic: Damage,
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
     a_forgotten_stream_stays_forgotten: Forget,
+    extremes_ranks_and_rolling_windows_stay_exact: Annexes,
 }

@@ -1,6 +1,6 @@
 //! The projections under test, and the same answers worked out in one pass with no engine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rowfold::{App, BoxError, Event, Fold, FoldSpec, Item, Key, Step, StreamId, View, ViewSpec};
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,14 @@ const LATE_SQL: &str = "
     CREATE VIEW late_groups AS SELECT x, count(*) AS n FROM things GROUP BY x;
     CREATE VIEW late_items AS SELECT id, g, x FROM things;";
 
+/// Views that keep more than their rows. Long values overflow the room that a row has for its best.
+pub const ANNEXED: [&str; 3] = ["best", "board", "trail"];
+const ANNEXED_SQL: &str = "
+    CREATE VIEW best AS SELECT g, substr(min(concat(5000 + x * 100 + id, '{padding}')), 1, 4) AS x, count(DISTINCT x) AS n FROM things GROUP BY g;
+    CREATE VIEW board AS SELECT g, sum(x) AS x FROM things GROUP BY g ORDER BY x DESC;
+    CREATE VIEW trail AS SELECT g, id, sum(x) OVER (PARTITION BY g ORDER BY to_timestamp(id + x, 'seconds')
+        RANGE BETWEEN INTERVAL '4 seconds' PRECEDING AND CURRENT ROW) AS x FROM things;";
+
 /// What is left of a forgotten event.
 pub const ERASED: Data = Data { amount: 0, day: 1 };
 
@@ -31,6 +39,7 @@ fn erase(event: &mut Event) {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Code {
     pub has_late_views: bool,
+    pub has_annexes: bool,
     /// The folds fail on the amount 7, and the Rust view on the value 3.
     pub has_bug: bool,
     /// The folds add this to every amount.
@@ -41,6 +50,9 @@ impl Code {
     pub fn app(self) -> App {
         let app =
             App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self)).erase(erase);
+        if self.has_annexes {
+            return App::new().sql(&ANNEXED_SQL.replace("{padding}", &".".repeat(600))).unwrap();
+        }
         app.sql(SQL).unwrap().sql(if self.has_late_views { LATE_SQL } else { "" }).unwrap()
     }
 
@@ -227,6 +239,25 @@ impl Truth {
                 .map(|thing| json!({ "id": thing.id, "x": thing.x }))
                 .collect(),
             "late_items" => things.map(|thing| json!(thing)).collect(),
+            "best" => {
+                let least =
+                    |g| things.clone().filter(|it| it.g == g).map(|it| 5000 + it.x * 100 + it.id).min();
+                let row = |(g, xs): (&i64, &BTreeSet<i64>)| json!({ "g": g, "x": least(*g).map(|x| x.to_string()), "n": xs.len() });
+                let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
+                things.clone().for_each(|thing| groups.entry(thing.g).or_default().extend([thing.x]));
+                groups.iter().map(row).collect()
+            }
+            "board" => {
+                grouped(things, |thing| thing.g, |g, xs| json!({ "g": g, "x": xs.iter().sum::<i64>() }))
+            }
+            "trail" => {
+                let reaches = |from: &Thing, to: &Thing| {
+                    from.g == to.g && (0..=4).contains(&(to.id + to.x - from.id - from.x))
+                };
+                let sum =
+                    |to| things.clone().filter(|from| reaches(from, to)).map(|from| from.x).sum::<i64>();
+                things.clone().map(|thing| json!({ "g": thing.g, "id": thing.id, "x": sum(thing) })).collect()
+            }
             fold => self
                 .folded(fold, code.bonus)
                 .iter()

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures_util::future::{join, join3};
 use rowfold::history::{Backfill, Backfilled, Cause, HeldState, State};
-use rowfold::store::{Action, Record, Space};
+use rowfold::store::{Action, Record, Space, Store};
 use rowfold::{ChangeKind, Engine, Item, OnPoison, Result, Value};
 
-use crate::model::{Code, FOLDS, LATE_VIEWS, Thing, VIEWS};
+use crate::model::{ANNEXED, Code, FOLDS, LATE_VIEWS, Thing, VIEWS};
 use crate::workers::{Worker, work_beside};
 use crate::world::World;
 
@@ -27,6 +27,7 @@ pub enum Scenario {
     Damage,
     Rebuild,
     Forget,
+    Annexes,
 }
 
 struct Run {
@@ -36,7 +37,12 @@ struct Run {
 
 pub async fn run(scenario: Scenario, seed: u64) {
     let parks = scenario == Scenario::Poison || (scenario == Scenario::Plain && seed.is_multiple_of(2));
-    let world = World::new(seed, if parks { OnPoison::Park } else { OnPoison::Halt });
+    let has_annexes = scenario == Scenario::Annexes;
+    let mut worlds = (0..)
+        .map(|redraw| World::new(seed + (redraw << 32), if parks { OnPoison::Park } else { OnPoison::Halt }));
+    // One item's change to these views takes more writes than the smallest commits hold.
+    let world = worlds.find(|world| !has_annexes || world.store.limits().commit_writes > 20).unwrap();
+    world.state().code.has_annexes = has_annexes;
     world.state().code.has_bug = scenario == Scenario::Poison;
     // A fault while a view is added leaves it marked incomplete, which is safe but no fresh start.
     calmly(&world, async |_| Ok(())).await;
@@ -56,6 +62,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
         Scenario::Damage => run.damage().await,
         Scenario::Rebuild => run.rebuild().await,
         Scenario::Forget => run.forget().await,
+        Scenario::Annexes => run.annexes().await,
     }
 }
 
@@ -351,6 +358,52 @@ impl Run {
             assert_eq!(self.state(other).await, State::Live);
         }
         self.expect_exact(&names).await;
+    }
+
+    async fn expect_annexed_exact(&self) {
+        let sorted = |mut rows: Vec<Item>| {
+            rows.sort_by_key(|row| ["g", "id"].map(|key| row.get(key).map(Value::to_string)));
+            rows
+        };
+        for name in ANNEXED {
+            let rows = calmly(&self.world, async |engine| engine.rows(name).await).await;
+            assert_eq!(
+                sorted(rows),
+                sorted(self.world.state().truth.rows(name, Code::default())),
+                "`{name}`"
+            );
+            let audit = calmly(&self.world, async |engine| engine.verify(name, Duration::ZERO).await).await;
+            assert!(audit.is_clean() && audit.unchecked == 0, "`{name}`: {audit:?}");
+        }
+        let top = calmly(&self.world, async |engine| engine.top("board", &[], 100).await).await;
+        assert!(top.iter().rev().is_sorted_by_key(|row| row.get("x")?.as_number()?.to_i64()), "{top:?}");
+        assert_eq!(sorted(top), sorted(self.world.state().truth.rows("board", Code::default())));
+    }
+
+    /// Traffic alone, then beside audits and backfills, and then after damage.
+    async fn annexes(&mut self) {
+        let world = self.world.clone();
+        let pick = || ANNEXED[world.dice.below(ANNEXED.len())];
+        world.state().has_ttl = false;
+        self.traffic(120).await;
+        self.expect_annexed_exact().await;
+        let chores = async {
+            for _ in 0..3 {
+                let _ = attempt(&world, async |engine| engine.repair(pick()).await).await;
+                let _ =
+                    attempt(&world, async |engine| engine.backfill(pick(), &Backfill::default()).await).await;
+            }
+        };
+        self.beside(async { join(world.write(100), chores).await.0 }).await;
+        self.expect_annexed_exact().await;
+
+        let (name, disk) = (pick(), &world.store.disk);
+        for (address, _) in disk.all(Space::Rows, name).await.into_iter().filter(|_| world.dice.one_in(2)) {
+            disk.tamper(&address, Action::Delete).await;
+        }
+        assert_eq!(calmly(&world, async |engine| engine.repair(name).await).await.unchecked, 0);
+        self.traffic(30).await;
+        self.expect_annexed_exact().await;
     }
 
     /// The feed goes on delivering the events as they were.

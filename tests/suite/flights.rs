@@ -13,6 +13,8 @@ use crate::support::shared;
 
 const VIEWS: [&str; 6] = ["by_status", "by_carrier", "in_the_air", "very_late", "totals", "wind"];
 
+const WINDOWS: [&str; 6] = ["extremes", "waiting", "busy_routes", "half_hours", "days", "trailing_wind"];
+
 /// The project, with the feed in `feed.jsonl`, and the feed's lines.
 fn flights() -> Option<(Project, Vec<String>)> {
     let (folder, mut feed) = (shared("flights")?, String::new());
@@ -32,7 +34,12 @@ fn write_shuffled_and_doubled(project: &Project, lines: &[String]) {
 
 #[track_caller]
 fn assert_expected(project: &Project) {
-    for view in VIEWS {
+    assert_views(project, VIEWS);
+}
+
+#[track_caller]
+fn assert_views(project: &Project, views: [&str; 6]) {
+    for view in views {
         let expected =
             std::fs::read_to_string(shared(&format!("flights/expected/{view}.jsonl")).unwrap()).unwrap();
         let rows = project.rows(view);
@@ -187,4 +194,37 @@ fn a_backfill_races_the_second_half_of_the_feed() {
     assert_eq!(found, ["different by_carrier#AA", "missing very_late#AA179-JFK", "missing wind#JFK"]);
     project.ok("repair");
     assert_expected(&project);
+}
+
+fn assert_windows(on_store: impl Fn(Project) -> Project, is_shuffled: bool) {
+    let Some((_, lines)) = flights() else { return };
+    let project =
+        on_store(Project::views(&std::fs::read_to_string(shared("flights/windows.sql").unwrap()).unwrap()));
+    match is_shuffled {
+        true => write_shuffled_and_doubled(&project, &lines),
+        false => project.write("feed.jsonl", lines.join("\n")),
+    }
+    project.ok("replay feed.jsonl --batch-size 3000");
+    assert_views(&project, WINDOWS);
+}
+
+#[test]
+fn sqlite_gives_the_windows_in_any_order() {
+    [false, true].into_iter().for_each(|is_shuffled| assert_windows(|project| project, is_shuffled));
+}
+
+#[test]
+fn dynamodb_gives_the_windows_in_any_order() {
+    for is_shuffled in [false, true] {
+        let dynamo = Dynamo::start();
+        assert_windows(|project| project.on(&dynamo, &[]), is_shuffled);
+    }
+}
+
+#[test]
+fn postgres_gives_the_windows_in_any_order() {
+    for is_shuffled in [false, true] {
+        let cluster = crate::support::cluster::Cluster::start();
+        assert_windows(|project| project.with("ROWFOLD_STORE", &cluster.url()), is_shuffled);
+    }
 }

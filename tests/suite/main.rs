@@ -19,4 +19,5 @@ mod poison;
 mod postgres;
 mod sql_oracle;
 mod support;
+mod time;
 mod views;

@@ -100,7 +100,8 @@ impl Generator {
     }
 
     fn query(&mut self) -> String {
-        let totals = "count(*) AS c1, count({T}) AS c2, sum({N}) AS c3, avg({N}) AS c4, sum({N}) FILTER (WHERE {B}) AS c5, count(*) - count(a) AS c6";
+        let totals = "count(*) AS c1, count({T}) AS c2, sum({N}) AS c3, avg({N}) AS c4, sum({N}) FILTER (WHERE {B}) AS c5, count(*) - count(a) AS c6, \
+                      min({N}) AS c7, max({T}) AS c8, count(DISTINCT {N}) AS c9, max(b) FILTER (WHERE {B}) AS c10";
         let forms = [
             "SELECT id, {N} AS c1, {T} AS c2 FROM t WHERE {B}".into(),
             format!("SELECT {totals} FROM t WHERE {{B}}"),
@@ -109,6 +110,10 @@ impl Generator {
                 "SELECT {{N}} + a AS k1, coalesce(u, {{T}}) AS k2, {totals} FROM t WHERE {{B}} OR b > 0 GROUP BY 1, 2"
             ),
             format!("SELECT a % 2 AS k1, {totals} FROM t GROUP BY a % 2 HAVING count(*) > 1"),
+format!("SELECT s, {totals} FROM t GROUP BY s HAVING max(a) > 1 ORDER BY c7 DESC"),
+"SELECT epoch_ms(time_bucket(INTERVAL '3 seconds', to_timestamp(a, 'seconds'))) AS k1, min({N}) AS c1 FROM t GROUP BY k1".into(),
+"SELECT id, s, sum({N}) OVER w AS c1, min({T}) OVER w AS c2, count(*) OVER w AS c3, avg(b) OVER w AS c4 FROM t WHERE a IS NOT NULL \
+             WINDOW w AS (PARTITION BY s ORDER BY to_timestamp(a, 'seconds') RANGE BETWEEN INTERVAL '2 seconds' PRECEDING AND CURRENT ROW)".into(),
         ];
         self.expand(&forms.each_ref().map(|form: &String| &**form), 2)
     }
@@ -127,6 +132,14 @@ impl Generator {
         };
         values.into_iter().filter_map(attribute).collect::<Item>().with("id", id)
     }
+}
+
+/// SQLite has no intervals, so there the times stay the seconds that they were made from.
+fn without_times(query: &str) -> String {
+    query
+        .replace("to_timestamp(a, 'seconds')", "a")
+        .replace("epoch_ms(time_bucket(INTERVAL '3 seconds', a))", "((a + 30) / 3 - 10) * 3000")
+        .replace("INTERVAL '2 seconds'", "2")
 }
 
 fn ours(value: &Value) -> String {
@@ -186,7 +199,7 @@ async fn generated_views_agree_with_sqlite() {
             oracle.execute(insert, [item.to_string()]).unwrap();
         }
         for (n, query) in queries.iter().enumerate() {
-            let mut statement = oracle.prepare(query).unwrap();
+            let mut statement = oracle.prepare(&without_times(query)).unwrap();
             let columns = statement.column_count();
             let expected = statement.query_map([], |row| {
                 Ok((0..columns).map(|column| theirs(row.get_ref_unwrap(column))).collect())

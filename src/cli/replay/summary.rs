@@ -137,7 +137,7 @@ pub(super) async fn print(
         ));
     }
     for name in engine.app.names() {
-        let mut rows = engine.read_rows(name, PREVIEW_PAGES).await?;
+        let mut rows = engine.read_rows(name, PREVIEW_PAGES, true).await?;
         let shown = rows.by_ref().take(PREVIEW_ROWS).collect::<Result<Vec<_>>>()?;
         let has_more = !rows.is_whole || rows.count > shown.len() as u64;
         let hint = if has_more { format!(" (`rowfold rows {name}` prints them all)") } else { String::new() };

@@ -18,6 +18,8 @@ pub(crate) struct ItemChange {
     pub entry: Text,
     pub origin: Origin,
     pub position: Position,
+    /// When the item last changed, in epoch microseconds.
+    pub made: Option<i64>,
     pub(in crate::engine) subject: u32,
     pub(in crate::engine) input: Option<u32>,
     /// Inputs of the same batch that this one stands for, each with whether it is a repeat of it.
@@ -38,6 +40,8 @@ pub(crate) enum Origin {
     Feed,
     /// A scan or an export, which fills only absent slots.
     Snapshot,
+    /// No state at all, which empties only slots that have passed their retention.
+    Expiry,
     /// The source is to be read after the entry, so that it is at least as new.
     Reread {
         /// The entry as it stood when the source was read.
@@ -75,6 +79,7 @@ impl ItemChange {
             table,
             entry,
             origin,
+            made: position.at(),
             position,
             subject: 0,
             input: None,
@@ -98,11 +103,36 @@ impl ItemChange {
         for view in views {
             let start = self.bytes.len();
             let kind = match image {
-                Ok(Some(item)) => contribute(&app.views[view as usize], keys, item, &mut self.bytes),
+                Ok(Some(item)) => {
+                    contribute(&app.views[view as usize], keys, item, self.made, &mut self.bytes)
+                }
                 Ok(None) => OfferKind::Share,
                 Err(error) => OfferKind::Failed(error.clone().into()),
             };
             self.offers.push(Offer { view, share: start as u32..self.bytes.len() as u32, kind });
+        }
+    }
+
+    /// Takes back the shares that have passed their retention. Only those from the feed are news.
+    pub fn drop_expired(&mut self, app: &App, watermarks: &[Option<i64>]) {
+        for offer in &mut self.offers {
+            let (view, share) = (
+                &app.views[offer.view as usize],
+                &self.bytes[offer.share.start as usize..offer.share.end as usize],
+            );
+            if let Some(horizon) = view
+                .horizon(watermarks[offer.view as usize])
+                .filter(|horizon| view.has_expired(share, Some(*horizon)))
+            {
+                let reason = format!(
+                    "it is older than the retention, which ends at {}",
+                    crate::time::at(horizon).unwrap_or_default()
+                );
+                (offer.share, offer.kind) = (
+                    0..0,
+                    if self.input.is_some() { OfferKind::Rejected(reason.into()) } else { OfferKind::Share },
+                );
+            }
         }
     }
 
@@ -119,9 +149,9 @@ impl ItemChange {
     }
 }
 
-fn contribute(view: &ViewDef, keys: &Item, item: &Item, out: &mut Vec<u8>) -> OfferKind {
+fn contribute(view: &ViewDef, keys: &Item, item: &Item, made: Option<i64>, out: &mut Vec<u8>) -> OfferKind {
     let start = out.len();
-    let without_share = match view.logic.contribute(keys, item, out) {
+    let without_share = match view.contribute(keys, item, made, out) {
         Ok(Contribution::Part) => return OfferKind::Share,
         Ok(Contribution::Whole(row)) => {
             out.extend_from_slice(&digest(&row));

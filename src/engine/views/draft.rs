@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::annex::{Annex, body_of, write_of};
 use super::entry::Slot;
 use super::{Entry, Move, OfferKind, OpenRow, Origin, Task, Views};
 use crate::engine::cells::{CellId, Cells};
@@ -11,7 +12,7 @@ use crate::engine::notes::{Note, Shelf};
 use crate::engine::registry::{Flaw, mark};
 use crate::engine::work::{Draft, Stamp, Step, Work};
 use crate::feed::Position;
-use crate::projection::Share;
+use crate::projection::{Share, Spot};
 use crate::store::{Action, Expect, Write};
 use crate::{Error, Result};
 
@@ -67,17 +68,38 @@ impl Views<'_> {
         // A row is written even if its shares cancel out: repair relies on its token moving.
         for (id, (view, row)) in sheet.rows {
             let (cell, generation) = (&cells[id], self.generations[view as usize]);
-            let action = match row
-                .close()
-                .map_err(|error| error.context(format_args!("the row `{}`", cell.address)))?
-            {
-                Some(row) => Action::Put(Arc::new(row.into_record(
-                    &self.app.views[view as usize],
-                    generation,
-                    cell.record.as_deref(),
-                    stamp,
-                ))),
-                None => cell.record.as_ref().map_or(Action::Check, |_| Action::Delete),
+            let (annex, before) = (
+                Annex { view: &self.app.views[view as usize], generation, row: &cell.address },
+                cell.record.as_deref(),
+            );
+            let counts = |spot: &Spot| {
+                let counter =
+                    cells.find(&annex.address(spot)).and_then(|counter| cells[counter].record.as_deref());
+                counter.and_then(|counter| body_of(counter).count("count")).unwrap_or(0)
+            };
+            let (contents, closed) = row
+                .close(&counts)
+                .map_err(|error| error.context(format_args!("the row `{}`", cell.address)))?;
+            if closed.is_dry {
+                return Err(super::dry());
+            }
+            if annex.view.has_annex {
+                let old_columns = before
+                    .filter(|row| row.meta.count("generation") == Some(generation))
+                    .map(|row| &row.columns);
+                let dirty_note = (!closed.dirty.is_empty()).then(|| annex.dirty_note(&closed.dirty, stamp));
+                for write in
+                    annex.changes(&closed, old_columns, stamp).into_iter().chain(dirty_note).map(write_of)
+                {
+                    match cells.find(&write.address) {
+                        Some(counter) => changes.push((counter, write.action)),
+                        None => sheet.riders.push(write),
+                    }
+                }
+            }
+            let action = match contents {
+                Some(row) => Action::Put(Arc::new(row.into_record(annex.view, generation, before, stamp))),
+                None => before.map_or(Action::Check, |_| Action::Delete),
             };
             changes.push((id, action));
         }
@@ -100,10 +122,10 @@ impl Views<'_> {
         let (item, generation, def) =
             (&self.items[index], self.generations[view as usize], &self.app.views[view as usize]);
         let Some(offer) = item.offers.iter().find(|offer| offer.view == view) else { return Ok(()) };
-        let old = entry.slot(generation);
+        let (old, id) = (entry.slot(generation), def.id_of(&item.entry));
         if let Some((row, old)) = from.zip(old) {
             let share = Share::parse(old.share)?;
-            if !self.row(row, view, share, sheet)?.retract(share.payload)? {
+            if !self.row(row, view, share, sheet)?.retract(share.payload, id)? {
                 sheet.marks.insert(
                     view,
                     format!(
@@ -116,7 +138,23 @@ impl Views<'_> {
         if let Some(row) = to {
             let share = Share::parse(item.share(offer))?;
             let whole = if let OfferKind::Whole(row) = &offer.kind { Some(&**row) } else { None };
-            self.row(row, view, share, sheet)?.add(share.payload, whole)?;
+            self.row(row, view, share, sheet)?.add(share.payload, id, whole)?;
+        }
+        if let Some((watermark, timing)) =
+            self.watermarks[view as usize].zip(def.timing).filter(|_| item.input.is_some())
+        {
+            let moved = [from.and(old).map(|old| old.share), to.map(|_| item.share(offer))];
+            let (earliest, boundary) = (
+                moved.into_iter().flatten().filter_map(|share| def.times(share)).min(),
+                watermark.saturating_sub(timing.lateness),
+            );
+            if let Some((time, _)) =
+                earliest.filter(|(time, _)| *time < boundary && !matches!(offer.kind, OfferKind::Rejected(_)))
+            {
+                sheet
+                    .riders
+                    .push(Note::of_late_item(def, item, time, boundary).put(Shelf::Late, sheet.stamp)?);
+            }
         }
         if item.is_in_doubt {
             sheet.marks.insert(
@@ -142,7 +180,11 @@ impl Views<'_> {
         if matches!(item.origin, Origin::Reread { rewrites: true, .. }) && from.or(to).is_some() {
             entry.repaired = sheet.stamp.now.as_second().cast_unsigned();
         }
-        let is_current = item.origin != Origin::Snapshot || entry.position == Position::Snapshot;
+        let is_current = match item.origin {
+            Origin::Snapshot => entry.position == Position::Snapshot,
+            Origin::Expiry => old.is_some_and(|old| old.is_current),
+            Origin::Feed | Origin::Reread { .. } => true,
+        };
         entry.set(Slot {
             generation,
             is_current,

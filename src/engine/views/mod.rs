@@ -1,9 +1,12 @@
 //! Views: each item's newest state, swapped for its last one in the ledger and the rows together.
 
+pub(crate) mod annex;
 mod change;
 mod draft;
+mod drain;
 mod entry;
 mod plan;
+mod refill;
 mod row;
 
 pub(crate) use change::{ItemChange, OfferKind, Origin, digest};
@@ -11,15 +14,17 @@ pub(crate) use entry::Entry;
 pub(crate) use row::{Contents, OpenRow};
 use smallvec::SmallVec;
 
+use self::annex::Annex;
 use super::Engine;
 use super::cells::{CellId, Cells};
 use super::notes::{Note, Trouble};
 use super::report::{About, Outcome};
 use super::route::Table;
 use super::work::{Draft, Progress, Stamp, Step, Work};
+use crate::projection::Share;
 use crate::store::{Address, Expect};
 use crate::value::Map;
-use crate::{App, Error, Result};
+use crate::{App, Error, ErrorKind, Result};
 
 pub(super) struct Views<'a> {
     app: &'a App,
@@ -27,6 +32,7 @@ pub(super) struct Views<'a> {
     has_source: bool,
     /// Each view's generation. Zero for one that has been dropped.
     generations: &'a [u64],
+    watermarks: &'a [Option<i64>],
     /// The cell of each item's entry has the item's own index.
     items: Vec<ItemChange>,
     /// The items whose views go one at a time, since they did not fit a commit together.
@@ -35,7 +41,19 @@ pub(super) struct Views<'a> {
     rows: Vec<Map<Box<[u8]>, CellId>>,
     /// The items to read from the source.
     reads: Vec<usize>,
+    /// The rows to refill from their annexes, each with its view, and those that just have been.
+    dry: Vec<(u32, CellId)>,
+    refilled: Vec<CellId>,
+    /// How often rows have been refilled since the last commit.
+    refills: u32,
 }
+
+/// What a draft fails with if it needs a refill first.
+fn dry() -> Error {
+    Error::new(ErrorKind::Contended, "a row kept running out of the values that it holds")
+}
+
+const MAX_REFILLS: u32 = 30;
 
 pub(super) struct Task {
     item: usize,
@@ -54,7 +72,7 @@ struct Move {
 impl<'a> Views<'a> {
     pub fn new(
         engine: &'a Engine,
-        generations: &'a [u64],
+        (generations, watermarks): (&'a [u64], &'a [Option<i64>]),
         mut items: Vec<ItemChange>,
         cells: &mut Cells,
         progress: &mut Progress,
@@ -62,15 +80,62 @@ impl<'a> Views<'a> {
         for item in &mut items {
             cells.add(Address::state(item.entry.clone(), "#"));
         }
+        if watermarks.iter().any(Option::is_some) {
+            items.iter_mut().for_each(|item| item.drop_expired(&engine.app, watermarks));
+        }
         let (app, tables, has_source) = (&*engine.app, &engine.router.tables[..], engine.sources.is_some());
         let (split, rows) = (vec![false; items.len()], vec![Map::default(); generations.len()]);
-        let mut work = Self { app, tables, has_source, generations, items, split, rows, reads: Vec::new() };
+        let mut work = Self {
+            app,
+            tables,
+            has_source,
+            generations,
+            watermarks,
+            items,
+            split,
+            rows,
+            reads: Vec::new(),
+            dry: Vec::new(),
+            refilled: Vec::new(),
+            refills: 0,
+        };
         if generations.contains(&0) {
             (0..work.items.len()).for_each(|item| {
                 work.settle(item, |view| generations[view as usize] == 0, &Outcome::Ignored, progress)
             });
         }
         work
+    }
+
+    async fn refill(&mut self, engine: &Engine, cells: &Cells) -> Result<()> {
+        self.refills += 1;
+        if self.refills > 1 {
+            engine.pause(self.refills.min(4)).await;
+        }
+        for (index, cell) in
+            std::mem::take(&mut self.dry).into_iter().collect::<std::collections::BTreeSet<_>>()
+        {
+            let (view, rows) = (&self.app.views[index as usize], &self.rows[index as usize]);
+            let key = rows
+                .iter()
+                .find(|(_, known)| **known == cell)
+                .map(|(key, _)| Share::row(key, &view.name))
+                .transpose()?;
+            if let Some((key, _)) = key.filter(|_| view.has_annex) {
+                engine
+                    .refill(
+                        Annex {
+                            view,
+                            generation: self.generations[index as usize],
+                            row: &cells[cell].address,
+                        },
+                        &key,
+                    )
+                    .await?;
+                self.refilled.push(cell);
+            }
+        }
+        Ok(())
     }
 
     /// Gives an outcome to those of an item's offers whose views are picked.
@@ -127,6 +192,9 @@ impl Work for Views<'_> {
     }
 
     async fn fetch(&mut self, engine: &Engine, cells: &Cells, _: &mut Progress) -> Result<bool> {
+        if !self.dry.is_empty() {
+            return self.refill(engine, cells).await.map(|()| true);
+        }
         let Some(table) = self.reads.first().map(|first| self.items[*first].table) else { return Ok(false) };
         let sources = engine.sources()?;
         let reads: Vec<_> =
@@ -140,7 +208,14 @@ impl Work for Views<'_> {
         for ((index, keys), image) in reads.into_iter().zip(&keys).zip(images) {
             let item = &mut self.items[index];
             let views = std::mem::take(&mut item.offers).into_iter().map(|offer| offer.view);
+            let cell = &cells[index as CellId];
+            item.made = item.made.max(
+                cell.record
+                    .as_ref()
+                    .and_then(|record| Entry::read(&cell.address, record).ok()?.position.at()),
+            );
             item.offer(self.app, views, keys, Ok(image.as_ref()));
+            item.drop_expired(self.app, self.watermarks);
             if let Origin::Reread { read_at, .. } = &mut item.origin {
                 *read_at = Some(Expect::unchanged(cells[index as CellId].record.as_deref()));
             }
@@ -153,6 +228,7 @@ impl Work for Views<'_> {
     }
 
     fn committed(&mut self, effects: Self::Effects, progress: &mut Progress) {
+        self.refills = 0;
         for (item, views) in effects {
             self.settle(item, |view| views.contains(&view), &Outcome::Applied, progress);
         }
@@ -160,6 +236,9 @@ impl Work for Views<'_> {
 
     fn refuse(&mut self, task: &Task, error: &Error, progress: &mut Progress) {
         match task.moves[..] {
+            _ if *error == dry() && self.refills < MAX_REFILLS => {
+                self.dry.extend(task.moves.iter().filter_map(|moved| Some((moved.view, moved.from?))))
+            }
             [Move { view, .. }] => {
                 self.settle(task.item, |other| other == view, &Outcome::Failed(error.clone()), progress)
             }

@@ -2,9 +2,10 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::annex::Annex;
 use super::{Entry, Move, OfferKind, Origin, Task, Views};
 use crate::Result;
-use crate::engine::cells::{CellId, Cells};
+use crate::engine::cells::{Basis, CellId, Cells};
 use crate::engine::report::Outcome;
 use crate::engine::work::{Progress, Step};
 use crate::feed::{Order, Position};
@@ -14,7 +15,11 @@ use crate::store::{Address, Expect};
 impl Views<'_> {
     pub(super) fn plan_items(&mut self, cells: &mut Cells, progress: &mut Progress) -> Vec<Step<Task>> {
         self.reads.clear();
+        self.refilled.drain(..).for_each(|row| cells.set(row, None, Basis::Unknown));
         let mut steps = Vec::new();
+        if !self.dry.is_empty() {
+            return steps;
+        }
         let open =
             (0..self.items.len()).filter(|item| !self.items[*item].offers.is_empty()).collect::<Vec<_>>();
         for item in &open {
@@ -60,8 +65,16 @@ impl Views<'_> {
             return Ok(());
         }
 
-        let mut moves = SmallVec::new();
+        let (mut moves, mut counters) = (SmallVec::new(), Vec::new());
         let item = &self.items[index];
+        if item.offers.is_empty()
+            && self.tables[item.table]
+                .views
+                .iter()
+                .any(|view| self.app.views[*view as usize].logic.rolling().is_some())
+        {
+            progress.unwritten.push((cells[cell].address.clone(), record.clone()));
+        }
         for offer in &item.offers {
             let old = entry.slot(self.generations[offer.view as usize]).map_or(&[][..], |slot| slot.share);
             let new = item.share(offer);
@@ -80,11 +93,28 @@ impl Views<'_> {
                 let (_, row) = Share::row(key, &self.app.views[offer.view as usize].name)?;
                 Ok(Some(*rows.entry(key.into()).or_insert(cells.share(Address::row(row)))))
             };
-            moves.push(Move { view: offer.view, from: row(old)?, to: row(new)? });
+            let (from, to, view) = (row(old)?, row(new)?, &self.app.views[offer.view as usize]);
+            moves.push(Move { view: offer.view, from, to });
+            for (row, share) in [(from, old), (to, new)].into_iter().filter(|_| view.has_annex) {
+                let Some(row) = row else { continue };
+                for spot in view.logic.counters(Share::parse(share)?.payload)? {
+                    let address = Annex {
+                        view,
+                        generation: self.generations[offer.view as usize],
+                        row: &cells[row].address,
+                    }
+                    .address(&spot);
+                    counters.push((offer.view, cells.share(address)));
+                }
+            }
         }
         let step = |moves: SmallVec<[Move; 6]>| {
             let mut footprint: SmallVec<_> = smallvec![cell];
-            for row in moves.iter().flat_map(|moved| [moved.from, moved.to]).flatten() {
+            let counted = counters
+                .iter()
+                .filter(|(view, _)| moves.iter().any(|moved| moved.view == *view))
+                .map(|(_, counter)| *counter);
+            for row in moves.iter().flat_map(|moved| [moved.from, moved.to]).flatten().chain(counted) {
                 footprint.extend((!footprint.contains(&row)).then_some(row));
             }
             let takes_position = matches!(order, Order::Newer | Order::Unclear);
@@ -109,6 +139,11 @@ impl Views<'_> {
         let generations = self.generations;
         let slot = |view: u32| entry.slot(generations[view as usize]);
         let is_current = |view| slot(view).is_some_and(|slot| slot.is_current);
+        let (views, watermarks) = (&self.app.views, self.watermarks);
+        let has_expired = |view: u32| {
+            let def = &views[view as usize];
+            slot(view).is_some_and(|slot| def.has_expired(slot.share, def.horizon(watermarks[view as usize])))
+        };
         let item = &mut self.items[index];
         let unchanged = item.offers.iter().filter(|offer| {
             let is_plain = matches!(offer.kind, OfferKind::Share | OfferKind::Whole(_));
@@ -131,13 +166,17 @@ impl Views<'_> {
                     item.origin = Origin::REREAD;
                 }
             }
-            Origin::Feed if order == Order::Same => {
-                self.settle(index, is_current, &Outcome::Duplicate, progress)
-            }
+            Origin::Feed if order == Order::Same => self.settle(
+                index,
+                |view| is_current(view) && !has_expired(view),
+                &Outcome::Duplicate,
+                progress,
+            ),
             Origin::Feed if self.has_source && entry.may_be_undone_by(&item.position) => {
                 item.origin = Origin::REREAD
             }
             Origin::Feed => {}
+            Origin::Expiry => self.settle(index, |view| !has_expired(view), &Outcome::Duplicate, progress),
             Origin::Snapshot if entry.position != Position::Snapshot && self.has_source => {
                 item.origin = Origin::REREAD;
                 self.settle(index, is_current, &Outcome::Overtaken, progress);

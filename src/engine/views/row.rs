@@ -2,9 +2,9 @@
 
 use crate::engine::format;
 use crate::engine::work::Stamp;
-use crate::projection::{Tally, ViewDef};
+use crate::projection::{Closed, Spot, Tally, ViewDef};
 use crate::store::{Address, Record};
-use crate::{Error, ErrorKind, Item, Result, Value};
+use crate::{Error, ErrorKind, Item, Result, Text, Value};
 
 pub(crate) struct OpenRow<'a> {
     view: &'a ViewDef,
@@ -105,9 +105,9 @@ impl<'a> OpenRow<'a> {
         std::ptr::eq(self.view, view)
     }
 
-    pub fn add(&mut self, payload: &[u8], whole: Option<&'a Item>) -> Result<()> {
+    pub fn add(&mut self, payload: &[u8], id: u64, whole: Option<&'a Item>) -> Result<()> {
         match &mut self.tally {
-            Some(tally) => tally.add(payload).map(|()| self.items += 1),
+            Some(tally) => tally.add(payload, id).map(|()| self.items += 1),
             None => {
                 (self.whole, self.items) = (whole, 1);
                 Ok(())
@@ -116,26 +116,45 @@ impl<'a> OpenRow<'a> {
     }
 
     /// Gives false if the share is not in the row, which means that the row has been damaged.
-    pub fn retract(&mut self, payload: &[u8]) -> Result<bool> {
+    pub fn retract(&mut self, payload: &[u8], id: u64) -> Result<bool> {
         let Some(tally) = &mut self.tally else {
             // Such a row is replaced or removed whole, so nothing can be left wrong.
             self.items = u64::from(self.whole.is_some());
             return Ok(true);
         };
-        let was_in = self.retractable > 0 && tally.retract(payload)?;
+        let was_in = self.retractable > 0 && tally.retract(payload, id)?;
         self.retractable -= u64::from(was_in);
         self.items -= u64::from(was_in);
         Ok(was_in)
     }
 
-    /// `None` if the row goes away.
-    pub fn close(self) -> Result<Option<Contents>> {
-        let (columns, state) = match self.tally {
-            _ if self.items == 0 && !self.view.always_has_row => return Ok(None),
-            Some(tally) => tally.close()?,
-            None => (self.whole.cloned().unwrap_or_default(), Value::Null),
+    pub fn shelves(&self) -> Vec<(u32, bool)> {
+        self.tally.as_ref().map(|tally| tally.shelves()).unwrap_or_default()
+    }
+
+    pub fn refill(&mut self, shelf: u32, members: Vec<(Text, Item)>, is_all: bool) -> bool {
+        self.tally.as_mut().is_some_and(|tally| tally.refill(shelf, members, is_all))
+    }
+
+    /// What the row holds, or `None` if it goes away, and what becomes of its annex.
+    pub fn close(self, counts: &dyn Fn(&Spot) -> u64) -> Result<(Option<Contents>, Closed)> {
+        let stays = self.items > 0 || self.view.always_has_row;
+        let mut closed = match self.tally {
+            _ if !stays && !self.view.has_annex => return Ok(Default::default()),
+            Some(tally) => tally.close(counts)?,
+            None => Closed { columns: self.whole.cloned().unwrap_or_default(), ..Closed::default() },
         };
-        columns.check_storable()?;
-        Ok(Some(Contents { columns, items: self.items, state }))
+        if !stays {
+            return Ok((None, Closed { columns: Item::new(), is_dry: false, ..closed }));
+        }
+        closed.columns.check_storable()?;
+        Ok((
+            Some(Contents {
+                columns: closed.columns.clone(),
+                items: self.items,
+                state: std::mem::take(&mut closed.state),
+            }),
+            closed,
+        ))
     }
 }

@@ -1,7 +1,7 @@
 //! A fold under audit: its journal against its checkpoints, and the events taken against the rows.
 
 use super::sheets::{Part, Sheets, address_of, group_of, is_set};
-use super::{Mode, Reckoning, Subject, refusal, refusals};
+use super::{Mode, Reckoning, Records, Subject, refusal, refusals};
 use crate::engine::folds::checkpoint;
 use crate::engine::format;
 use crate::engine::io::Cursor;
@@ -225,6 +225,7 @@ impl Subject for FoldAudit<'_> {
         &self,
         address: &Address,
         row: Option<&Record>,
+        _: Records,
         parts: &mut dyn Iterator<Item = Part>,
         stamp: Stamp,
     ) -> Result<Reckoning> {
@@ -254,7 +255,7 @@ impl Subject for FoldAudit<'_> {
             is_true,
             by_ledger: (!by_ledger.is_empty()).then(|| record(by_ledger)),
             expected,
-            refusal: None,
+            ..Reckoning::default()
         })
     }
 

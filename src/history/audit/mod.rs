@@ -9,6 +9,7 @@ mod finding;
 mod folds;
 mod round;
 mod sheets;
+mod tally;
 mod views;
 
 use std::time::Duration;
@@ -27,6 +28,8 @@ use crate::store::{Address, Expect, Record, Write};
 use crate::{Engine, Error, Item, Report, Result, StreamId, Text, Verdict};
 
 const ROUNDS: usize = 5;
+
+type Records = std::collections::BTreeMap<Address, Record>;
 
 #[derive(Clone, Copy)]
 enum Mode<'a> {
@@ -49,6 +52,12 @@ struct Reckoning {
     by_ledger: Option<Record>,
     /// The columns that the source calls for.
     expected: Item,
+    /// Whether its windows are still to be worked out.
+    is_pending: bool,
+    /// What makes its annex that of `by_ledger`.
+    annex_fixes: Vec<Write>,
+    /// The rows of its windows that are wrong, each as the source calls for it and as it is.
+    window_rows: Vec<(Address, Item, Item)>,
     /// Why nobody can say.
     refusal: Option<String>,
 }
@@ -58,6 +67,11 @@ trait Subject: Sync {
     /// Whether a row holds its own checkpoint, so that one read of it is proof enough.
     fn rows_are_exact(&self) -> bool {
         false
+    }
+
+    /// What its rows' annexes are listed under, if they have any.
+    fn annex_owner(&self) -> Option<Text> {
+        None
     }
 
     fn see_row(&self, _address: &Address, _row: &Record, _origins: &Spool) -> Result<()> {
@@ -72,6 +86,7 @@ trait Subject: Sync {
         &self,
         address: &Address,
         row: Option<&Record>,
+        annex: Records,
         parts: &mut dyn Iterator<Item = Part>,
         stamp: Stamp,
     ) -> Result<Reckoning>;

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::sheets::{Notes, Part, Sheets, address_of, group_of, row_line, row_of};
-use super::{Audit, Cause, Finding, Mode, Reckoning, Subject};
+use super::sheets::{Notes, Part, Sheets, address_of, annex_line, annex_of, group_of, row_line, row_of};
+use super::{Audit, Cause, Finding, Mode, Reckoning, Records, Subject};
 use crate::engine::format;
 use crate::engine::io::Cursor;
+use crate::engine::views::annex::parent_of;
 use crate::spool::{Groups, Spool};
-use crate::store::{Address, Commit, Expect, Record, Space, Token, Write};
+use crate::store::{Action, Address, Commit, Expect, Record, Space, Token, Write};
 use crate::{Engine, Item, Result, Text};
 
 const CHUNK: usize = 200;
@@ -49,14 +50,21 @@ struct Case {
 }
 
 impl Case {
-    fn finding(&self) -> Finding {
+    fn report(&self, audit: &mut Audit) {
         let cause = match &self.reckoning.refusal {
-            Some(reason) => return Finding::of_entry(&self.address, Cause::Refused(reason.clone())),
+            Some(reason) => {
+                return audit.add(Finding::of_entry(&self.address, Cause::Refused(reason.clone())));
+            }
             None if self.reckoning.is_true => Cause::Lag,
             None => Cause::Damage,
         };
-        let actual = self.row.as_ref().map(|row| row.columns.clone()).unwrap_or_default();
-        Finding::new(&self.address, cause, self.reckoning.expected.clone(), actual)
+        for (address, expected, actual) in &self.reckoning.window_rows {
+            audit.add(Finding::new(address, cause.clone(), expected.clone(), actual.clone()));
+        }
+        if self.reckoning.window_rows.is_empty() {
+            let actual = self.row.as_ref().map(|row| row.columns.clone()).unwrap_or_default();
+            audit.add(Finding::new(&self.address, cause, self.reckoning.expected.clone(), actual));
+        }
     }
 }
 
@@ -72,11 +80,21 @@ impl<S: Subject> Round<'_, S> {
     pub async fn run(mut self, leads: Option<Leads>) -> Result<Leads> {
         let (rows, origins, stamp) =
             leads.map_or_else(Default::default, |leads| (Some(leads.rows), leads.origins, leads.stamp));
-        let (sheets, mut cursor) = (Sheets::new(rows), Cursor::Start);
-        while let Some(page) = self.engine.next_of(Space::Rows, self.name, &mut cursor).await? {
-            for (address, row) in page {
-                sheets.rows.push(&group_of(&address), &row_line(&row))?;
-                self.subject.see_row(&address, &row, &origins)?;
+        let (sheets, annexes) = (Sheets::new(rows), self.subject.annex_owner());
+        let annexes = annexes.iter().flat_map(|owner| [(Space::Rows, owner.as_str()), (Space::State, owner)]);
+        for (space, owner) in [(Space::Rows, self.name)].into_iter().chain(annexes).collect::<Vec<_>>() {
+            let mut cursor = Cursor::Start;
+            while let Some(page) = self.engine.next_of(space, owner, &mut cursor).await? {
+                for (address, row) in page {
+                    match parent_of(&row) {
+                        Some(parent) => sheets.rows.push(&group_of(&parent), &annex_line(&address, &row))?,
+                        None if space == Space::Rows => {
+                            sheets.rows.push(&group_of(&address), &row_line(&row))?
+                        }
+                        None => {}
+                    }
+                    self.subject.see_row(&address, &row, &origins)?;
+                }
             }
         }
         self.subject.gather(origins, &sheets).await?;
@@ -140,9 +158,17 @@ impl<S: Subject> Round<'_, S> {
         } else if !is_full {
             return Ok(None);
         }
-        let row = line.as_ref().and_then(row_of);
-        let (mut signature, mut is_lagging, mut is_picked) =
-            (row.as_ref().map_or(0, |row| row.token.0), false, false);
+        let (mut row, mut annex) = (None, Records::new());
+        while let Some(record) = line.as_ref().and_then(row_of) {
+            match line.as_ref().and_then(annex_of) {
+                Some(part_of_annex) => annex.extend([part_of_annex]),
+                None => row = Some(record),
+            }
+            line = groups.next_item()?;
+        }
+        let mut signature =
+            row.iter().chain(annex.values()).fold(0, |sum: u64, record| sum.wrapping_add(record.token.0));
+        let (mut is_lagging, mut is_picked) = (false, false);
         let (mut owners, mut refusal, mut failure) = (Vec::new(), None, Ok(()));
         let rest = std::iter::from_fn(|| groups.next_item().map_err(|error| failure = Err(error)).ok()?);
         let mut parts =
@@ -153,7 +179,7 @@ impl<S: Subject> Round<'_, S> {
                 owners.extend(part.owner.clone().filter(|owner| owners.last() != Some(owner)));
                 refusal = refusal.take().or(part.refusal.clone());
             });
-        let reckoning = self.subject.reckon(&address, row.as_ref(), &mut parts, self.engine.stamp());
+        let reckoning = self.subject.reckon(&address, row.as_ref(), annex, &mut parts, self.engine.stamp());
         parts.for_each(drop);
         failure?;
         let mut reckoning = reckoning.or_else(|error| match error.is_poison() {
@@ -161,6 +187,7 @@ impl<S: Subject> Round<'_, S> {
             false => Err(error),
         })?;
         reckoning.refusal = refusal.or(reckoning.refusal);
+        is_lagging |= reckoning.is_pending;
         let is_wanted = is_picked || !is_full || !matches!(self.mode, Mode::Rebuild { stream: Some(_) });
         let is_confirmed = before == Some(signature);
         Ok(is_wanted.then_some(Case { address, row, reckoning, is_lagging, is_confirmed, signature, owners }))
@@ -177,7 +204,7 @@ impl<S: Subject> Round<'_, S> {
             return Ok(());
         }
         if (case.is_confirmed && !has_moved) || (!is_true && self.subject.rows_are_exact()) {
-            self.audit.add(case.finding());
+            case.report(self.audit);
             return Ok(());
         }
         case.owners
@@ -194,18 +221,36 @@ impl<S: Subject> Round<'_, S> {
         next: &Leads,
         to_stamp: &Spool,
     ) -> Result<()> {
-        let Reckoning { is_true, by_ledger, refusal, .. } = &case.reckoning;
+        let Reckoning { is_true, is_pending, by_ledger, annex_fixes, refusal, .. } = &case.reckoning;
+        let is_true = &(*is_true && !is_pending);
         let stamp = stamp.filter(|stamp| case.row.as_ref().is_some_and(|row| row.token == *stamp));
         if refusal.is_some() {
-            self.audit.add(case.finding());
+            case.report(self.audit);
         } else if !case.owners.is_empty() {
-            if !is_true || case.is_lagging {
+            // Its ranked copy is mended on a stamp, once the row itself is right.
+            if !annex_fixes.is_empty() {
+                let guard = Write {
+                    address: case.address.clone(),
+                    expect: Expect::unchanged(case.row.as_ref()),
+                    action: Action::Check,
+                };
+                if stamp.is_some() {
+                    self.engine.commit_guarded(guard, annex_fixes.clone()).await?;
+                }
+                to_stamp.push(&group_of(&case.address), &Item::new())?;
+                Self::carry(&case, next)?;
+            }
+            if (!is_true || case.is_lagging) && stamp.is_none() {
                 case.owners.iter().try_for_each(|(origin, lead)| next.origins.push(origin, lead))?;
-                self.audit.add(case.finding());
+                case.report(self.audit);
             }
         } else if let Some(stamp) = stamp.filter(|_| !has_moved && (!is_true || by_ledger.is_none())) {
             // Every commit that changed one of its parts since the stamp has replaced the stamp.
             let (address, expect) = (case.address.clone(), Expect::Token(stamp));
+            let guard = Write { address: address.clone(), expect, action: Action::Check };
+            if !annex_fixes.is_empty() && !self.engine.commit_guarded(guard, annex_fixes.clone()).await? {
+                return Self::carry(&case, next);
+            }
             let write = by_ledger
                 .clone()
                 .map_or(Write::delete(address.clone(), expect), |row| Write::put(address, expect, row));
@@ -215,14 +260,14 @@ impl<S: Subject> Round<'_, S> {
                 .await?
             {
                 Commit::Done if *is_true => {}
-                Commit::Done => self.audit.add(case.finding()),
+                Commit::Done => case.report(self.audit),
                 Commit::Conflict(_) => Self::carry(&case, next)?,
             }
         } else if !is_true || has_moved {
             to_stamp.push(&group_of(&case.address), &Item::new())?;
             Self::carry(&case, next)?;
         } else if case.is_lagging {
-            self.audit.add(case.finding());
+            case.report(self.audit);
         }
         Ok(())
     }

@@ -15,6 +15,8 @@ pub(super) struct Part {
     pub in_ledger: bool,
     pub in_source: bool,
     pub body: Vec<u8>,
+    /// What tells its item from others in an annex.
+    pub id: u64,
     /// The whole row, where one item makes it.
     pub whole: Option<Item>,
     /// Differs between rounds if anything behind this part has moved.
@@ -48,7 +50,8 @@ pub(super) fn is_set(line: &Item, name: &str) -> bool {
 impl Part {
     fn to_line(&self) -> Item {
         let (owner, lead) = self.owner.as_ref().map(|(name, lead)| (name.clone(), pack(lead))).unzip();
-        let fields: [(_, Value); 9] = [
+        let fields: [(_, Value); 10] = [
+            ("id", (self.id != 0).then_some(self.id).into()),
             ("in_ledger", self.in_ledger.into()),
             ("in_source", self.in_source.into()),
             ("body", Value::Binary(self.body.clone())),
@@ -68,6 +71,7 @@ impl Part {
             in_ledger: is_set(line, "in_ledger"),
             in_source: is_set(line, "in_source"),
             body: bytes(line, "body"),
+            id: line.count("id").unwrap_or(0),
             whole: unpack(line, "whole"),
             owner: line.text("owner").map(Text::from).zip(unpack(line, "lead")),
             is_picked: is_set(line, "picked"),
@@ -82,6 +86,15 @@ pub(super) fn row_line(row: &Record) -> Item {
         .with("of", &*row.owner)
         .with("columns", pack(&row.columns))
         .with("meta", pack(&row.meta))
+}
+
+pub(super) fn annex_line(address: &Address, record: &Record) -> Item {
+    row_line(record).with("annex", group_of(address)).with("is_state", address.space == Space::State)
+}
+
+pub(super) fn annex_of(line: &Item) -> Option<(Address, Record)> {
+    let space = if is_set(line, "is_state") { Space::State } else { Space::Rows };
+    Some((Address { space, ..address_of(line.text("annex")?).ok()? }, row_of(line)?))
 }
 
 pub(super) fn row_of(line: &Item) -> Option<Record> {

@@ -1,11 +1,13 @@
 //! A view under audit: its source items against their slots, and the slots against the rows.
 
 use super::sheets::{Part, Sheets, bytes, is_set, pack, unpack};
-use super::{Reckoning, Subject, refusals};
+use super::tally::Tallying;
+use super::{Reckoning, Records, Subject, refusals};
 use crate::engine::io::Cursor;
 use crate::engine::notes::Holding;
 use crate::engine::route::{Batch, ITEM, Table};
-use crate::engine::views::{Contents, Entry, OfferKind, OpenRow, Origin, digest};
+use crate::engine::views::annex::{Annex, owner_of};
+use crate::engine::views::{Entry, ItemChange, OfferKind, OpenRow, Origin};
 use crate::engine::work::Stamp;
 use crate::feed::Position;
 use crate::projection::{Share, ViewDef};
@@ -24,6 +26,8 @@ pub(super) struct ViewAudit<'a> {
     view: &'a ViewDef,
     table: &'a Table,
     generation: u64,
+    watermarks: Vec<Option<i64>>,
+    horizon: Option<i64>,
     /// Whether each row is one item's alone.
     is_per_item: bool,
 }
@@ -40,13 +44,26 @@ impl<'a> ViewAudit<'a> {
     pub fn new(engine: &'a Engine, index: usize, generation: u64) -> Result<Self> {
         let (view, table) = (&engine.app.views[index], &engine.router.tables[engine.router.table_of(index)]);
         let is_per_item = view.logic.open(&[], None)?.is_none();
-        Ok(Self { engine, sources: engine.sources()?, index, view, table, generation, is_per_item })
+        Ok(Self {
+            engine,
+            sources: engine.sources()?,
+            index,
+            view,
+            table,
+            generation,
+            horizon: view.horizon(engine.watermarks()[index]),
+            watermarks: engine.watermarks(),
+            is_per_item,
+        })
     }
 
     /// The name of an item's entry, and what the item gives to the view.
-    fn source_line(&self, keys: &Item, image: Option<&Item>) -> Result<(Text, Item)> {
-        let change =
-            self.engine.router.item_for(self.index, keys, Origin::Snapshot, Position::Snapshot, image)?;
+    fn source_line(&self, keys: &Item, image: Option<&Item>, made: Option<i64>) -> Result<(Text, Item)> {
+        let mut change =
+            ItemChange::new(0, self.table.entry(keys)?, keys, Origin::Snapshot, Position::Snapshot);
+        change.made = made;
+        change.offer(&self.engine.app, [self.index as u32], keys, Ok(image));
+        change.drop_expired(&self.engine.app, &self.watermarks);
         let mut line = Item::new().with("source", true).with("keys", pack(keys));
         for offer in &change.offers {
             line.insert("share", Value::Binary(change.share(offer).into()));
@@ -65,14 +82,15 @@ impl<'a> ViewAudit<'a> {
             let share = entry.slot(self.generation).map_or(&[][..], |slot| slot.share);
             if !share.is_empty() {
                 let Share { key, payload } = Share::parse(share)?;
-                OpenRow::empty(self.view, &Share::row(key, &self.view.name)?.0)?.add(payload, None)?;
+                OpenRow::empty(self.view, &Share::row(key, &self.view.name)?.0)?.add(payload, 0, None)?;
             }
-            Ok((entry.keys()?, share))
+            Ok((entry.keys()?, share, entry.position.at()))
         });
         match read {
-            Ok((keys, share)) => {
-                Ok(line.with("keys", pack(&keys)).with("share", Value::Binary(share.into())))
-            }
+            Ok((keys, share, made)) => Ok(line
+                .with("made", made)
+                .with("keys", pack(&keys))
+                .with("share", Value::Binary(share.into()))),
             Err(error) if error.kind() == ErrorKind::Damaged => Ok(line.with("is_damaged", true)),
             Err(error) => Err(error),
         }
@@ -84,8 +102,10 @@ impl<'a> ViewAudit<'a> {
             let page =
                 self.engine.retry(|| self.sources.scan(&self.table.real_name, segment, at, 1000)).await?;
             for found in cursor.advance(page) {
-                let (entry, line) = self.source_line(&found.keys, Some(&found.item))?;
-                origins.push(&entry, &line)?;
+                let (entry, line) = self.source_line(&found.keys, Some(&found.item), None)?;
+                // Only its entry knows when its record was made, so such an item is read again beside that.
+                origins
+                    .push(&entry, &if self.view.uses_record_time { line.with("lead", true) } else { line })?;
             }
         }
         Ok(())
@@ -96,7 +116,8 @@ impl<'a> ViewAudit<'a> {
         let keys: Vec<_> = leads.iter().map(|(_, keys, _)| keys).collect();
         let images = self.engine.retry(|| self.sources.get(&self.table.real_name, &keys)).await?;
         for ((entry, keys, lines), image) in leads.into_iter().zip(images) {
-            let source = Some(self.source_line(&keys, image.as_ref())?.1);
+            let made = lines.entry.as_ref().and_then(|entry| entry.get("made")?.as_number()?.to_i64());
+            let source = Some(self.source_line(&keys, image.as_ref(), made)?.1);
             self.compare(&entry, Lines { source, ..lines }, sheets)?;
         }
         Ok(())
@@ -135,6 +156,7 @@ impl<'a> ViewAudit<'a> {
                     in_ledger,
                     in_source,
                     body: share.into(),
+                    id: self.view.id_of(name),
                     whole,
                     signature,
                     owner,
@@ -150,26 +172,13 @@ impl<'a> ViewAudit<'a> {
         }
         Ok(())
     }
-
-    fn reckon_whole(
-        &self,
-        stored: Option<Contents>,
-        parts: &mut dyn Iterator<Item = Part>,
-        is_shown: bool,
-    ) -> Result<Reckoning> {
-        let mut reckoning = Reckoning { is_true: !is_shown, ..Reckoning::default() };
-        for part in parts {
-            if part.in_ledger {
-                let payload = Share::parse(&part.body)?.payload;
-                reckoning.is_true = stored.as_ref().is_some_and(|row| digest(&row.columns) == payload);
-            }
-            reckoning.expected = part.whole.unwrap_or(reckoning.expected);
-        }
-        Ok(reckoning)
-    }
 }
 
 impl Subject for ViewAudit<'_> {
+    fn annex_owner(&self) -> Option<Text> {
+        self.view.has_annex.then(|| owner_of(&self.view.name))
+    }
+
     async fn gather(&self, origins: Spool, sheets: &Sheets) -> Result<()> {
         if self.view.always_has_row {
             sheets.add(&Address::row(RowKey::new(&self.view.name, &[], Some(0))?), &Part::default())?;
@@ -210,39 +219,20 @@ impl Subject for ViewAudit<'_> {
         &self,
         address: &Address,
         row: Option<&Record>,
+        annex: Records,
         parts: &mut dyn Iterator<Item = Part>,
         stamp: Stamp,
     ) -> Result<Reckoning> {
-        let stored = Contents::of(self.view, self.generation, address, row)?;
-        let is_shown = row.is_some_and(|row| !row.columns.is_empty());
-        if self.is_per_item {
-            return self.reckon_whole(stored, parts, is_shown);
-        }
-        let mut tallies = None;
-        for Part { in_ledger, in_source, body, .. } in parts {
-            let share = (!body.is_empty()).then(|| Share::parse(&body)).transpose()?;
-            if tallies.is_none() {
-                let key = share.map_or(Ok(Vec::new()), |share| {
-                    Share::row(share.key, &self.view.name).map(|(key, _)| key)
-                })?;
-                tallies = Some([OpenRow::empty(self.view, &key)?, OpenRow::empty(self.view, &key)?]);
-            }
-            for (tally, _) in
-                tallies.iter_mut().flatten().zip([in_ledger, in_source]).filter(|(_, is_in)| *is_in)
-            {
-                share.iter().try_for_each(|share| tally.add(share.payload, None))?;
-            }
-        }
-        let [by_ledger, by_source] = match tallies {
-            Some([by_ledger, by_source]) => [by_ledger.close()?, by_source.close()?],
-            None => [None, None],
+        let tallying = Tallying {
+            annex: Annex { view: self.view, generation: self.generation, row: address },
+            horizon: self.horizon,
+            stamp,
         };
-        Ok(Reckoning {
-            is_true: stored == by_ledger && (stored.is_some() || !is_shown),
-            by_ledger: by_ledger.map(|contents| contents.into_record(self.view, self.generation, row, stamp)),
-            expected: by_source.map(|contents| contents.columns).unwrap_or_default(),
-            refusal: None,
-        })
+        if self.is_per_item {
+            tallying.reckon_whole(row, annex, parts)
+        } else {
+            tallying.reckon(row, annex, parts)
+        }
     }
 
     async fn mend(&self, origins: Vec<(Text, Item)>) -> Result<Vec<(Text, String)>> {

@@ -2,6 +2,7 @@ mod eras;
 mod event;
 mod order;
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -36,24 +37,24 @@ const TABLES: &str = r#"
     CREATE TABLE {s}.rowfold_journal (format integer NOT NULL, shift bigint NOT NULL, cluster bigint NOT NULL);
     INSERT INTO {s}.rowfold_journal SELECT 1, 0, system_identifier FROM pg_control_system()"#;
 
-/// Moves the streams' heads, in one order so that appends do not deadlock, and then adds the events.
-/// Arguments 1 to 13 are the events; then come the streams, their counts and their last versions.
-const APPEND: &str = "
-    WITH now AS (SELECT pg_current_xact_id()::text::bigint + shift AS turn, {is_restored} AS is_restored FROM {s}.rowfold_journal),
-    heads AS (
-        INSERT INTO {s}.rowfold_streams AS head
-        SELECT stream, $17 + count, now.turn FROM unnest($14, $15) AS moved (stream, count), now ORDER BY stream
-        ON CONFLICT (stream) DO UPDATE SET version = head.version + excluded.version - $17, turn = greatest(head.turn, excluded.turn)
-        RETURNING stream, version, turn
-    ),
-    fitting AS (SELECT stream, turn FROM heads JOIN unnest($14, $16) AS wanted (stream, version) USING (stream, version)),
-    added AS (
+/// Moves the streams' heads, in one order so that appends do not deadlock.
+const MOVE_HEADS: &str = "
+    WITH now AS MATERIALIZED (
+        SELECT pg_current_xact_id()::text::bigint + shift AS turn, {is_restored} AS is_restored FROM {s}.rowfold_journal
+    )
+    INSERT INTO {s}.rowfold_streams AS head
+    SELECT stream, $3 + count, now.turn FROM unnest($1, $2) AS moved (stream, count), now ORDER BY stream
+    ON CONFLICT (stream) DO UPDATE SET version = head.version + excluded.version - $3, turn = greatest(head.turn, excluded.turn)
+    RETURNING stream, version, turn, (SELECT is_restored FROM now)";
+
+/// Arguments 1 to 13 are the events, and 15 has their turns. A join to the heads would be quadratic.
+const ADD_EVENTS: &str = "
+    WITH added AS (
         INSERT INTO {s}.rowfold_events
-        SELECT $18, turn, nextval($19::regclass), clock_timestamp(), {fields} FROM {events} JOIN fitting USING (stream) ORDER BY n
+        SELECT $14, ($15)[n], nextval($16::regclass), clock_timestamp(), {fields} FROM {events} ORDER BY n
         RETURNING turn, position
     )
-    SELECT is_restored, (SELECT min(stream) FROM (SELECT unnest($14) EXCEPT SELECT stream FROM fitting) AS unfit (stream)), turn_and_position.*
-    FROM now LEFT JOIN (SELECT turn, position FROM added ORDER BY turn DESC, position DESC LIMIT 1) AS turn_and_position ON true";
+    SELECT turn, position FROM added ORDER BY turn DESC, position DESC LIMIT 1";
 
 const REWRITE: &str = "
     UPDATE {s}.rowfold_events AS old
@@ -120,33 +121,37 @@ impl PostgresJournal {
             let head = heads.entry(&event.stream).or_default();
             *head = (head.0 + 1, event.version.cast_signed());
         }
-        let head = |(stream, (count, last)): (&StreamId, _)| (escape(&stream.to_text()), count, last);
-        let (streams, counts, lasts): (Vec<_>, Vec<i64>, Vec<i64>) = heads.into_iter().map(head).collect();
-        let (before_first, sequence) = (
-            self.first_version.cast_signed() - 1,
-            format!("\"{}\".rowfold_positions", self.postgres.schema().replace('"', "\"\"")),
-        );
-        let mut arguments = event::to_arrays(events);
-        arguments.extend(arguments![streams, counts, lasts, before_first, self.era().await?, sequence]);
+        if events.is_empty() {
+            return Ok(Place::default());
+        }
+        let name = |stream: &StreamId| escape(&stream.to_text());
+        let (streams, counts): (Vec<_>, Vec<i64>) =
+            heads.iter().map(|(stream, head)| (name(stream), head.0)).collect();
+        let (era, before_first) = (self.era().await?, self.first_version.cast_signed() - 1);
 
-        let sql = APPEND
-            .replace("{is_restored}", order::IS_RESTORED)
-            .replace("{fields}", event::TO_TABLE)
-            .replace("{events}", event::UNNEST);
         let mut session = self.postgres.begin().await?;
+        let sql = MOVE_HEADS.replace("{is_restored}", order::IS_RESTORED);
+        let rows = session.query(&sql, arguments![streams, counts, before_first]).await?;
+        let read = |row| Ok((field::<&str>(row, 0)?, (field::<i64>(row, 1)?, field::<i64>(row, 2)?)));
+        let moved = rows.iter().map(read).collect::<Result<HashMap<_, _>>>()?;
+        let head_of = |stream| moved.get(name(stream).as_str()).copied().unwrap_or_default();
+        let unfit = firsts
+            .iter()
+            .find(|first| heads.get(&first.stream).map(|head| head.1) != Some(head_of(&first.stream).0));
+        if field(only(&rows)?, 3)? {
+            return session.roll_back().await.and(Err(order::restored()));
+        } else if let Some(first) = unfit {
+            return session.roll_back().await.and(Err(wrong_version(first)));
+        }
+
+        let turns: Vec<_> = events.iter().map(|event| head_of(&event.stream).1).collect();
+        let sequence = format!("\"{}\".rowfold_positions", self.postgres.schema().replace('"', "\"\""));
+        let mut arguments = event::to_arrays(events);
+        arguments.extend(arguments![era, turns, sequence]);
+        let sql = ADD_EVENTS.replace("{fields}", event::TO_TABLE).replace("{events}", event::UNNEST);
         let rows = session.query(&sql, arguments).await?;
-        let row = only(&rows)?;
-        let unfit = field::<Option<&str>>(row, 1)?.map(unescape);
-        let refusal = match firsts.iter().find(|first| Some(first.stream.to_string()) == unfit) {
-            _ if field(row, 0)? => order::restored(),
-            Some(first) => wrong_version(first),
-            None => {
-                let [turn, position] =
-                    [field::<Option<_>>(row, 2)?, field(row, 3)?].map(Option::unwrap_or_default);
-                return session.commit().await.map(|()| Place { turn, position });
-            }
-        };
-        session.roll_back().await.and(Err(refusal))
+        let place = Place { turn: field(only(&rows)?, 0)?, position: field(only(&rows)?, 1)? };
+        session.commit().await.map(|()| place)
     }
 }
 
