@@ -5,7 +5,7 @@ mod builder;
 mod cache;
 mod cells;
 mod cost;
-mod drive;
+pub(crate) mod drive;
 pub(crate) mod folds;
 pub(crate) mod format;
 pub(crate) mod io;

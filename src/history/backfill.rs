@@ -188,6 +188,7 @@ impl Engine {
             // A deployment that lacks the view may also have filtered out changes that left no trace.
             let doubts_all = marks.iter().filter_map(SeenMark::standing).any(|mark| mark.reason == LACKED);
             job.reread_slots(view, generation, doubts_all).await?;
+            Box::pin(self.expire(view, generation)).await?;
         }
         // Another segment that ended at the same moment may have cleared it.
         let is_cleared = self.clear_marks(&marks).await?

@@ -54,14 +54,14 @@ impl Engine {
             }
             self.pause(attempts.next().ok_or_else(|| contended("the registry"))?).await;
         };
-        if let Some(horizon) = self.app.views[view].horizon(Some(watermark)) {
-            self.expire(view, generation, horizon).await?;
-        }
+        self.expire(view, generation).await?;
         time::at(watermark)
     }
 
     /// Empties the slots that have expired. Their rows and annexes then go as after any retraction.
-    async fn expire(&self, index: usize, generation: u64, horizon: i64) -> Result<()> {
+    /// Backfill and repair end with this, since the watermark may have passed what they wrote.
+    pub(super) async fn expire(&self, index: usize, generation: u64) -> Result<()> {
+        let Some(horizon) = self.horizon_now(index).await? else { return Ok(()) };
         let (view, table, mut cursor) = (&self.app.views[index], self.router.table_of(index), Cursor::Start);
         while let Some(page) =
             self.next_of(Space::State, &self.router.tables[table].ledger, &mut cursor).await?

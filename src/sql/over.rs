@@ -52,7 +52,9 @@ impl Lowering<'_> {
                 Some(&by[0].expr)
             }
             _ if takes_order => {
-                return refusal(&format!("it takes a value and what orders it, as in {name}(price, sold_at)"));
+                return refusal(&format!(
+                    "it takes a value and what orders it, as in {name}(price, sold_at)"
+                ));
             }
             _ => return refusal("it takes one argument"),
         };

@@ -3,7 +3,7 @@
 //! An item's share is a *reading*. It goes to the head of its partition, a row with no columns, which
 //! keeps its readings in order of time in its annex. The rows are worked out from those afterwards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::aggregate::{Aggregate, Kind, Sum, order_of};
 use super::expr::{Expr, Refusal, Scope};
@@ -114,7 +114,8 @@ struct Slider<'a> {
     /// The first reading that is still in it.
     start: usize,
     sum: Sum,
-    ordered: BTreeMap<Text, (&'a Value, u64)>,
+    /// Values of one key need not be equal, and leave in the order in which they came.
+    ordered: BTreeMap<Text, VecDeque<&'a Value>>,
 }
 
 impl<'a> Slider<'a> {
@@ -126,23 +127,24 @@ impl<'a> Slider<'a> {
         self.sum.add(input);
         Self::key(input)
             .into_iter()
-            .for_each(|(key, value)| self.ordered.entry(key).or_insert((value, 0)).1 += 1);
+            .for_each(|(key, value)| self.ordered.entry(key).or_default().push_back(value));
     }
 
     fn leave(&mut self, input: &Value) {
         self.sum.retract(input);
         if let Some((key, _)) = Self::key(input)
-            && let Some((value, count @ 2..)) = self.ordered.remove(&key)
+            && let Some(mut values) = self.ordered.remove(&key).filter(|values| values.len() > 1)
         {
-            self.ordered.insert(key, (value, count - 1));
+            values.pop_front();
+            self.ordered.insert(key, values);
         }
     }
 
     fn result(&self, aggregate: &Aggregate) -> Value {
         match aggregate.kind {
             Kind::Distinct => (self.ordered.len() as u64).into(),
-            Kind::Min => self.ordered.values().next().map(|(value, _)| Value::clone(value)).into(),
-            Kind::Max => self.ordered.values().next_back().map(|(value, _)| Value::clone(value)).into(),
+            Kind::Min => self.ordered.values().next().and_then(VecDeque::front).copied().cloned().into(),
+            Kind::Max => self.ordered.values().next_back().and_then(VecDeque::back).copied().cloned().into(),
             _ => aggregate.result(&self.sum),
         }
     }

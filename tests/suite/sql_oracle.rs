@@ -111,7 +111,7 @@ impl Generator {
             ),
             format!("SELECT a % 2 AS k1, {totals} FROM t GROUP BY a % 2 HAVING count(*) > 1"),
 format!("SELECT s, {totals} FROM t GROUP BY s HAVING max(a) > 1 ORDER BY c7 DESC"),
-"SELECT epoch_ms(time_bucket(INTERVAL '3 seconds', to_timestamp(a, 'seconds'))) AS k1, min({N}) AS c1 FROM t GROUP BY k1".into(),
+"SELECT time_bucket(INTERVAL '3 seconds', to_timestamp(a, 'seconds')) AS k1, min({N}) AS c1 FROM t GROUP BY k1".into(),
 "SELECT id, s, sum({N}) OVER w AS c1, min({T}) OVER w AS c2, count(*) OVER w AS c3, avg(b) OVER w AS c4 FROM t WHERE a IS NOT NULL \
              WINDOW w AS (PARTITION BY s ORDER BY to_timestamp(a, 'seconds') RANGE BETWEEN INTERVAL '2 seconds' PRECEDING AND CURRENT ROW)".into(),
         ];
@@ -138,7 +138,10 @@ format!("SELECT s, {totals} FROM t GROUP BY s HAVING max(a) > 1 ORDER BY c7 DESC
 fn without_times(query: &str) -> String {
     query
         .replace("to_timestamp(a, 'seconds')", "a")
-        .replace("epoch_ms(time_bucket(INTERVAL '3 seconds', a))", "((a + 30) / 3 - 10) * 3000")
+        .replace(
+            "time_bucket(INTERVAL '3 seconds', a)",
+            "strftime('%FT%TZ', ((a + 30) / 3 - 10) * 3, 'unixepoch')",
+        )
         .replace("INTERVAL '2 seconds'", "2")
 }
 

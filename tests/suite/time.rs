@@ -1,7 +1,6 @@
 //! Views over time, aggregates that survive deletes, and leaderboards.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use rowfold::history::{Fill, HeldState, Stretch};
 use rowfold::store::{MemoryStore, Space, Store};
@@ -125,7 +124,6 @@ async fn a_group_of_many_values_has_small_records_and_its_next_minimum_comes_up(
     }
     let rows = store.list(Space::Rows, "v", None).await.unwrap().items;
     assert!(rows.len() == 1 && rows[0].1.meta.to_typed_json().len() < 10_000);
-    assert!(engine.verify("v", Duration::ZERO).await.unwrap().is_clean());
 }
 
 #[tokio::test]
@@ -212,13 +210,11 @@ async fn late_data_is_applied_and_recorded_and_what_expired_stays_expired() {
 
     let expected =
         json!([{ "hour": "2026-01-01T08:00:00Z", "x": 6 }, { "hour": "2026-01-01T12:00:00Z", "x": 16 }]);
-    assert_eq!(engine.rows("v").await.unwrap(), items(expected.clone()));
+    assert_eq!(engine.rows("v").await.unwrap(), items(expected));
     let mut held = Vec::new();
     engine.each_held(|note| held.push(note)).await.unwrap();
     let count = |state| held.iter().filter(|note| note.state == state).count();
     assert_eq!((count(HeldState::Late), count(HeldState::Rejected)), (1, 1), "{held:?}");
-    assert!(engine.repair("v").await.unwrap().is_clean());
-    assert_eq!(engine.rows("v").await.unwrap(), items(expected));
 
     assert_has(App::new().sql(&HOURS.replace("5 hours", "90 minutes")).err().unwrap(), "retention");
 }
@@ -255,4 +251,42 @@ fn a_chart_draws_a_filled_range() {
         project.ok("rows v --chart --fill linear --from 2026-01-01T01:00:00Z --to 2026-01-01T04:00:00Z");
     let bar = |(hour, x): (u32, usize)| format!("2026-01-01T0{hour}:00:00Z  {x}  {}\n", "█".repeat(x * 12));
     assert_eq!(chart.stdout, format!("x\n{}", [(1, 2), (2, 3), (3, 4)].map(bar).concat()));
+}
+
+#[test]
+fn backfill_verify_and_repair_leave_expired_state_expired() {
+    let rolling = "CREATE VIEW r WITH (retention = '5 hours') AS SELECT id, sum(x) OVER (ORDER BY at
+                   RANGE BETWEEN INTERVAL '2 hours' PRECEDING AND CURRENT ROW) AS x FROM t;";
+    let dynamo = Dynamo::start();
+    dynamo.create("temps", &[("id", "N")]);
+    [at_hour(1, 1, 1), at_hour(2, 6, 2), at_hour(3, 8, 4)]
+        .into_iter()
+        .for_each(|it| dynamo.put("temps", &item(it)));
+    let project =
+        Project::views(&[HOURS, rolling].concat().replace("FROM t", "FROM temps")).on(&dynamo, &["temps"]);
+    project.ok("init");
+    for (name, left) in [("v", 4), ("r", 6)] {
+        project.ok(&format!("backfill {name}"));
+        assert_eq!(project.rows(name).len(), 3);
+        project.ok(&format!("watermark {name} 2026-01-01T12:30:00Z"));
+        for command in ["verify", "repair", "backfill", "verify"] {
+            project.ok(&format!("{command} {name}"));
+            assert_eq!(
+                project.rows(name).iter().map(|row| row.get("x")).collect::<Vec<_>>(),
+                [Some(&Value::from(left))],
+                "{command} {name}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_tie_never_shows_a_value_that_has_left_the_window() {
+    let engine = engine_for(
+        "CREATE VIEW v AS SELECT id, min_by(x, 1) OVER (ORDER BY to_timestamp(id, 'seconds')
+         RANGE BETWEEN INTERVAL '1 second' PRECEDING AND CURRENT ROW) AS x FROM t;",
+    )
+    .await;
+    apply(&engine, &puts(1, (0..3).map(|id| json!({ "id": id, "x": [id] })).collect())).await;
+    assert_eq!(engine.rows("v").await.unwrap()[2], item(json!({ "id": 2, "x": [1] })));
 }

@@ -75,7 +75,7 @@ pub(super) async fn print(
         );
     }
     if rejected + parked + failed > 0 && !matches!(session.config.store, crate::config::Url::Memory) {
-        tell("note", "`rowfold parked` lists what is halted, parked or rejected");
+        tell("note", "`rowfold parked` lists what is halted, parked, rejected or late");
     }
     for name in engine.app.names() {
         warn_unless_live(engine, name).await?;

@@ -55,9 +55,18 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) async fn drain(&self, view: usize, generation: u64, horizon: Option<i64>) -> Result<()> {
+    /// The time before which a view's state has expired, by the registry as it is now.
+    pub(crate) async fn horizon_now(&self, index: usize) -> Result<Option<i64>> {
+        let view = &self.app.views[index];
+        if view.horizon(Some(0)).is_some() {
+            self.adopt(&self.catalog().await?);
+        }
+        Ok(view.horizon(self.watermarks()[index]))
+    }
+
+    pub(crate) async fn drain(&self, index: usize, generation: u64, mut horizon: Option<i64>) -> Result<()> {
         let (view, mut range) =
-            (&self.app.views[view], Range::new(Space::State, dirty_partition(generation)));
+            (&self.app.views[index], Range::new(Space::State, dirty_partition(generation)));
         while let Some(page) = Some(self.next_in(&mut range).await?).filter(|page| !page.is_empty()) {
             for notes in page.chunk_by(|a, b| parent_of(&a.1) == parent_of(&b.1)) {
                 let times = notes.iter().filter_map(|(_, note)| {
@@ -65,12 +74,16 @@ impl Engine {
                 });
                 let times: Vec<_> = times.flatten().filter_map(|time| time.as_number()?.to_i64()).collect();
                 if let Some((head, rolling)) = parent_of(&notes[0].1).zip(view.logic.rolling()) {
-                    self.drain_head(
-                        Annex { view, generation, row: &head },
-                        stretches(times, rolling.reach()),
-                        horizon,
-                    )
-                    .await?;
+                    let (annex, stretches) =
+                        (Annex { view, generation, row: &head }, stretches(times, rolling.reach()));
+                    // By an old horizon, rows would be made from windows that have lost readings to expiry.
+                    loop {
+                        self.drain_head(annex, stretches.clone(), horizon).await?;
+                        match self.horizon_now(index).await? {
+                            now if now > horizon => horizon = now,
+                            _ => break,
+                        }
+                    }
                 }
                 let mut done: Vec<_> = notes.iter().map(|(address, _)| address.clone()).collect();
                 for _ in 0..3 {
@@ -96,6 +109,8 @@ impl Engine {
         for attempt in self.attempts() {
             if let Some((head, rolling)) = self.settled_row(annex.row).await?.zip(annex.view.logic.rolling())
             {
+                // The view has been dropped and added again, and its rows are no longer ours to write.
+                let head = head.filter(|head| head.meta.count("generation") <= Some(annex.generation));
                 while let Some(stretch) = stretches.last() {
                     if head.is_some()
                         && !self.recompute(annex, rolling, head.as_deref(), stretch, horizon).await?
@@ -155,16 +170,17 @@ impl Engine {
             self.get(&wanted.iter().map(|(address, _)| address.clone()).collect::<Vec<_>>()).await?,
         );
         let write = |((address, row), stored): ((Address, Item), Option<Arc<Record>>)| {
-            let is_right = stored.map_or(row.is_empty(), |stored| {
+            let is_right = stored.as_ref().map_or(row.is_empty(), |stored| {
                 stored.columns == row && stored.meta.count("generation") == Some(annex.generation)
             });
-            (!is_right).then(|| write_of((address, (!row.is_empty()).then(|| annex.window_row(row, stamp)))))
+            match is_right {
+                // Another drain's commit may be half visible, and about to replace it.
+                true => check(&address, stored.as_deref()),
+                false => write_of((address, (!row.is_empty()).then(|| annex.window_row(row, stamp)))),
+            }
         };
         let is_done = self
-            .commit_guarded(
-                check(annex.row, head),
-                wanted.into_iter().zip(stored).filter_map(write).collect(),
-            )
+            .commit_guarded(check(annex.row, head), wanted.into_iter().zip(stored).map(write).collect())
             .await?;
         if let Some(reason) = flaw.filter(|_| is_done) {
             self.set_mark(annex.generation, Flaw::NeedsRepair, &reason).await?;
@@ -172,7 +188,7 @@ impl Engine {
         Ok(is_done)
     }
 
-    /// Makes any number of unconditional writes for as long as `guard` holds, and tests that even if
+    /// Makes any number of writes for as long as `guard` holds, and tests that even if
     /// there are none. Gives false once it does not.
     pub(crate) async fn commit_guarded(&self, guard: Write, writes: Vec<Write>) -> Result<bool> {
         let (limits, mut rest) = (self.store.limits(), &writes[..]);

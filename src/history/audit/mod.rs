@@ -158,8 +158,17 @@ impl Engine {
                     .await?
             }
             Target::View(view) => {
+                let horizon = self.horizon_now(view).await?;
                 let subject = views::ViewAudit::new(self, view, generation.unwrap_or_default())?;
-                Box::pin(self.rounds(&subject, name, generation, mode)).await?
+                let audit = Box::pin(self.rounds(&subject, name, generation, mode)).await?;
+                if matches!(mode, Mode::Repair) {
+                    Box::pin(self.expire(view, generation.unwrap_or_default())).await?;
+                } else if !audit.is_clean() && self.horizon_now(view).await? > horizon {
+                    return Err(Error::unavailable(
+                        "state expired while it was being verified; verify it again",
+                    ));
+                }
+                audit
             }
         };
         audit.findings.sort_by(|a, b| a.key.cmp(&b.key));

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::sheets::{Notes, Part, Sheets, address_of, annex_line, annex_of, group_of, row_line, row_of};
 use super::{Audit, Cause, Finding, Mode, Reckoning, Records, Subject};
+use crate::engine::drive::check_limits;
 use crate::engine::format;
 use crate::engine::io::Cursor;
+use crate::engine::registry::Flaw;
 use crate::engine::views::annex::parent_of;
 use crate::spool::{Groups, Spool};
 use crate::store::{Action, Address, Commit, Expect, Record, Space, Token, Write};
@@ -248,15 +250,21 @@ impl<S: Subject> Round<'_, S> {
             // Every commit that changed one of its parts since the stamp has replaced the stamp.
             let (address, expect) = (case.address.clone(), Expect::Token(stamp));
             let guard = Write { address: address.clone(), expect, action: Action::Check };
-            if !annex_fixes.is_empty() && !self.engine.commit_guarded(guard, annex_fixes.clone()).await? {
-                return Self::carry(&case, next);
-            }
             let write = by_ledger
                 .clone()
                 .map_or(Write::delete(address.clone(), expect), |row| Write::put(address, expect, row));
+            let mut writes = [&[write], &annex_fixes[..]].concat();
+            if writes.len() > 1 && check_limits(&writes, self.engine.store.limits()).is_err() {
+                // Until the row follows, values may be in neither it nor its annex.
+                let generation = self.engine.registered(self.name).await?.1.unwrap_or_default();
+                self.engine.set_mark(generation, Flaw::NeedsRepair, "a repair has not finished").await?;
+                if !self.engine.commit_guarded(guard, writes.split_off(1)).await? {
+                    return Self::carry(&case, next);
+                }
+            }
             match self
                 .engine
-                .send(&[write], by_ledger.as_ref().map_or(Token(u64::MAX), |row| row.token))
+                .send(&writes, by_ledger.as_ref().map_or(Token(u64::MAX), |row| row.token))
                 .await?
             {
                 Commit::Done if *is_true => {}
