@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rowfold::history::{Fill, HeldState, Stretch};
 use rowfold::store::{MemoryStore, Space, Store};
 use rowfold::time::{self, Timestamp};
-use rowfold::{App, Engine, Item, Value};
+use rowfold::{App, BoxError, Engine, Item, Key, Value, View, ViewSpec};
 use serde_json::{Value as Json, json};
 
 use crate::support::dynamo::Dynamo;
@@ -289,4 +289,72 @@ async fn a_tie_never_shows_a_value_that_has_left_the_window() {
     .await;
     apply(&engine, &puts(1, (0..3).map(|id| json!({ "id": id, "x": [id] })).collect())).await;
     assert_eq!(engine.rows("v").await.unwrap()[2], item(json!({ "id": 2, "x": [1] })));
+}
+
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+struct Score {
+    team: String,
+    who: String,
+    x: i64,
+}
+
+struct Scores;
+
+impl View for Scores {
+    type Item = Score;
+    type Contribution = Score;
+    type Row = Score;
+
+    fn spec(&self) -> ViewSpec {
+        ViewSpec::new("typed", "t").order_by("x", true)
+    }
+
+    fn contribute(&self, score: Score) -> Result<Option<(Key, Score)>, BoxError> {
+        Ok(Some((Key::new(&*score.who), score)))
+    }
+
+    fn add(&self, row: &mut Score, score: &Score) {
+        *row = Score { team: score.team.clone(), who: score.who.clone(), x: row.x + score.x };
+    }
+
+    fn retract(&self, row: &mut Score, score: &Score) {
+        row.x -= score.x;
+    }
+}
+
+#[tokio::test]
+async fn rust_code_is_ranked_overall_and_within_partitions() {
+    let sql = "CREATE VIEW lowest WITH (partition = 'team') AS
+               SELECT team, who, max(x) AS x FROM t GROUP BY team, who ORDER BY x DESC";
+    let app =
+        App::new().view(Scores).sql_over(sql, 1, |score: Score| Ok(Some(Score { x: -score.x, ..score })));
+    let engine = Engine::builder(app.unwrap(), Arc::new(MemoryStore::new())).start().await.unwrap();
+    let scores =
+        [("red", "a", 5), ("red", "b", 30), ("blue", "c", 1), ("red", "d", 7)].into_iter().enumerate();
+    let scores = scores.map(|(id, (team, who, x))| json!({ "id": id, "team": team, "who": who, "x": x }));
+    apply(&engine, &puts(1, scores.collect())).await;
+    let top = async |name, partition: &[Value]| {
+        let rows = engine.top(name, partition, 2).await.unwrap();
+        rows.iter().filter_map(|row| row.get("who")?.as_str()).collect::<String>()
+    };
+    assert_eq!([top("typed", &[]).await, top("lowest", &["red".into()]).await], ["bd", "ad"]);
+    apply(&engine, &[removal(9, 3)]).await;
+    assert_eq!([top("typed", &[]).await, top("lowest", &["red".into()]).await], ["ba", "ab"]);
+}
+
+#[tokio::test]
+async fn an_edit_moves_an_item_to_the_bucket_of_its_new_record() {
+    let engine = engine_for(
+        "CREATE VIEW v AS SELECT date_trunc('day', record_time()) AS day, count(*) AS n FROM t GROUP BY day",
+    )
+    .await;
+    for (sequence, seconds, day) in [(1, 1_700_000_000, "2023-11-14"), (2, 1_700_100_000, "2023-11-16")] {
+        let mut records = puts(sequence, json!([{ "id": 1 }]));
+        records[0]["dynamodb"]["ApproximateCreationDateTime"] = seconds.into();
+        apply(&engine, &records).await;
+        assert_eq!(
+            engine.rows("v").await.unwrap(),
+            items(json!([{ "day": format!("{day}T00:00:00Z"), "n": 1 }]))
+        );
+    }
 }
