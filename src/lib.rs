@@ -3,6 +3,8 @@
 //! Define projections in an [`App`]: a [`Fold`] of events, or a [`View`] of a table, in Rust or in
 //! [SQL](App::sql). Run it as a Lambda function with `lambda::run`, as a command line with `cli::run`,
 //! or in your own program with an [`Engine`] on any [`store`].
+// Shared code has parts that only some features use. The default build is where dead code shows.
+#![cfg_attr(not(all(feature = "cli", feature = "lambda")), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "dynamodb")]
 mod aws;

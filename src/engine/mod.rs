@@ -96,7 +96,6 @@ pub(crate) enum Start {
     /// Adds new projections, but none that was dropped.
     Worker,
     /// Adds whatever is missing.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Operator,
     /// Likewise, and takes the feed for its tables' whole history.
     Replay,

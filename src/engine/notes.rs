@@ -227,7 +227,6 @@ pub(crate) enum Holding {
     #[default]
     Notes,
     /// Likewise, but events that are only early go back to the caller, in the report.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     NotesButEarly,
     /// They are only reported.
     Nothing,

@@ -26,12 +26,7 @@ pub(crate) struct Decoder {
 
 #[expect(clippy::large_enum_variant, reason = "nearly every piece is a record")]
 pub(crate) enum Piece {
-    Record {
-        input: Input,
-        #[cfg_attr(not(feature = "lambda"), expect(dead_code))]
-        id: Identifier,
-    },
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    Record { input: Input, id: Identifier },
     Pointer(Box<Pointer>),
 }
 
@@ -45,7 +40,6 @@ pub(crate) struct Identifier {
 /// What a failure message says in place of its records: where in the stream they are.
 #[derive(Clone, Debug, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(crate) struct Pointer {
     pub stream_arn: String,
     pub shard_id: String,

@@ -10,7 +10,6 @@ use crate::{Item, Result, Text, Value};
 
 /// A place in a row's annex.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(not(feature = "sql"), expect(dead_code))]
 pub(crate) enum Spot {
     /// On a numbered shelf, which is read in the order of its keys.
     Member(u32, Text),

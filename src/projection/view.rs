@@ -184,7 +184,6 @@ pub(crate) const RECORD_TIME: &str = "_rowfold_time";
 
 /// A test of a string attribute that an event filter can repeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "sql"), expect(dead_code))]
 pub(crate) enum KeyTest {
     Equals(Text),
     StartsWith(Text),
@@ -196,7 +195,6 @@ pub(crate) enum Contribution {
     /// A share of a row was written.
     Part,
     /// The key of a row was written, and the row is this item's alone.
-    #[cfg_attr(not(feature = "sql"), expect(dead_code))]
     Whole(Item),
 }
 

@@ -74,7 +74,6 @@ impl Number {
         (*divisor != Self::ZERO).then(|| Self::normalize(self.big() % divisor.big()))
     }
 
-    #[cfg(feature = "sql")]
     pub(crate) fn round(&self, places: i64, mode: RoundingMode) -> Self {
         match self.0 {
             Repr::Whole(_) if places >= 0 => self.clone(),
