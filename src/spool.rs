@@ -165,7 +165,7 @@ mod disk {
     use super::Entry;
     use crate::Result;
 
-    pub const SPILL_BYTES: usize = usize::MAX;
+    pub const SPILL_BYTES: usize = isize::MAX.cast_unsigned();
 
     pub struct Disk(Vec<Entry>);
 
