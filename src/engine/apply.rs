@@ -62,9 +62,6 @@ impl Engine {
         let cutoff = deadline.map(|deadline| deadline - kept(deadline));
         let touched: Vec<_> = (0..self.app.views.len())
             .filter(|view| self.app.views[*view].has_annex || self.app.views[*view].timing.is_some())
-            .collect();
-        let touched: Vec<_> = touched
-            .into_iter()
             .filter(|view| items.iter().any(|item| item.table == self.router.table_of(*view)))
             .collect();
         // What is late goes by the watermark as it is now. If this read fails, so will the one after the batch.

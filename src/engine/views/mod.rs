@@ -6,7 +6,7 @@ mod draft;
 mod drain;
 mod entry;
 mod plan;
-mod refill;
+pub(crate) mod refill;
 mod row;
 
 pub(crate) use change::{ItemChange, OfferKind, Origin, digest};

@@ -11,7 +11,7 @@ use crate::{Result, Value};
 
 const MOST_MEMBERS: usize = 40;
 
-pub(super) fn check(address: &Address, record: Option<&Record>) -> Write {
+pub(crate) fn check(address: &Address, record: Option<&Record>) -> Write {
     Write { address: address.clone(), expect: Expect::unchanged(record), action: Action::Check }
 }
 

@@ -9,6 +9,7 @@ use crate::engine::format;
 use crate::engine::io::Cursor;
 use crate::engine::registry::Flaw;
 use crate::engine::views::annex::parent_of;
+use crate::engine::views::refill::check;
 use crate::spool::{Groups, Spool};
 use crate::store::{Action, Address, Commit, Expect, Record, Space, Token, Write};
 use crate::{Engine, Item, Result, Text};
@@ -231,11 +232,7 @@ impl<S: Subject> Round<'_, S> {
         } else if !case.owners.is_empty() {
             // Its ranked copy is mended on a stamp, once the row itself is right.
             if !annex_fixes.is_empty() {
-                let guard = Write {
-                    address: case.address.clone(),
-                    expect: Expect::unchanged(case.row.as_ref()),
-                    action: Action::Check,
-                };
+                let guard = check(&case.address, case.row.as_ref());
                 if stamp.is_some() {
                     self.engine.commit_guarded(guard, annex_fixes.clone()).await?;
                 }
