@@ -38,6 +38,22 @@ Parameters:
     Type: String
     Description: The table of events that folds read
     Default: ""
+  RunsJobs:
+    Type: String
+    Description: Whether the app has effects, which need the sweep
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  SinkArns:
+    Type: CommaDelimitedList
+    Description: The queues and buses that views publish to
+    Default: ""
+  OtherSinkArns:
+    Type: CommaDelimitedList
+    Description: The queues and buses that effects written in Rust are sent to
+    Default: ""
+  JobsOverdueAlarmSeconds:
+    Type: Number
+    Default: 900
   OnPoison:
     Type: String
     Default: halt
@@ -85,6 +101,9 @@ Conditions:
   HasViews: {Fn::Not: [{Fn::Equals: [{Fn::Join: ["", {Ref: SourceTableArns}]}, ""]}]}
   HasSources: {Fn::Not: [{Fn::Equals: [{Ref: Sources}, ""]}]}
   HasEvents: {Fn::Not: [{Fn::Equals: [{Ref: EventsTable}, ""]}]}
+  HasJobs: {Fn::Equals: [{Ref: RunsJobs}, "true"]}
+  HasSinks: {Fn::Not: [{Fn::Equals: [{Fn::Join: ["", {Ref: SinkArns}]}, ""]}]}
+  HasOtherSinks: {Fn::Not: [{Fn::Equals: [{Fn::Join: ["", {Ref: OtherSinkArns}]}, ""]}]}
   HasAlarmTopic: {Fn::Not: [{Fn::Equals: [{Ref: AlarmTopicArn}, ""]}]}
 
 Resources:
@@ -181,6 +200,29 @@ Resources:
                     Resource:
                       Fn::Sub: arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${EventsTable}
                   - Ref: AWS::NoValue
+              # AWS would take the buses' own ARNs here, and sqs:SendMessage below. ministack takes neither.
+              - Fn::If:
+                  - HasJobs
+                  - Sid: FindBuses
+                    Effect: Allow
+                    Action: events:DescribeEventBus
+                    Resource:
+                      Fn::Sub: arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:*
+                  - Ref: AWS::NoValue
+              - Fn::If:
+                  - HasSinks
+                  - Sid: Sinks
+                    Effect: Allow
+                    Action: [sqs:GetQueueUrl, "sqs:SendMessage*", events:PutEvents]
+                    Resource: {Ref: SinkArns}
+                  - Ref: AWS::NoValue
+              - Fn::If:
+                  - HasOtherSinks
+                  - Sid: OtherSinks
+                    Effect: Allow
+                    Action: [sqs:GetQueueUrl, "sqs:SendMessage*", events:PutEvents]
+                    Resource: {Ref: OtherSinkArns}
+                  - Ref: AWS::NoValue
               - Sid: Streams
                 Effect: Allow
                 Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
@@ -262,6 +304,59 @@ Resources:
       Dimensions: [{Name: EventSourceMappingUUID, Value: {Ref: StreamMapping}}]
       Statistic: Sum
       Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  # Effects are delivered straight after their commit. This finds what a crash or a failure left.
+  Sweep:
+    Type: AWS::Events::Rule
+    Condition: HasJobs
+    Properties:
+      ScheduleExpression: rate(1 minute)
+      Targets:
+        - Id: sweep
+          Arn: {Fn::GetAtt: [Function, Arn]}
+          Input: '{"rowfold": "sweep"}'
+
+  SweepPermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasJobs
+    Properties:
+      FunctionName: {Ref: Function}
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: {Fn::GetAtt: [Sweep, Arn]}
+
+  # Only the sweep reports this metric, so a sweep that has stopped raises the alarm too.
+  JobsOverdueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasJobs
+    Properties:
+      AlarmDescription: Jobs are not being delivered, or the sweep does not run. Run `rowfold jobs list`.
+      Namespace: rowfold
+      MetricName: JobsOverdue
+      Dimensions: [{Name: FunctionName, Value: {Ref: Function}}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: {Ref: JobsOverdueAlarmSeconds}
+      TreatMissingData: breaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  DeadJobsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasJobs
+    Properties:
+      AlarmDescription: Jobs are out of attempts. Run `rowfold jobs list --dead`, then retry or discard them.
+      Namespace: rowfold
+      MetricName: DeadJobs
+      Dimensions: [{Name: FunctionName, Value: {Ref: Function}}]
+      Statistic: Maximum
+      Period: 300
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0

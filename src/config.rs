@@ -178,7 +178,7 @@ impl Config {
     /// A builder with every setting applied, but no journal and no source tables yet.
     pub fn builder(&self, app: App, store: Arc<dyn Store>) -> Result<EngineBuilder> {
         self.check_for_loops(&app)?;
-        let builder = Engine::builder(app, store).on_poison(self.on_poison);
+        let builder = Engine::builder(app.with_default_sinks()?, store).on_poison(self.on_poison);
         let mut builder = self.sources.iter().fold(builder, |builder, (name, real)| builder.bind(name, real));
         builder.events_table = self.events_table().map(Into::into);
         Ok(builder)

@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Deadline,
     /// An append expected another version than the stream has. Reload and decide again.
     WrongVersion,
+    /// A job's lease ran out before its handler had finished. Stop working on it.
+    LeaseLost,
     /// An input or a projection's code fails every time. Fix either, then redrive.
     Poison,
     /// Versions of a stream are in neither the feed nor the journal.

@@ -16,6 +16,7 @@ mod engine;
 mod error;
 mod feed;
 pub mod history;
+pub mod jobs;
 pub mod journal;
 #[cfg(feature = "lambda")]
 pub mod lambda;
@@ -42,8 +43,8 @@ pub use postgres::Postgres;
 #[cfg(feature = "postgres")]
 pub use projection::Script;
 pub use projection::{
-    App, Column, DataEncoding, Event, Exposure, Fold, FoldSpec, KeyedBy, Layout, Shapes, Step, StreamId,
-    Trial, View, ViewSpec,
+    App, Column, DataEncoding, Effect, Effects, Event, Exposure, Fold, FoldSpec, KeyedBy, Layout, RowChange,
+    Shapes, Step, StreamId, Trace, Trial, View, ViewSpec,
 };
 /// The driver, whose transactions a [`Script`] and [`Lanes::append_in`](lanes::Lanes::append_in) take.
 #[cfg(feature = "postgres")]

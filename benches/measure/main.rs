@@ -8,6 +8,7 @@
 
 mod history;
 mod hot_row;
+mod jobs;
 mod postgres;
 mod replay;
 #[expect(dead_code, reason = "the tests use the rest")]
@@ -21,6 +22,7 @@ fn main() {
         Some("hot-row") => runtime().block_on(hot_row::run()),
         Some("history") => runtime().block_on(history::run()),
         Some("postgres") => runtime().block_on(postgres::run()),
+        Some("jobs") => runtime().block_on(jobs::run()),
         Some("emulator") => tokio::runtime::Runtime::new().unwrap().block_on(async {
             let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
             println!("{} {}", listener.local_addr().unwrap().port(), std::process::id());
@@ -39,4 +41,10 @@ fn peak_mb(process: u32) -> Option<f64> {
 
 fn setting(variable: &str, default: usize) -> usize {
     std::env::var(variable).map_or(default, |text| text.parse().expect(variable))
+}
+
+async fn seconds(work: impl Future) -> f64 {
+    let started = std::time::Instant::now();
+    work.await;
+    started.elapsed().as_secs_f64()
 }

@@ -1,16 +1,15 @@
 //! Appending to a Postgres journal and catching up with it, beside plain multi-row INSERTs.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use rowfold::journal::{Journal, PostgresJournal};
 use rowfold::store::{PostgresStore, Store};
 use rowfold::tokio_postgres::types::ToSql;
 use rowfold::{App, Engine, Event};
 
-use crate::setting;
 use crate::support::cluster::Cluster;
 use crate::support::probe::{Words, said};
+use crate::{seconds, setting};
 
 const BATCH: usize = 1000;
 const EVENTS_TO_A_STREAM: usize = 10;
@@ -50,12 +49,6 @@ async fn insert(cluster: &Cluster, count: usize) {
             fields.iter().flat_map(|(a, b, c, d)| -> [&(dyn ToSql + Sync); 4] { [a, b, c, d] }).collect();
         client.execute(&statement, &values).await.unwrap();
     }
-}
-
-async fn seconds(work: impl Future) -> f64 {
-    let started = Instant::now();
-    work.await;
-    started.elapsed().as_secs_f64()
 }
 
 pub async fn run() {

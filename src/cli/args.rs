@@ -81,6 +81,11 @@ pub(super) enum Command {
         /// Only this projection's
         name: Option<String>,
     },
+    /// List, retry, discard or run the effects that wait to be delivered
+    Jobs {
+        #[command(subcommand)]
+        action: Option<Jobs>,
+    },
     /// Fill a projection from what its table or journal already holds
     Backfill(Backfill),
     /// Compare rows with their source, and write nothing
@@ -202,6 +207,42 @@ pub(super) enum Parked {
         /// The version that you mean to skip
         #[arg(long, value_name = "N")]
         version: Option<u64>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum Jobs {
+    /// List the jobs that have not been completed
+    List {
+        /// Only those that are out of attempts
+        #[arg(long)]
+        dead: bool,
+    },
+    /// Give a job that is dead or backing off its attempts back
+    Retry {
+        /// The job, as `jobs list` names it
+        #[arg(required_unless_present = "all")]
+        id: Option<String>,
+        /// Every dead job
+        #[arg(long, conflicts_with = "id")]
+        all: bool,
+    },
+    /// Remove a job without delivering it
+    Discard {
+        /// The job, as `jobs list` names it
+        id: String,
+    },
+    /// Run jobs until Ctrl-C
+    Work {
+        /// Stop once no job can start
+        #[arg(long)]
+        until_idle: bool,
+        /// Jobs to run at once
+        #[arg(long, value_name = "N", default_value_t = 32)]
+        concurrency: usize,
+        /// How long a silent worker keeps a job
+        #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+        lease: u64,
     },
 }
 

@@ -72,7 +72,9 @@ pub(super) async fn run(session: &Session, app: App, function: Option<String>) -
     if session.options.json {
         let table = |Feed { name, real_name, needs_old_image, filter }: &Feed| json!({ "name": name, "real_name": real_name, "needs_old_image": needs_old_image, "filter": filter });
         let (store, tables) = (config.store.to_string(), feeds.iter().map(table).collect::<Vec<_>>());
-        session.out.line(json!({ "store": store, "store_exists": store_exists, "projections": projections, "tables": tables, "problems": problems }));
+        let targets: Vec<_> = engine.app.views.iter().filter_map(|view| view.publish.as_deref()).collect();
+        let jobs = engine.app.has_jobs().then(|| json!({ "publish": targets }));
+        session.out.line(json!({ "store": store, "store_exists": store_exists, "projections": projections, "tables": tables, "jobs": jobs, "problems": problems }));
     } else {
         describe(session, &projections, &feeds, store_exists);
         problems.iter().for_each(|problem| session.out.line(format_args!("problem: {}", escape(problem))));

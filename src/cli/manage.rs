@@ -58,6 +58,7 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
             .with("watermark", watermark.map(|at| at.to_string()))
             .with("late", watermark.map(|_| *late))
     };
+    let jobs = engine.job_counts().await?;
     let lanes = match engine.lanes() {
         Ok(lanes) => lanes.status().await?,
         Err(_) => Vec::new(),
@@ -67,6 +68,7 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
         session.out.line(
             Item::new()
                 .with("store", store)
+                .with("jobs", super::jobs::counts_item(jobs))
                 .with("lanes", lanes.map(Value::from).collect::<Vec<_>>())
                 .with("projections", all.iter().map(line).map(Value::from).collect::<Vec<_>>()),
         );
@@ -81,6 +83,7 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
         session.out.line("");
         session.out.listing(lanes);
     }
+    super::jobs::counts_line(jobs).iter().for_each(|line| session.out.line(format_args!("\n{line}")));
     session.out.finish()?;
     for status in all.iter().filter(|status| status.reason.is_some()) {
         warn_unless_live(engine, &status.name).await?;

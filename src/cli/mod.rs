@@ -7,6 +7,7 @@ mod check;
 mod filter;
 mod follow;
 mod held;
+mod jobs;
 mod lanes;
 mod manage;
 mod mapping;
@@ -17,7 +18,7 @@ mod session;
 
 use std::process::ExitCode;
 
-use args::{Arguments, Command, Parked};
+use args::{Arguments, Command, Jobs, Parked};
 use clap::Parser;
 use session::Session;
 use tracing_subscriber::prelude::*;
@@ -84,6 +85,9 @@ async fn dispatch(app: App, Arguments { command, options }: Arguments) -> Result
             held::discard(session, app, &key, projection, version).await
         }
         Command::Redrive { name } => held::redrive(session, app, name).await,
+        Command::Jobs { action } => {
+            jobs::run(session, app, action.unwrap_or(Jobs::List { dead: false })).await
+        }
         Command::Backfill(backfill) => manage::backfill(session, app, backfill).await,
         Command::Verify(verify) | Command::Repair { verify, dry_run: true } => {
             audit::verify(session, app, verify).await

@@ -50,7 +50,11 @@ impl Engine {
 
     /// Boxed, or its deep type would overflow the compiler's limits in the caller's crate.
     pub(crate) fn commit_batch(&self, batch: Batch, deadline: Option<Instant>) -> BoxFuture<'_, Report> {
-        Box::pin(self.settle_batch(batch, deadline))
+        Box::pin(async move {
+            let report = self.settle_batch(batch, deadline).await;
+            self.spread_news(deadline).await;
+            report
+        })
     }
 
     async fn settle_batch(&self, batch: Batch, deadline: Option<Instant>) -> Report {

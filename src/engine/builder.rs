@@ -3,6 +3,7 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 
 use super::cache::Cache;
+use super::outbox::JobOptions;
 use super::route::{Router, Table};
 use super::turn::Heat;
 use super::{Clock, Engine, OnPoison, Start};
@@ -22,6 +23,7 @@ pub struct EngineBuilder {
     sources: Option<Arc<dyn SourceTables>>,
     bindings: Vec<(Text, Text)>,
     on_poison: OnPoison,
+    job_options: JobOptions,
     cache_bytes: usize,
     clock: Clock,
     seed: Option<u64>,
@@ -43,6 +45,7 @@ impl EngineBuilder {
             sources: None,
             bindings: Vec::new(),
             on_poison: OnPoison::Halt,
+            job_options: JobOptions::default(),
             cache_bytes: DEFAULT_CACHE_BYTES,
             clock: Arc::new(system_clock),
             seed: None,
@@ -72,6 +75,12 @@ impl EngineBuilder {
     /// What to do with an input that fails every time. The default is to halt.
     pub fn on_poison(mut self, policy: OnPoison) -> Self {
         self.on_poison = policy;
+        self
+    }
+
+    /// How to run jobs.
+    pub fn jobs(mut self, options: JobOptions) -> Self {
+        self.job_options = options;
         self
     }
 
@@ -111,6 +120,7 @@ impl EngineBuilder {
     /// An engine that has not looked at its store.
     pub(crate) fn build(mut self) -> Result<Engine> {
         self.app.check()?;
+        self.job_options.check()?;
         let app = Arc::new(self.app);
         self.bindings.sort();
         self.bindings.dedup();
@@ -153,6 +163,9 @@ impl EngineBuilder {
             journal: self.journal,
             sources: self.sources,
             on_poison: self.on_poison,
+            job_options: self.job_options,
+            is_in_transaction: false,
+            news: Mutex::default(),
             start: self.start,
             clock: self.clock,
             random: Mutex::new(fastrand::Rng::with_seed(seed)),

@@ -33,7 +33,7 @@ struct Transaction<E> {
     writes: Vec<Write>,
     token: Token,
     has_failure: bool,
-    effects: E,
+    outcomes: E,
 }
 
 /// Whether the steps that are left still stand.
@@ -150,7 +150,7 @@ impl<'a, W: Work> Driver<'a, W> {
         steps: &[Step<W::Task>],
         mut group: Vec<usize>,
         limits: Limits,
-    ) -> Result<Option<Transaction<W::Effects>>> {
+    ) -> Result<Option<Transaction<W::Outcomes>>> {
         group.truncate(self.most_steps);
         loop {
             let stamp = self.engine.stamp();
@@ -179,11 +179,11 @@ impl<'a, W: Work> Driver<'a, W> {
 
     fn assemble(
         &self,
-        draft: Draft<W::Effects>,
+        draft: Draft<W::Outcomes>,
         token: Token,
         limits: Limits,
-    ) -> Result<Transaction<W::Effects>> {
-        let Draft { changes, riders, has_failure, effects } = draft;
+    ) -> Result<Transaction<W::Outcomes>> {
+        let Draft { changes, riders, has_failure, outcomes } = draft;
         let cells = changes.iter().map(|(cell, _)| *cell).collect();
         let conditional = |(cell, action): (CellId, Action)| {
             let cell = &self.cells[cell];
@@ -191,17 +191,17 @@ impl<'a, W: Work> Driver<'a, W> {
         };
         let writes: Vec<_> = changes.into_iter().map(conditional).chain(riders).collect();
         check_limits(&writes, limits)?;
-        Ok(Transaction { steps: Vec::new(), cells, writes, token, has_failure, effects })
+        Ok(Transaction { steps: Vec::new(), cells, writes, token, has_failure, outcomes })
     }
 
     async fn commit_round(
         &mut self,
         steps: &[Step<W::Task>],
-        transactions: Vec<Transaction<W::Effects>>,
+        transactions: Vec<Transaction<W::Outcomes>>,
         limits: Limits,
     ) -> Result<Plan> {
         let (engine, is_down) = (self.engine, &AtomicBool::new(false));
-        let send = |transaction: Transaction<W::Effects>| async move {
+        let send = |transaction: Transaction<W::Outcomes>| async move {
             // Once the store has failed for good, every further commit would only wait out its retries.
             let result = if is_down.load(Relaxed) {
                 None
@@ -242,14 +242,16 @@ impl<'a, W: Work> Driver<'a, W> {
         self.back_off(&lost).await.map(|()| plan)
     }
 
-    fn won(&mut self, steps: &[Step<W::Task>], transaction: Transaction<W::Effects>) {
-        let Transaction { steps: group, cells, writes, effects, .. } = transaction;
+    fn won(&mut self, steps: &[Step<W::Task>], transaction: Transaction<W::Outcomes>) {
+        let Transaction { steps: group, cells, writes, outcomes, .. } = transaction;
         if self.engine.estimates_cost {
             self.progress.report.estimate.write +=
                 cost::write_units((steps, &group), &self.cells, (&cells, &writes), W::IS_ORDERED);
         }
+        self.engine.note_parcels(&writes[cells.len()..]);
         let mut cache = self.engine.cache();
         for (cell, write) in cells.into_iter().zip(writes) {
+            self.engine.note_change(&write, self.cells[cell].record.as_deref());
             let record = match write.action {
                 Action::Put(record) => Some(record),
                 Action::Delete => None,
@@ -259,11 +261,11 @@ impl<'a, W: Work> Driver<'a, W> {
             self.cells.set(cell, record, Basis::Fresh);
         }
         drop(cache);
-        self.work.committed(effects, self.progress);
+        self.work.committed(outcomes, self.progress);
     }
 
     /// Takes in what the store found, and gives the cells on which a real race was lost.
-    fn lost(&mut self, transaction: &Transaction<W::Effects>, found: Vec<(usize, Found)>) -> Vec<CellId> {
+    fn lost(&mut self, transaction: &Transaction<W::Outcomes>, found: Vec<(usize, Found)>) -> Vec<CellId> {
         self.progress.report.counts.conflicts += 1;
         let mut found: Vec<_> = found
             .into_iter()
@@ -291,7 +293,7 @@ impl<'a, W: Work> Driver<'a, W> {
     }
 
     /// The store itself refused a commit, which a row that does not fit an index can cause.
-    fn refused(&mut self, steps: &[Step<W::Task>], transaction: &Transaction<W::Effects>, error: &Error) {
+    fn refused(&mut self, steps: &[Step<W::Task>], transaction: &Transaction<W::Outcomes>, error: &Error) {
         match transaction.steps[..] {
             // A guess may be what made the row unfit, so the step is tried again after a read.
             [step] if steps[step].cells.iter().any(|cell| self.cells[*cell].basis == Basis::Guess) => {}

@@ -25,7 +25,7 @@ impl Engine {
         self.heat.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn random(&self, range: std::ops::RangeInclusive<u64>) -> u64 {
+    pub(crate) fn random(&self, range: std::ops::RangeInclusive<u64>) -> u64 {
         self.random.lock().unwrap_or_else(PoisonError::into_inner).u64(range)
     }
 
@@ -35,6 +35,11 @@ impl Engine {
 
     pub(crate) fn stamp(&self) -> Stamp {
         Stamp { token: Token(self.random(1..=u64::MAX)), now: self.now() }
+    }
+
+    /// A name that nothing else has.
+    pub(crate) fn new_id(&self) -> crate::Text {
+        format!("{:016x}{:016x}", self.random(0..=u64::MAX), self.random(0..=u64::MAX)).into()
     }
 
     /// Waits with full jitter, for longer after each attempt.

@@ -10,6 +10,7 @@ pub(crate) mod folds;
 pub(crate) mod format;
 pub(crate) mod io;
 pub(crate) mod notes;
+pub(crate) mod outbox;
 mod pack;
 pub(crate) mod reconcile;
 mod register;
@@ -56,6 +57,10 @@ pub struct Engine {
     pub(crate) journal: Option<Arc<dyn Journal>>,
     pub(crate) sources: Option<Arc<dyn SourceTables>>,
     pub(crate) on_poison: OnPoison,
+    pub(crate) job_options: outbox::JobOptions,
+    /// Whether its commits may yet be rolled back, so that nobody may be told of them.
+    pub(crate) is_in_transaction: bool,
+    news: Mutex<outbox::News>,
     estimates_cost: bool,
     start: Start,
     clock: Clock,
@@ -125,6 +130,8 @@ impl Engine {
             generations: self.generations().into(),
             watermarks: self.watermarks().into(),
             no_views_until: Mutex::default(),
+            news: Mutex::default(),
+            is_in_transaction: true,
             ..*self
         }
     }

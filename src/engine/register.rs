@@ -210,7 +210,8 @@ impl Engine {
                     .map(write_of),
             );
             let row = row.map(|row| row.into_record(view, generation, None, stamp));
-            writes.extend(row.map(|row| Write::put(address, Expect::Anything, row)));
+            let row = row.map(|row| Write::put(address, Expect::Anything, row));
+            writes.extend(self.announced(&view.name, row.into_iter().collect()).await?);
         }
         Ok(self.send(&writes, stamp.token).await? == Commit::Done)
     }

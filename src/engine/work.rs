@@ -29,12 +29,12 @@ pub(crate) struct Stamp {
 pub(super) struct Draft<E> {
     /// Each is conditioned on its cell being as it was read.
     pub changes: Vec<(CellId, Action)>,
-    /// Notes and marks, which ride along unconditioned.
+    /// Notes, marks and parcels, which have no cells.
     pub riders: Vec<Write>,
-    /// Whether the effects include a failure, which must not rest on a guess.
+    /// Whether the outcomes include a failure, which must not rest on a guess.
     pub has_failure: bool,
     /// What to report once it is committed.
-    pub effects: E,
+    pub outcomes: E,
 }
 
 /// What a batch has come to so far.
@@ -50,7 +50,7 @@ pub(crate) struct Progress {
 /// Everything here is pure except `fetch`. The driver does the reading and the committing.
 pub(super) trait Work {
     type Task;
-    type Effects;
+    type Outcomes;
 
     /// Whether steps that share a record must be committed in the order given.
     const IS_ORDERED: bool;
@@ -63,10 +63,14 @@ pub(super) trait Work {
     async fn fetch(&mut self, engine: &Engine, cells: &Cells, progress: &mut Progress) -> Result<bool>;
 
     /// After an error the driver tries fewer steps, until one alone is to blame.
-    fn draft(&self, steps: &[&Step<Self::Task>], cells: &Cells, stamp: Stamp)
-    -> Result<Draft<Self::Effects>>;
+    fn draft(
+        &self,
+        steps: &[&Step<Self::Task>],
+        cells: &Cells,
+        stamp: Stamp,
+    ) -> Result<Draft<Self::Outcomes>>;
 
-    fn committed(&mut self, effects: Self::Effects, progress: &mut Progress);
+    fn committed(&mut self, outcomes: Self::Outcomes, progress: &mut Progress);
 
     /// This step cannot be committed even alone.
     fn refuse(&mut self, task: &Self::Task, error: &Error, progress: &mut Progress);

@@ -79,6 +79,7 @@ impl Engine {
                 }
             }
         }
+        self.erase_jobs(stream).await?;
         self.erase_notes(stream).await
     }
 

@@ -8,7 +8,7 @@ use crate::engine::notes::{Note, Shelf};
 use crate::projection::FoldDef;
 use crate::store::{Address, Commit, Expect, Write};
 use crate::value::Map;
-use crate::{Engine, Error, ErrorKind, Event, Item, Result, Step, StreamId};
+use crate::{Engine, Error, ErrorKind, Event, Item, Result, StreamId};
 
 /// A fold's view of the journal: the events it wants, less those that an operator discarded.
 pub(super) struct History<'a> {
@@ -20,10 +20,11 @@ pub(super) struct History<'a> {
 /// What an event does to a row's columns, which are empty while there is no row.
 pub(super) fn evolve(fold: &FoldDef, columns: &mut Item, event: &Event) -> Result<()> {
     let step = fold.step(Some(&*columns).filter(|row| !row.is_empty()), event);
-    match step.map_err(|error| error.context(format_args!("{} version {}", event.stream, event.version)))? {
-        Step::Keep(row) => *columns = row,
-        Step::Remove => *columns = Item::new(),
-        Step::Reject(_) => {}
+    let step =
+        step.map_err(|error| error.context(format_args!("{} version {}", event.stream, event.version)))?;
+    // Its effects are dropped: they were emitted when the event was first taken.
+    if let Ok(row) = step.row {
+        *columns = row;
     }
     Ok(())
 }

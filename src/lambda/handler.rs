@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use aws_lambda_events::streams::{DynamoDbBatchItemFailure, DynamoDbEventResponse};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::metrics::Metrics;
 use crate::feed::{Decoder, Piece};
-use crate::{Engine, Error, Report, Result};
+use crate::{Engine, Error, ErrorKind, Report, Result};
 
 /// Answers the events of a DynamoDB or Kinesis stream mapping, or of an EventBridge pipe.
 pub struct Handler {
@@ -50,7 +50,15 @@ impl Handler {
 
     /// Applies an event, given as JSON, and returns by the deadline. After an error the whole batch
     /// must be delivered again.
+    ///
+    /// The event `{"rowfold": "sweep"}` runs the jobs that are due.
     pub async fn handle(&self, event: &str, deadline: Instant) -> Result<Response> {
+        if is_sweep(event) {
+            return self
+                .sweep(deadline)
+                .await
+                .map(|()| Response { failures: Default::default(), state: None });
+        }
         let (mut pieces, mut identifiers, mut routing) = (Vec::new(), Vec::new(), self.engine.router.start());
         self.decoder
             .decode(event, &mut pieces)
@@ -69,6 +77,26 @@ impl Handler {
         }
         Ok(Response { failures: failures(&report, &identifiers)?, state: window_state(event) })
     }
+
+    /// Starts jobs for two thirds of its time, and keeps the last tenth for counting what is left.
+    async fn sweep(&self, deadline: Instant) -> Result<()> {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let work = self.engine.sweep_jobs(sleep_until(deadline - left / 3));
+        let worked = timeout_at(deadline - left / 10, work).await;
+        let worked =
+            worked.inspect_err(|_| tracing::warn!("the sweep ran out of time with jobs running")).ok();
+        let counts = timeout_at(deadline, self.engine.count_jobs(false)).await;
+        let counts = counts
+            .map_err(|_| Error::new(ErrorKind::Deadline, "there are too many jobs to count in time"))??;
+        if let Some(metrics) = &self.metrics {
+            metrics.print_sweep(worked, counts, self.engine.now());
+        }
+        Ok(())
+    }
+}
+
+fn is_sweep(event: &str) -> bool {
+    event.len() < 100 && serde_json::from_str(event).ok() == Some(serde_json::json!({ "rowfold": "sweep" }))
 }
 
 fn failures(report: &Report, identifiers: &[Option<crate::Text>]) -> Result<DynamoDbEventResponse> {

@@ -1,4 +1,4 @@
-//! One line of CloudWatch's embedded metric format for each batch.
+//! One line of CloudWatch's embedded metric format for each batch or sweep.
 
 use std::io::Write;
 use std::sync::{Mutex, PoisonError};
@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use serde_json::{Value, json};
 
 use crate::Report;
+use crate::jobs::{JobCounts, Worked};
 use crate::store::Units;
 
 pub(super) struct Metrics {
@@ -35,6 +36,22 @@ impl Metrics {
             ("WriteUnits", "Count", (consumed.write - before.write).into()),
         ];
         metrics.extend(report.lag(now).map(|lag| ("Lag", "Milliseconds", lag.into())));
+        self.write(metrics, now);
+    }
+
+    pub fn print_sweep(&self, worked: Option<Worked>, counts: JobCounts, now: jiff::Timestamp) {
+        let mut metrics = vec![
+            ("DeadJobs", "Count", counts.dead.into()),
+            ("JobsOverdue", "Seconds", counts.overdue.as_secs().into()),
+        ];
+        if let Some(Worked { done, failed, claim_errors, .. }) = worked {
+            let counted = [("JobsSwept", done), ("JobFailures", failed), ("ClaimErrors", claim_errors)];
+            metrics.extend(counted.map(|(name, count)| (name, "Count", count.into())));
+        }
+        self.write(metrics, now);
+    }
+
+    fn write(&self, metrics: Vec<(&str, &str, Value)>, now: jiff::Timestamp) {
         let declared: Vec<_> =
             metrics.iter().map(|(name, unit, _)| json!({ "Name": name, "Unit": unit })).collect();
         // Every distinct dimension value is billed, so the function's name is the only one.

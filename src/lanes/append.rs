@@ -4,6 +4,7 @@ use tokio_postgres::Transaction;
 
 use super::{Lane, Lanes, guarded};
 use crate::engine::notes::Holding;
+use crate::engine::outbox::News;
 use crate::journal::Place;
 use crate::postgres::{arguments, sort};
 use crate::{Error, Event, Result, StreamId};
@@ -19,14 +20,21 @@ impl Lanes<'_> {
         self.check_inline().await?;
         let mut client = self.journal.postgres.borrow().await?;
         let transaction = crate::postgres::transaction(&mut client).await?;
-        self.append_and_commit(transaction, events).await
+        let (place, news) = self.append_and_commit(transaction, events).await?;
+        drop(client);
+        self.engine.spread(news, None).await;
+        Ok(place)
     }
 
     /// Like [`append`](Self::append), in your transaction, which must be `READ COMMITTED` and in the
     /// journal's database. After an error it is as it was, and can go on.
+    ///
+    /// Effects of inline folds are left to the job workers, and no tap is called.
     pub async fn append_in(&self, transaction: &mut Transaction<'_>, events: &[Event]) -> Result<Place> {
         self.check_inline().await?;
-        self.append_and_commit(transaction.transaction().await.map_err(sort)?, events).await
+        self.append_and_commit(transaction.transaction().await.map_err(sort)?, events)
+            .await
+            .map(|(place, _)| place)
     }
 
     /// Outside the transaction, which must not hold the locks of a first use.
@@ -40,7 +48,11 @@ impl Lanes<'_> {
         Ok(())
     }
 
-    async fn append_and_commit(&self, transaction: Transaction<'_>, events: &[Event]) -> Result<Place> {
+    async fn append_and_commit(
+        &self,
+        transaction: Transaction<'_>,
+        events: &[Event],
+    ) -> Result<(Place, News)> {
         let inline = self.lanes(true);
         let folds: Vec<_> = inline
             .iter()
@@ -51,22 +63,25 @@ impl Lanes<'_> {
         }
         let append = |lent| async move {
             let place = self.journal.beside(&lent).append_placed(events).await?;
+            let mut news = News::default();
             if !folds.is_empty() {
                 // One batch for all folds, so that its rows are locked in one order.
                 let mut batch =
                     self.engine.router.route(events.iter().cloned().map(Into::into)).for_folds(&folds);
                 batch.holding = Holding::Nothing;
-                self.engine_in(&lent).commit_batch(batch, None).await.into_result()?;
+                let engine = self.engine_in(&lent);
+                engine.commit_batch(batch, None).await.into_result()?;
+                news = std::mem::take(&mut *engine.news());
             }
-            Ok::<_, Error>(place)
+            Ok::<_, Error>((place, news))
         };
-        let place = self.journal.postgres.lend(&transaction, append).await?;
+        let appended = self.journal.postgres.lend(&transaction, append).await?;
         for lane in inline {
             if let Lane::Script(script) = lane {
                 guarded(script, script.apply(&transaction, &self.lift(events)?)).await?;
             }
         }
-        commit(transaction).await.map(|()| place)
+        commit(transaction).await.map(|()| appended)
     }
 
     pub(super) fn lift(&self, events: &[Event]) -> Result<Vec<Event>> {

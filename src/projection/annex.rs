@@ -45,6 +45,9 @@ pub(crate) trait Rolling: Sync {
     /// How far back a row looks, in microseconds.
     fn reach(&self) -> i64;
 
+    /// The row that a share's reading has.
+    fn row_of(&self, payload: &[u8]) -> Result<Option<RowKey>>;
+
     /// A row for each reading whose time is wanted. The readings are in order, and hold all that those reach.
     fn rows(
         &self,

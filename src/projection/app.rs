@@ -1,7 +1,12 @@
+use std::any::Any;
 use std::sync::Arc;
 
-use super::{Event, Exposure, Fold, FoldDef, Layout, Shapes, View, ViewDef, is_reserved};
-use crate::{Error, Result, Text};
+use futures_util::future::BoxFuture;
+
+use super::{
+    Event, Exposure, Fold, FoldDef, Layout, RowChange, Shapes, View, ViewDef, is_reserved, kind_flaw,
+};
+use crate::{BoxError, Error, Result, Text};
 
 /// Postgres cuts longer names short without a word.
 const MAX_NAME: usize = 63;
@@ -18,7 +23,14 @@ pub struct App {
     pub(crate) scripts: Vec<Box<dyn super::Script>>,
     /// The projections that commit with each append.
     pub(crate) inline: Vec<Text>,
+    /// By the kind of job. Only `jobs` knows their type.
+    pub(crate) handlers: Vec<(Text, Box<dyn Any + Send + Sync>)>,
+    /// Likewise, by what their kinds start with.
+    pub(crate) sinks: Vec<(&'static str, Box<dyn Any + Send + Sync>)>,
+    pub(crate) taps: Vec<Tap>,
 }
+
+type Tap = Box<dyn Fn(Vec<RowChange>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
 
 type Eraser = Box<dyn Fn(&mut Event) + Send + Sync>;
 
@@ -40,6 +52,24 @@ impl App {
     pub fn view(mut self, view: impl View) -> Self {
         self.views.push(ViewDef::new(view));
         self
+    }
+
+    /// Calls back with the rows that each batch has changed. A tap may miss changes, and its failure is
+    /// only logged. For what must not be lost, emit an [`Effect`](crate::Effect).
+    #[must_use]
+    pub fn tap<F>(mut self, tap: impl Fn(Vec<RowChange>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.taps.push(Box::new(move |changes| Box::pin(tap(changes))));
+        self
+    }
+
+    /// Whether it makes jobs or runs them.
+    pub(crate) fn has_jobs(&self) -> bool {
+        !self.handlers.is_empty()
+            || self.folds.iter().any(|fold| fold.emits)
+            || self.views.iter().any(ViewDef::announces)
     }
 
     /// Says how events are stored as items, if not in the default way.
@@ -117,7 +147,7 @@ impl App {
 
     #[cfg(any(feature = "cli", feature = "lambda"))]
     pub(crate) fn is_empty(&self) -> bool {
-        self.views.is_empty() && !self.reads_events()
+        self.views.is_empty() && !self.reads_events() && self.handlers.is_empty()
     }
 
     /// In the order of [`names`](Self::names).
@@ -148,6 +178,12 @@ impl App {
     pub(crate) fn check(&self) -> Result<()> {
         self.layout.check()?;
         self.shapes.check()?;
+        for (index, (kind, _)) in self.handlers.iter().enumerate() {
+            let is_taken = self.handlers[..index].iter().any(|(earlier, _)| earlier == kind);
+            if let Some(flaw) = kind_flaw(kind).or(is_taken.then(|| format!("`{kind}` has two handlers"))) {
+                return Err(Error::misuse(flaw));
+            }
+        }
         let (scripts, is_fold) =
             (self.script_names(), |name: &Text| self.folds.iter().any(|fold| fold.name == name));
         if let Some(name) =

@@ -3,7 +3,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Event, Hints, Shapes, StreamId, columns_of, declared_columns, guarded};
+use super::{
+    Effect, Effects, Emitted, Event, Hints, Shapes, StreamId, columns_of, declared_columns, guarded,
+};
 use crate::value::{RowKey, from_map, names_of};
 use crate::{BoxError, Error, Item, Key, Result, Text};
 
@@ -89,9 +91,23 @@ pub enum Step<Row> {
     Remove,
     /// The row stays as it was. The reason is reported, and the stream goes on.
     Reject(String),
+    /// Another step, with effects. [`emit`](Self::emit) makes it.
+    Emit(Box<Self>, Effects),
 }
 
 impl<Row> Step<Row> {
+    /// Adds an effect, which is committed with the step. The fold's spec must say that it
+    /// [emits](FoldSpec::emits).
+    #[must_use]
+    pub fn emit(self, effect: &impl Effect) -> Self {
+        let (step, mut effects) = match self {
+            Self::Emit(step, effects) => (step, effects),
+            step => (step.into(), Effects::default()),
+        };
+        effects.emit(effect);
+        Self::Emit(step, effects)
+    }
+
     /// Declines the event. The reason is stored and logged, so keep private values out of it.
     pub fn reject(reason: impl Into<String>) -> Self {
         Self::Reject(reason.into())
@@ -143,6 +159,7 @@ pub struct FoldSpec {
     sources: Vec<Source>,
     columns: Option<Vec<Text>>,
     queried_by: Vec<Text>,
+    pub(super) emits: bool,
 }
 
 /// One kind of stream that a fold reads.
@@ -163,7 +180,7 @@ impl Source {
 impl FoldSpec {
     /// A fold of this name, which reads nothing yet.
     pub fn new(name: impl Into<Text>) -> Self {
-        Self { name: name.into(), sources: Vec::new(), columns: None, queried_by: Vec::new() }
+        Self { name: name.into(), sources: Vec::new(), columns: None, queried_by: Vec::new(), emits: false }
     }
 
     /// Reads these event types from streams of this kind. Other types are counted and passed.
@@ -202,6 +219,13 @@ impl FoldSpec {
         self
     }
 
+    /// Lets its steps [emit](Step::emit) effects. That takes one more read for each row.
+    #[must_use]
+    pub fn emits(mut self) -> Self {
+        self.emits = true;
+        self
+    }
+
     fn source<T: Into<Text>>(
         mut self,
         kind: Text,
@@ -224,6 +248,7 @@ pub(crate) struct FoldDef {
     pub columns: Option<Vec<Text>>,
     /// Whether the checkpoint is on the row. Otherwise it is in the ledger.
     pub keyed_by_stream: bool,
+    pub emits: bool,
     pub hints: Hints,
     /// The app's.
     pub(super) shapes: Arc<Shapes>,
@@ -235,7 +260,7 @@ pub(crate) struct FoldDef {
 trait FoldLogic: Send + Sync {
     fn key_of_stream(&self, stream: &StreamId) -> Option<Key>;
     fn key_of_event(&self, event: &Event) -> Result<Option<Key>>;
-    fn step(&self, row: Option<&Item>, event: &Event) -> Result<Step<Item>>;
+    fn step(&self, row: Option<&Item>, event: &Event, may_emit: bool) -> Result<Evolved>;
 }
 
 impl<F: Fold> FoldLogic for F {
@@ -247,38 +272,57 @@ impl<F: Fold> FoldLogic for F {
         Ok(self.key(F::KeyedBy::from_event(&event.typed()?)))
     }
 
-    fn step(&self, row: Option<&Item>, event: &Event) -> Result<Step<Item>> {
-        step(self, row, &event.typed()?)
+    fn step(&self, row: Option<&Item>, event: &Event, may_emit: bool) -> Result<Evolved> {
+        Evolved::new(&step(self, row, &event.typed()?)?, may_emit)
     }
 }
 
+/// A [`Step`], in stored form.
+pub(crate) struct Evolved {
+    /// The columns, which are empty if the row goes, or the reason for a rejection.
+    pub row: Result<Item, String>,
+    pub effects: Vec<Emitted>,
+}
+
 /// The row passes through its stored form at every event, so batch boundaries cannot matter.
-pub(super) fn step<F: Fold>(fold: &F, row: Option<&Item>, event: &Event<F::Event>) -> Result<Step<Item>> {
+pub(super) fn step<F: Fold>(fold: &F, row: Option<&Item>, event: &Event<F::Event>) -> Result<Step<F::Row>> {
     let row = match row {
         Some(row) => from_map(row)
             .map_err(|error| error.context("the stored row does not fit the fold; rebuild it"))?,
         None => fold.initial(event),
     };
-    Ok(match fold.evolve(row, event).map_err(Error::poison)? {
-        Step::Keep(row) => {
-            let columns = columns_of(&row)?;
-            columns.check_storable()?;
-            Step::Keep(columns)
-        }
-        Step::Remove => Step::Remove,
-        Step::Reject(reason) => Step::Reject(reason),
-    })
+    fold.evolve(row, event).map_err(Error::poison)
+}
+
+impl Evolved {
+    pub(super) fn new(step: &Step<impl Serialize>, may_emit: bool) -> Result<Self> {
+        let row = match step {
+            Step::Keep(row) => Ok(columns_of(row).and_then(|row| row.check_storable().map(|()| row))?),
+            Step::Remove => Ok(Item::new()),
+            Step::Reject(reason) => Err(reason.clone()),
+            Step::Emit(..) if !may_emit => {
+                return Err(Error::poison("the fold emits an effect; add `.emits()` to its spec"));
+            }
+            Step::Emit(step, effects) => {
+                let mut evolved = Self::new(step, may_emit)?;
+                evolved.effects.extend(effects.clone().into_list()?);
+                return Ok(evolved);
+            }
+        };
+        Ok(Self { row, effects: Vec::new() })
+    }
 }
 
 impl FoldDef {
     pub fn new<F: Fold>(fold: F) -> Self {
-        let FoldSpec { name, sources, columns, queried_by } = fold.spec();
+        let FoldSpec { name, sources, columns, queried_by, emits } = fold.spec();
         let fields = declared_columns::<F::Row>();
         Self {
             name,
             sources,
             columns: columns.or(fields.clone()),
             keyed_by_stream: F::KeyedBy::from_stream(&StreamId::new("", "")).is_some(),
+            emits,
             hints: Hints::of::<F::Row>(queried_by),
             shapes: Arc::default(),
             fields: fields.unwrap_or_default(),
@@ -301,9 +345,9 @@ impl FoldDef {
         self.locate(guarded("key", || self.logic.key_of_event(&event))?)
     }
 
-    pub fn step(&self, row: Option<&Item>, event: &Event) -> Result<Step<Item>> {
+    pub fn step(&self, row: Option<&Item>, event: &Event) -> Result<Evolved> {
         let event = self.shapes.lift(event)?;
-        guarded("evolve", || self.logic.step(row, &event))
+        guarded("evolve", || self.logic.step(row, &event, self.emits))
     }
 
     fn locate(&self, key: Option<Key>) -> Result<Option<RowKey>> {

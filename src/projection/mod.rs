@@ -2,6 +2,7 @@
 
 mod annex;
 mod app;
+mod effect;
 mod event;
 mod exposure;
 mod fold;
@@ -16,6 +17,8 @@ mod view;
 
 pub(crate) use annex::{Closed, READINGS, Rank, Ranking, Rolling, Series, Spot, Timing, time_key};
 pub use app::App;
+pub(crate) use effect::{DEFAULT_ATTEMPTS, EVENTBRIDGE, Emitted, SQS, attempts_flaw, kind_flaw};
+pub use effect::{Effect, Effects, RowChange, Trace};
 pub use event::{Event, StreamId};
 pub(crate) use exposure::Hints;
 pub use exposure::{Column, Exposure};
@@ -43,12 +46,14 @@ pub(crate) fn is_reserved(column: &str) -> bool {
 }
 
 /// Runs the user's code, so that a panic fails one input and not the process.
-fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).unwrap_or_else(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::poison(format_args!("`{what}` panicked: {}", text.unwrap_or("no message"))))
-    })
+pub(crate) fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(code))
+        .unwrap_or_else(|panic| Err(panicked(what, &*panic)))
+}
+
+pub(crate) fn panicked(what: &str, panic: &dyn std::any::Any) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    Error::poison(format_args!("`{what}` panicked: {}", text.unwrap_or("no message")))
 }
 
 /// The columns of a row that a Rust projection made.

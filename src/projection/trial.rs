@@ -1,5 +1,5 @@
 use super::fold::sealed::Pick;
-use super::fold::step;
+use super::fold::{Evolved, step};
 use super::{Event, Fold, Step, StreamId};
 use crate::value::Map;
 use crate::{Item, Key, Result, Value};
@@ -39,15 +39,14 @@ impl<F: Fold> Trial<F> {
     fn apply_event(&mut self, event: &Event<F::Event>) -> Result<Option<Step<F::Row>>> {
         let Some(key) = self.fold.key(F::KeyedBy::from_event(event)) else { return Ok(None) };
         let before = self.rows.iter().find(|(known, _)| *known == key).map(|(_, row)| row);
-        let after = match step(&self.fold, before, event)? {
-            Step::Reject(reason) => return Ok(Some(Step::Reject(reason))),
-            Step::Keep(row) => Some(row),
-            Step::Remove => None,
-        };
-        self.rows.retain(|(known, _)| *known != key);
-        let Some(row) = after else { return Ok(Some(Step::Remove)) };
-        let typed = row.parse()?;
-        self.rows.push((key, row));
-        Ok(Some(Step::Keep(typed)))
+        let step = step(&self.fold, before, event)?;
+        if let Ok(row) = Evolved::new(&step, self.fold.spec().emits)?.row {
+            self.rows.retain(|(known, _)| *known != key);
+            if !row.is_empty() {
+                row.parse::<F::Row>()?;
+                self.rows.push((key, row));
+            }
+        }
+        Ok(Some(step))
     }
 }

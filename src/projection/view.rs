@@ -2,7 +2,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Closed, Hints, Rank, Ranking, Rolling, Series, Share, Spot, Timing, columns_of, declared_columns, guarded,
+    Closed, DEFAULT_ATTEMPTS, Effects, Emitted, Hints, Rank, Ranking, Rolling, Series, Share, Spot, Timing,
+    columns_of, declared_columns, guarded, kind_flaw,
 };
 use crate::value::codec::{self, Reader};
 use crate::value::{RowKey, from_map, from_value, to_value};
@@ -69,6 +70,13 @@ pub trait View: Send + Sync + 'static {
 
     /// Takes an earlier contribution out.
     fn retract(&self, row: &mut Self::Row, contribution: &Self::Contribution);
+
+    /// Emits the effects of a change to a row, which are committed with it. It must be pure.
+    ///
+    /// One change may stand for several changes to items. Repair and backfill make changes too.
+    fn emit(&self, _old: Option<&Self::Row>, _new: Option<&Self::Row>, effects: &mut Effects) {
+        effects.is_unused = true;
+    }
 }
 
 /// A view's name, table and options.
@@ -81,6 +89,7 @@ pub struct ViewSpec {
     columns: Option<Vec<Text>>,
     queried_by: Vec<Text>,
     ranking: Option<Ranking>,
+    publish: Option<Text>,
 }
 
 impl ViewSpec {
@@ -94,6 +103,7 @@ impl ViewSpec {
             columns: None,
             queried_by: Vec::new(),
             ranking: None,
+            publish: None,
         }
     }
 
@@ -109,6 +119,13 @@ impl ViewSpec {
     #[must_use]
     pub fn keep_expired(mut self) -> Self {
         self.keep_expired = true;
+        self
+    }
+
+    /// Sends each change to a row as a job of this kind, such as `sqs:QUEUE` or `eventbridge:BUS`.
+    #[must_use]
+    pub fn publish(mut self, kind: impl Into<Text>) -> Self {
+        self.publish = Some(kind.into());
         self
     }
 
@@ -171,6 +188,10 @@ pub(crate) struct ViewDef {
     pub has_annex: bool,
     pub uses_record_time: bool,
     pub prepare: Option<Prepare>,
+    /// The kind of job that its rows' changes are sent as.
+    pub publish: Option<Text>,
+    /// Whether it has effects of its own.
+    pub emits: bool,
     /// Why it cannot work, with the cure.
     pub flaw: Option<String>,
     pub logic: Box<dyn ViewLogic>,
@@ -209,6 +230,11 @@ pub(crate) trait ViewLogic: Send + Sync {
     /// The counters that adding or retracting this share would read.
     fn counters(&self, _payload: &[u8]) -> Result<Vec<Spot>> {
         Ok(Vec::new())
+    }
+
+    /// Columns that are empty stand for no row.
+    fn emit(&self, _old: &Item, _new: &Item) -> Result<Effects> {
+        Ok(Effects::default())
     }
 
     fn rolling(&self) -> Option<&dyn Rolling> {
@@ -269,6 +295,35 @@ impl ViewDef {
         self.logic.contribute(keys, &item, out)
     }
 
+    /// Whether changes to its rows make jobs.
+    pub fn announces(&self) -> bool {
+        self.emits || self.publish.is_some()
+    }
+
+    /// The jobs for a change to a row. Columns that are empty stand for no row.
+    pub fn effects(&self, old: &Item, new: &Item) -> Result<Vec<Emitted>> {
+        let mut effects = if self.emits { self.logic.emit(old, new)?.into_list()? } else { Vec::new() };
+        let is_declared =
+            |name: &str| self.columns.as_ref().is_none_or(|all| all.iter().any(|it| it == name));
+        let declared = |row: &Item| {
+            (!row.is_empty())
+                .then(|| row.clone().into_iter().filter(|(name, _)| is_declared(name)).collect::<Item>())
+        };
+        effects.extend(self.publish.clone().map(|kind| {
+            Emitted {
+                kind,
+                data: Item::new()
+                    .with("view", &*self.name)
+                    .with("old", declared(old))
+                    .with("new", declared(new))
+                    .into(),
+                max_attempts: DEFAULT_ATTEMPTS,
+                is_row_change: true,
+            }
+        }));
+        Ok(effects)
+    }
+
     /// What tells the item of this ledger entry from others in an annex.
     pub fn id_of(&self, entry: &str) -> u64 {
         if self.has_annex { crate::value::stable_hash(entry.as_bytes()) } else { 0 }
@@ -288,7 +343,17 @@ impl ViewDef {
     }
 
     pub fn new<V: View>(view: V) -> Self {
-        let ViewSpec { name, table, revision, keep_expired, columns, queried_by, ranking } = view.spec();
+        let ViewSpec { name, table, revision, keep_expired, columns, queried_by, ranking, publish } =
+            view.spec();
+        let mut probe = Effects::default();
+        // A panic shows as well as a return does that `emit` is the user's own.
+        let _ = guarded("emit", || {
+            view.emit(None, Some(&V::Row::default()), &mut probe);
+            Ok(())
+        });
+        let emits = !probe.is_unused;
+        let jobs = [(emits, " (emits)"), (publish.is_some(), " (publishes)")];
+        let jobs: String = jobs.into_iter().filter_map(|(is_so, part)| is_so.then_some(part)).collect();
         let fields = declared_columns::<V::Row>();
         let is_known = |rank: &Rank| {
             fields.as_ref().is_none_or(|fields| fields.iter().any(|field| *field == rank.column))
@@ -303,9 +368,13 @@ impl ViewDef {
         let order = ranking.as_ref().map_or(String::new(), |ranking| format!(" ({ranking})"));
         Self {
             definition: format!(
-                "(rust (from {table:?}) (revision {revision}) (keep-expired {keep_expired}){order})"
+                "(rust (from {table:?}) (revision {revision}) (keep-expired {keep_expired}){order}{jobs})"
             ),
-            flaw: super::app::reserved_field(fields.iter().chain(&columns).flatten()).or(unfit),
+            flaw: super::app::reserved_field(fields.iter().chain(&columns).flatten())
+                .or(unfit)
+                .or(publish.as_deref().and_then(kind_flaw)),
+            publish,
+            emits,
             has_annex: ranking.is_some(),
             ranking,
             series: None,
@@ -354,6 +423,16 @@ impl<V: View> ViewLogic for Typed<V> {
             None => Ok(V::Row::default()),
         })?;
         Ok(Some(Box::new(TypedTally { view: &self.0, row })))
+    }
+
+    fn emit(&self, old: &Item, new: &Item) -> Result<Effects> {
+        guarded("emit", || {
+            let [old, new] = [old, new].map(|row| (!row.is_empty()).then(|| from_map(row)).transpose());
+            let mut effects = Effects::default();
+            // A row that is being repaired may be no row of this type.
+            self.0.emit(old.unwrap_or_default().as_ref(), new?.as_ref(), &mut effects);
+            Ok(effects)
+        })
     }
 }
 

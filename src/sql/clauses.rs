@@ -5,6 +5,7 @@ use sqlparser::tokenizer::Location;
 
 use super::lower::start_of;
 use super::refuse;
+use crate::projection::{EVENTBRIDGE, SQS, kind_flaw};
 use crate::{Result, Text};
 
 pub(super) struct Clauses<'a> {
@@ -21,6 +22,7 @@ pub(super) struct Clauses<'a> {
 pub(super) struct Options {
     pub keep_expired: bool,
     pub queried_by: Vec<Text>,
+    pub publish: Option<Text>,
     /// In microseconds.
     pub lateness: Option<i64>,
     pub retention: Option<i64>,
@@ -153,7 +155,8 @@ fn table(select: &ast::Select, start: Location) -> Result<(&str, Option<&str>)> 
 
 fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> {
     const KNOWN: &str = "the options are partition = 'column, ...', queried_by = 'column, ...', expired = 'keep', \
-                         lateness = '1 hour', retention = '7 days', window = 'half-open' and min_readings = 3";
+                         lateness = '1 hour', retention = '7 days', window = 'half-open', min_readings = 3 and \
+                         publish = 'sqs:QUEUE' or 'eventbridge:BUS'";
     let mut options = Options::default();
     let list = match given {
         ast::CreateTableOptions::None => return Ok(options),
@@ -178,6 +181,10 @@ fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> 
             ("min_readings", _) => {
                 options.min_readings =
                     value.to_string().trim_matches('\'').parse().map_err(|_| refuse(at, KNOWN))?
+            }
+            ("publish", Some(kind)) if [SQS, EVENTBRIDGE].iter().any(|sink| kind.starts_with(sink)) => {
+                kind_flaw(kind).map_or(Ok(()), |flaw| Err(refuse(at, flaw)))?;
+                options.publish = Some(kind.into());
             }
             ("queried_by", Some(names)) => options.queried_by = list_of(names),
             _ => return Err(refuse(at, KNOWN)),

@@ -139,6 +139,8 @@ pub(super) fn view(statement: &ast::CreateView, start: Location) -> Result<ViewD
         series,
         timing,
         prepare: None,
+        publish: options.publish,
+        emits: false,
         flaw: None,
         logic: Box::new(query),
     })
@@ -377,6 +379,8 @@ fn canonical(query: &Query, table: &str, options: &Options, ranking: Option<&Ran
     parts.extend(options.retention.map(|retention| format!("retention {retention}")));
     parts.extend(query.columns.iter().map(|(name, expr)| format!("column {} {expr}", Value::from(&**name))));
     parts.extend(options.keep_expired.then(|| "keep-expired".into()));
+    // A deployment that does not publish would lose changes, so it is refused. The target may change.
+    parts.extend(options.publish.as_ref().map(|_| "publishes".into()));
     let mut text = String::from("(sql");
     // Writing to a string cannot fail.
     let _ = parts.iter().try_for_each(|part| write!(text, " ({part})"));

@@ -155,6 +155,10 @@ impl Rolling for Query {
         self.aggregates().iter().filter_map(|aggregate| aggregate.width).max().unwrap_or(0)
     }
 
+    fn row_of(&self, payload: &[u8]) -> Result<Option<RowKey>> {
+        self.window().map(|window| Ok(window.read(self.untimed(payload)?)?.row)).transpose()
+    }
+
     fn rows(
         &self,
         readings: &[&Item],

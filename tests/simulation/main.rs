@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests report by panicking")]
 
 mod faults;
+mod jobs;
 mod model;
 mod scenarios;
 mod workers;
@@ -55,4 +56,5 @@ tests! {
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
     a_forgotten_stream_stays_forgotten: Forget,
     extremes_ranks_and_rolling_windows_stay_exact: Annexes,
+    effects_are_stored_once_and_first_delivered_in_order: Effects,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rowfold::{App, BoxError, Event, Fold, FoldSpec, Item, Key, Step, StreamId, View, ViewSpec};
+use rowfold::{App, BoxError, Effect, Event, Fold, FoldSpec, Item, Key, Step, StreamId, View, ViewSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -28,6 +28,8 @@ const ANNEXED_SQL: &str = "
     CREATE VIEW trail AS SELECT g, id, sum(x) OVER (PARTITION BY g ORDER BY to_timestamp(id + x, 'seconds')
         RANGE BETWEEN INTERVAL '4 seconds' PRECEDING AND CURRENT ROW) AS x FROM things;";
 
+pub const PUBLISHED: [&str; 5] = ["groups", "total", "large", "board", "trail"];
+
 /// What is left of a forgotten event.
 pub const ERASED: Data = Data { amount: 0, day: 1 };
 
@@ -40,6 +42,8 @@ fn erase(event: &mut Event) {
 pub struct Code {
     pub has_late_views: bool,
     pub has_annexes: bool,
+    /// The folds emit, and the views are published.
+    pub has_effects: bool,
     /// The folds fail on the amount 7, and the Rust view on the value 3.
     pub has_bug: bool,
     /// The folds add this to every amount.
@@ -50,10 +54,30 @@ impl Code {
     pub fn app(self) -> App {
         let app =
             App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self)).erase(erase);
+        if self.has_effects {
+            let sql = PUBLISHED.map(|name| {
+                let start = format!("CREATE VIEW {name} ");
+                let statement =
+                    [SQL, ANNEXED_SQL].into_iter().find_map(|sql| sql.split_once(&start)?.1.split_once(';'));
+                format!("{start} WITH (publish = 'sqs:changes') {};", statement.unwrap().0)
+            });
+            return App::new().fold(Digest(self)).fold(ByDay(self)).sql(&sql.concat()).unwrap();
+        }
         if self.has_annexes {
             return App::new().sql(&ANNEXED_SQL.replace("{padding}", &".".repeat(600))).unwrap();
         }
         app.sql(SQL).unwrap().sql(if self.has_late_views { LATE_SQL } else { "" }).unwrap()
+    }
+
+    fn spec(self, name: &str) -> FoldSpec {
+        if self.has_effects { FoldSpec::new(name).emits() } else { FoldSpec::new(name) }
+    }
+
+    /// Some events emit nothing, and some more than a commit has writes.
+    fn tell(self, step: Step<Row>, event: &Event<Data>) -> Step<Row> {
+        let told = |nth| Told { stream: event.stream.to_string(), version: event.version, nth };
+        (0..if self.has_effects { event.data.effects() } else { 0 })
+            .fold(step, |step, nth| step.emit(&told(nth)))
     }
 
     fn amount(self, event: &Event<Data>) -> Result<i64, BoxError> {
@@ -69,6 +93,24 @@ impl Code {
 pub struct Data {
     pub amount: i64,
     pub day: i64,
+}
+
+impl Data {
+    pub fn effects(self) -> i64 {
+        if self.amount == 19 { 30 } else { self.amount % 3 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Told {
+    pub stream: String,
+    pub version: u64,
+    pub nth: i64,
+}
+
+impl Effect for Told {
+    const KIND: &str = "told";
+    const MAX_ATTEMPTS: u32 = 3;
 }
 
 #[derive(Clone, Debug)]
@@ -101,7 +143,7 @@ impl Fold for Digest {
     type KeyedBy = StreamId;
 
     fn spec(&self) -> FoldSpec {
-        FoldSpec::new("digest").events("a", ["Added", "Refused", "Closed"])
+        self.0.spec("digest").events("a", ["Added", "Refused", "Closed"])
     }
 
     fn key(&self, stream: &StreamId) -> Option<Key> {
@@ -113,11 +155,12 @@ impl Fold for Digest {
     }
 
     fn evolve(&self, row: Row, event: &Event<Data>) -> Result<Step<Row>, BoxError> {
-        Ok(match &*event.event_type {
+        let step = match &*event.event_type {
             "Added" => Step::Keep(Row { value: (row.value * 31 + self.0.amount(event)?) % 1_000_003, ..row }),
             "Refused" => Step::reject("refused"),
             _ => Step::Remove,
-        })
+        };
+        Ok(self.0.tell(step, event))
     }
 }
 
@@ -130,7 +173,7 @@ impl Fold for ByDay {
     type KeyedBy = Event<Data>;
 
     fn spec(&self) -> FoldSpec {
-        FoldSpec::new("by_day").events("a", ["Added"]).events("b", ["Added"])
+        self.0.spec("by_day").events("a", ["Added"]).events("b", ["Added"])
     }
 
     fn key(&self, event: &Event<Data>) -> Option<Key> {
@@ -142,7 +185,7 @@ impl Fold for ByDay {
     }
 
     fn evolve(&self, row: Row, event: &Event<Data>) -> Result<Step<Row>, BoxError> {
-        Ok(Step::Keep(Row { value: row.value + self.0.amount(event)?, ..row }))
+        Ok(self.0.tell(Step::Keep(Row { value: row.value + self.0.amount(event)?, ..row }), event))
     }
 }
 

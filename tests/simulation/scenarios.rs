@@ -28,10 +28,11 @@ pub enum Scenario {
     Rebuild,
     Forget,
     Annexes,
+    Effects,
 }
 
-struct Run {
-    world: Arc<World>,
+pub struct Run {
+    pub world: Arc<World>,
     workers: Vec<Worker>,
 }
 
@@ -41,8 +42,13 @@ pub async fn run(scenario: Scenario, seed: u64) {
     let mut worlds = (0..)
         .map(|redraw| World::new(seed + (redraw << 32), if parks { OnPoison::Park } else { OnPoison::Halt }));
     // One item's change to these views takes more writes than the smallest commits hold.
-    let world = worlds.find(|world| !has_annexes || world.store.limits().commit_writes > 20).unwrap();
+    let world = worlds
+        .find(|world| {
+            !(has_annexes || scenario == Scenario::Effects) || world.store.limits().commit_writes > 20
+        })
+        .unwrap();
     world.state().code.has_annexes = has_annexes;
+    world.state().code.has_effects = scenario == Scenario::Effects;
     world.state().code.has_bug = scenario == Scenario::Poison;
     // A fault while a view is added leaves it marked incomplete, which is safe but no fresh start.
     calmly(&world, async |_| Ok(())).await;
@@ -63,11 +69,12 @@ pub async fn run(scenario: Scenario, seed: u64) {
         Scenario::Rebuild => run.rebuild().await,
         Scenario::Forget => run.forget().await,
         Scenario::Annexes => run.annexes().await,
+        Scenario::Effects => crate::jobs::run(&mut run).await,
     }
 }
 
 /// An operator's command, at a time when nothing fails.
-async fn calmly<T>(world: &Arc<World>, command: impl AsyncFnOnce(&Engine) -> Result<T>) -> T {
+pub async fn calmly<T>(world: &Arc<World>, command: impl AsyncFnOnce(&Engine) -> Result<T>) -> T {
     world.dice.has_faults.store(false, Relaxed);
     let code = world.state().code;
     let result = Box::pin(command(&world.engine(code).await)).await.unwrap();
@@ -76,7 +83,7 @@ async fn calmly<T>(world: &Arc<World>, command: impl AsyncFnOnce(&Engine) -> Res
 }
 
 /// An operator's command amid the faults. `None` if it failed or was killed.
-async fn attempt<T>(world: &Arc<World>, command: impl AsyncFnOnce(&Engine) -> Result<T>) -> Option<T> {
+pub async fn attempt<T>(world: &Arc<World>, command: impl AsyncFnOnce(&Engine) -> Result<T>) -> Option<T> {
     let code = world.state().code;
     let (engine, patience) =
         (world.engine(code).await, if world.dice.one_in(4) { world.dice.below(1500) } else { 500_000 });
@@ -91,11 +98,11 @@ fn all_names() -> Vec<&'static str> {
 }
 
 impl Run {
-    async fn beside(&mut self, others: impl Future<Output = ()>) {
+    pub async fn beside(&mut self, others: impl Future<Output = ()>) {
         Box::pin(work_beside(&self.world, &mut self.workers, others)).await;
     }
 
-    async fn traffic(&mut self, count: usize) {
+    pub async fn traffic(&mut self, count: usize) {
         let world = self.world.clone();
         self.beside(world.write(count)).await;
     }

@@ -12,6 +12,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::faults::{Dice, FaultyStore};
+use crate::jobs::{self, Inbox};
 use crate::model::{Code, Data, ERASED, Happening, Thing, Truth};
 
 pub struct World {
@@ -37,6 +38,7 @@ pub struct State {
     pub is_kinesis: bool,
     /// Whether items may expire. A kept expiry cannot be made up for if its record is lost.
     pub has_ttl: bool,
+    pub inbox: Inbox,
     engines: u64,
 }
 
@@ -61,8 +63,10 @@ impl World {
                 state.engines
             });
             let clock = move || jiff::Timestamp::from_second(1_800_000_000).unwrap() + born.elapsed();
-            let builder =
-                Engine::builder(code.app(), self.store.clone()).journal(self.clone()).sources(self.clone());
+            let builder = Engine::builder(jobs::with_handlers(code.app(), self), self.store.clone())
+                .jobs(jobs::options())
+                .journal(self.clone())
+                .sources(self.clone());
             let builder = builder
                 .on_poison(self.on_poison)
                 .cache_bytes([0, 3000, 1 << 20, 1 << 20][self.dice.below(4)]);

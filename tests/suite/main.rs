@@ -14,6 +14,7 @@ mod feeds;
 mod flights;
 mod folds;
 mod follow;
+mod jobs;
 mod lambda;
 mod poison;
 mod postgres;

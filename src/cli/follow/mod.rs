@@ -105,7 +105,7 @@ pub(super) async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> R
     }
 }
 
-async fn stop_signal() -> std::io::Result<()> {
+pub(super) async fn stop_signal() -> std::io::Result<()> {
     #[cfg(unix)]
     {
         let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;

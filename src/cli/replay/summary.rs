@@ -77,6 +77,9 @@ pub(super) async fn print(
     if rejected + parked + failed > 0 && !matches!(session.config.store, crate::config::Url::Memory) {
         tell("note", "`rowfold parked` lists what is halted, parked, rejected or late");
     }
+    if engine.app.has_jobs() && !matches!(session.config.store, crate::config::Url::Memory) {
+        tell("note", "a replay stores effects and delivers none; `rowfold jobs work` does");
+    }
     for name in engine.app.names() {
         warn_unless_live(engine, name).await?;
     }

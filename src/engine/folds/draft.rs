@@ -9,11 +9,12 @@ use super::{Folds, Task, checkpoint};
 use crate::engine::cells::{CellId, Cells};
 use crate::engine::format;
 use crate::engine::notes::{Note, Shelf};
+use crate::engine::outbox::Line;
 use crate::engine::report::Outcome;
 use crate::engine::work::{Draft, Stamp, Step};
-use crate::projection::FoldDef;
+use crate::projection::{Emitted, FoldDef};
 use crate::store::{Action, Write};
-use crate::{Error, Item, Result, Step as Evolved, StreamId};
+use crate::{Error, Event, Item, Result, StreamId};
 
 struct Row<'a> {
     fold: &'a FoldDef,
@@ -29,6 +30,7 @@ struct Sheet<'a> {
     stamp: Stamp,
     rows: IndexMap<CellId, Row<'a>, foldhash::fast::RandomState>,
     entries: IndexMap<CellId, (&'a StreamId, Item), foldhash::fast::RandomState>,
+    lines: IndexMap<CellId, Line, foldhash::fast::RandomState>,
     riders: Vec<Write>,
 }
 
@@ -44,9 +46,10 @@ impl Folds<'_> {
             stamp,
             rows: IndexMap::default(),
             entries: IndexMap::default(),
+            lines: IndexMap::default(),
             riders: Vec::new(),
         };
-        let (mut effects, mut halted) = (Vec::with_capacity(steps.len()), Vec::new());
+        let (mut outcomes, mut halted) = (Vec::with_capacity(steps.len()), Vec::new());
         for Step { task, .. } in steps {
             if halted.contains(&task.cursor) {
                 continue;
@@ -55,10 +58,17 @@ impl Folds<'_> {
                 halted.push(task.cursor);
                 Outcome::Failed(error)
             });
-            effects.push((task.cursor, task.version, outcome));
+            outcomes.push((task.cursor, task.version, outcome));
         }
-        let riders = std::mem::take(&mut sheet.riders);
-        Ok(Draft { changes: sheet.changes(), riders, has_failure: !halted.is_empty(), effects })
+        let (mut riders, lines) = (std::mem::take(&mut sheet.riders), std::mem::take(&mut sheet.lines));
+        let mut changes = sheet.changes();
+        for (id, line) in lines {
+            // A line that kept an event from emitting is checked, since it may be a guess.
+            let (record, parcel) = line.close(stamp)?;
+            changes.push((id, record.map_or(Action::Check, |record| Action::Put(record.into()))));
+            riders.extend(parcel);
+        }
+        Ok(Draft { changes, riders, has_failure: !halted.is_empty(), outcomes })
     }
 
     /// After an error the sheet is as it was.
@@ -86,21 +96,21 @@ impl Folds<'_> {
         }
         let mut outcome = Outcome::Ignored;
         if let Some((cell, event)) = task.row.zip(stream.event(task.version)) {
-            let row = sheet.row(cell, fold)?;
-            let (evolved, mut rider) =
-                (fold.step(Some(&row.columns).filter(|row| !row.is_empty()), event)?, None);
-            outcome = Outcome::Applied;
-            match evolved {
-                Evolved::Keep(columns) => {
-                    row.is_new |= row.columns.is_empty();
-                    row.columns = columns;
-                }
-                Evolved::Remove => row.columns = Item::new(),
-                Evolved::Reject(reason) => {
-                    rider = Some(note(Shelf::Rejected, &reason)?);
-                    outcome = Outcome::Rejected(reason.into());
-                }
+            let evolved =
+                fold.step(Some(&sheet.row(cell, fold)?.columns).filter(|row| !row.is_empty()), event)?;
+            let rider = evolved.row.as_ref().err().map(|reason| note(Shelf::Rejected, reason)).transpose()?;
+            if let Some(lines) = task.lines.filter(|_| !evolved.effects.is_empty()) {
+                sheet.post(lines, fold, event, evolved.effects)?;
             }
+            let row = sheet.row(cell, fold)?;
+            outcome = match evolved.row {
+                Ok(columns) => {
+                    row.is_new |= row.columns.is_empty() && !columns.is_empty();
+                    row.columns = columns;
+                    Outcome::Applied
+                }
+                Err(reason) => Outcome::Rejected(reason.into()),
+            };
             row.is_touched = true;
             sheet.riders.extend(rider);
         } else if stream.discarded.contains(&task.version) {
@@ -129,6 +139,29 @@ impl<'a> Sheet<'a> {
                 Ok(place.insert(Row { fold, columns, is_new: false, checkpoint: None, is_touched: false }))
             }
         }
+    }
+
+    fn line(&mut self, id: CellId) -> Result<&mut Line> {
+        let cell = &self.cells[id];
+        Ok(match self.lines.entry(id) {
+            Entry::Occupied(line) => line.into_mut(),
+            Entry::Vacant(place) => place.insert(Line::read(&cell.address, cell.record.as_deref())?),
+        })
+    }
+
+    fn post(
+        &mut self,
+        [of_row, of_stream]: [CellId; 2],
+        fold: &FoldDef,
+        event: &Event,
+        effects: Vec<Emitted>,
+    ) -> Result<()> {
+        // Both are read before either changes.
+        self.line(of_row)?;
+        if self.line(of_stream)?.admit(event) {
+            self.line(of_row)?.post(&fold.name, effects, &event.trace(), Some(&event.stream));
+        }
+        Ok(())
     }
 
     fn move_checkpoint(

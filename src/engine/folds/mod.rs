@@ -54,6 +54,8 @@ pub(super) struct Task {
     version: u64,
     /// `None` if the event only moves the checkpoint.
     row: Option<CellId>,
+    /// For a fold that emits: the row's line, and the one that says what the stream has emitted.
+    lines: Option<[CellId; 2]>,
 }
 
 impl<'a> Folds<'a> {
@@ -187,7 +189,7 @@ impl<'a> Folds<'a> {
 impl Work for Folds<'_> {
     type Task = Task;
     /// Each event's cursor, version and outcome.
-    type Effects = Vec<(usize, u64, Outcome)>;
+    type Outcomes = Vec<(usize, u64, Outcome)>;
 
     const IS_ORDERED: bool = true;
 
@@ -223,12 +225,12 @@ impl Work for Folds<'_> {
         Ok(true)
     }
 
-    fn draft(&self, steps: &[&Step<Task>], cells: &Cells, stamp: Stamp) -> Result<Draft<Self::Effects>> {
+    fn draft(&self, steps: &[&Step<Task>], cells: &Cells, stamp: Stamp) -> Result<Draft<Self::Outcomes>> {
         self.fold_steps(steps, cells, stamp)
     }
 
-    fn committed(&mut self, effects: Self::Effects, progress: &mut Progress) {
-        for (cursor, version, outcome) in effects {
+    fn committed(&mut self, outcomes: Self::Outcomes, progress: &mut Progress) {
+        for (cursor, version, outcome) in outcomes {
             if let Outcome::Failed(error) = &outcome {
                 self.halt(cursor, Some(version), error, progress);
                 continue;

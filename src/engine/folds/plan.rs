@@ -4,6 +4,7 @@ use smallvec::smallvec;
 
 use super::{Folds, Task, checkpoint};
 use crate::engine::cells::{Basis, Cells};
+use crate::engine::outbox::Line;
 use crate::engine::report::Outcome;
 use crate::engine::work::{Progress, Step};
 use crate::store::Address;
@@ -157,7 +158,14 @@ impl Folds<'_> {
             arrived = arrived.max(arrival.map_or(0, |arrival| arrival.inputs[0]));
             let mut footprint = smallvec![checkpoint];
             footprint.extend(row.filter(|row| *row != checkpoint));
-            steps.push((arrived, Step { cells: footprint, task: Task { cursor, version, row } }));
+            let lines = row.filter(|_| fold.emits).map(|row| {
+                let of_row = cells.share(Line::of_row(&fold.name, &cells[row].address));
+                let of_stream =
+                    (!fold.keyed_by_stream).then(|| cells.share(Line::of_stream(&fold.name, &stream.id)));
+                footprint.extend([of_row].into_iter().chain(of_stream));
+                [of_row, of_stream.unwrap_or(of_row)]
+            });
+            steps.push((arrived, Step { cells: footprint, task: Task { cursor, version, row, lines } }));
         }
     }
 

@@ -9,10 +9,11 @@ use super::entry::Slot;
 use super::{Entry, Move, OfferKind, OpenRow, Origin, Task, Views};
 use crate::engine::cells::{CellId, Cells};
 use crate::engine::notes::{Note, Shelf};
+use crate::engine::outbox::Line;
 use crate::engine::registry::{Flaw, mark};
 use crate::engine::work::{Draft, Stamp, Step, Work};
 use crate::feed::Position;
-use crate::projection::{Share, Spot};
+use crate::projection::{Share, Spot, ViewDef};
 use crate::store::{Action, Expect, Write};
 use crate::{Error, Result};
 
@@ -33,7 +34,7 @@ impl Views<'_> {
         steps: &[&Step<Task>],
         cells: &Cells,
         stamp: Stamp,
-    ) -> Result<Draft<<Self as Work>::Effects>> {
+    ) -> Result<Draft<<Self as Work>::Outcomes>> {
         let mut sheet =
             Sheet { cells, stamp, rows: Ordered::default(), riders: Vec::new(), marks: Ordered::default() };
         let mut changes = Vec::with_capacity(steps.len() + 16);
@@ -83,6 +84,7 @@ impl Views<'_> {
             if closed.is_dry {
                 return Err(super::dry());
             }
+            let first = changes.len();
             if annex.view.has_annex {
                 let old_columns = before
                     .filter(|row| row.meta.count("generation") == Some(generation))
@@ -92,7 +94,7 @@ impl Views<'_> {
                     annex.changes(&closed, old_columns, stamp).into_iter().chain(dirty_note).map(write_of)
                 {
                     match cells.find(&write.address) {
-                        Some(counter) => changes.push((counter, write.action)),
+                        Some(companion) => changes.push((companion, write.action)),
                         None => sheet.riders.push(write),
                     }
                 }
@@ -102,14 +104,18 @@ impl Views<'_> {
                 None => before.map_or(Action::Check, |_| Action::Delete),
             };
             changes.push((id, action));
+            if annex.view.announces() {
+                let lines = announce(annex.view, &changes[first..], cells, stamp, &mut sheet.riders)?;
+                changes.extend(lines);
+            }
         }
         for (view, reason) in sheet.marks {
             sheet.riders.push(mark(self.generations[view as usize], Flaw::NeedsRepair, &reason, stamp)?);
         }
-        let effects = steps
+        let outcomes = steps
             .iter()
             .map(|step| (step.task.item, step.task.moves.iter().map(|moved| moved.view).collect()));
-        Ok(Draft { changes, riders: sheet.riders, has_failure: false, effects: effects.collect() })
+        Ok(Draft { changes, riders: sheet.riders, has_failure: false, outcomes: outcomes.collect() })
     }
 
     fn set_slot<'a>(
@@ -225,4 +231,28 @@ impl Views<'_> {
             Err(Error::poison(format_args!("two views want the row `{}`; change a key", cell.address)))
         }
     }
+}
+
+/// The changes to the lines of those of these cells that have one. Their parcels are added to the riders.
+fn announce(
+    view: &ViewDef,
+    changes: &[(CellId, Action)],
+    cells: &Cells,
+    stamp: Stamp,
+    riders: &mut Vec<Write>,
+) -> Result<Vec<(CellId, Action)>> {
+    let mut lines = Vec::new();
+    for (row, action) in changes {
+        let Some(id) = cells.find(&Line::of_row(&view.name, &cells[*row].address)) else { continue };
+        let mut line = Line::read(&cells[id].address, cells[id].record.as_deref())?;
+        line.announce(
+            view,
+            cells[*row].record.as_deref(),
+            if let Action::Put(row) = action { Some(row) } else { None },
+        )?;
+        let (record, parcel) = line.close(stamp)?;
+        lines.extend(record.map(|record| (id, Action::Put(record.into()))));
+        riders.extend(parcel);
+    }
+    Ok(lines)
 }

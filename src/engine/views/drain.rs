@@ -180,7 +180,11 @@ impl Engine {
             }
         };
         let is_done = self
-            .commit_guarded(check(annex.row, head), wanted.into_iter().zip(stored).map(write).collect())
+            .commit_guarded(
+                &annex.view.name,
+                check(annex.row, head),
+                wanted.into_iter().zip(stored).map(write).collect(),
+            )
             .await?;
         if let Some(reason) = flaw.filter(|_| is_done) {
             self.set_mark(annex.generation, Flaw::NeedsRepair, &reason).await?;
@@ -188,21 +192,26 @@ impl Engine {
         Ok(is_done)
     }
 
-    /// Makes any number of writes for as long as `guard` holds, and tests that even if
+    /// Makes any number of writes to a projection for as long as `guard` holds, and tests that even if
     /// there are none. Gives false once it does not.
-    pub(crate) async fn commit_guarded(&self, guard: Write, writes: Vec<Write>) -> Result<bool> {
+    pub(crate) async fn commit_guarded(&self, name: &str, guard: Write, writes: Vec<Write>) -> Result<bool> {
         let (limits, mut rest) = (self.store.limits(), &writes[..]);
+        // An announced row brings its line and a parcel.
+        let most = ((limits.commit_writes - 1) / self.announcer(name).map_or(1, |_| 3)).max(1);
+        let mut count = most;
         loop {
-            let with = |count: usize| [std::slice::from_ref(&guard), &rest[..count]].concat();
-            let mut count = rest.len().min(limits.commit_writes - 1);
-            while count > 1 && check_limits(&with(count), limits).is_err() {
+            count = count.min(rest.len());
+            let commit =
+                self.announced(name, [std::slice::from_ref(&guard), &rest[..count]].concat()).await?;
+            if count > 1 && check_limits(&commit, limits).is_err() {
                 count /= 2;
+                continue;
             }
-            let commit = with(count);
             if self.retry(|| self.store.commit(&commit)).await? != Commit::Done {
                 return Ok(false);
             }
-            rest = &rest[count..];
+            self.note_parcels(&commit);
+            (rest, count) = (&rest[count..], most);
             if rest.is_empty() {
                 return Ok(true);
             }

@@ -183,7 +183,7 @@ impl<'a> Views<'a> {
 impl Work for Views<'_> {
     type Task = Task;
     /// Each item, with the views whose slots are set.
-    type Effects = Vec<(usize, SmallVec<[u32; 6]>)>;
+    type Outcomes = Vec<(usize, SmallVec<[u32; 6]>)>;
 
     const IS_ORDERED: bool = false;
 
@@ -223,13 +223,13 @@ impl Work for Views<'_> {
         Ok(true)
     }
 
-    fn draft(&self, steps: &[&Step<Task>], cells: &Cells, stamp: Stamp) -> Result<Draft<Self::Effects>> {
+    fn draft(&self, steps: &[&Step<Task>], cells: &Cells, stamp: Stamp) -> Result<Draft<Self::Outcomes>> {
         self.move_shares(steps, cells, stamp)
     }
 
-    fn committed(&mut self, effects: Self::Effects, progress: &mut Progress) {
+    fn committed(&mut self, outcomes: Self::Outcomes, progress: &mut Progress) {
         self.refills = 0;
-        for (item, views) in effects {
+        for (item, views) in outcomes {
             self.settle(item, |view| views.contains(&view), &Outcome::Applied, progress);
         }
     }

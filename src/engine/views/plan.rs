@@ -6,6 +6,7 @@ use super::annex::Annex;
 use super::{Entry, Move, OfferKind, Origin, Task, Views};
 use crate::Result;
 use crate::engine::cells::{Basis, CellId, Cells};
+use crate::engine::outbox::Line;
 use crate::engine::report::Outcome;
 use crate::engine::work::{Progress, Step};
 use crate::feed::{Order, Position};
@@ -65,7 +66,8 @@ impl Views<'_> {
             return Ok(());
         }
 
-        let (mut moves, mut counters) = (SmallVec::new(), Vec::new());
+        // A row's companions are read and written with it: counters, and what announcing it takes.
+        let (mut moves, mut companions) = (SmallVec::new(), Vec::new());
         let item = &self.items[index];
         if item.offers.is_empty()
             && self.tables[item.table]
@@ -95,6 +97,20 @@ impl Views<'_> {
             };
             let (from, to, view) = (row(old)?, row(new)?, &self.app.views[offer.view as usize]);
             moves.push(Move { view: offer.view, from, to });
+            if view.announces() {
+                let announced = match view.logic.rolling() {
+                    None => [from, to],
+                    // A window's row goes with its reading. The drain writes all others.
+                    Some(rolling) => {
+                        let row = from.map(|_| rolling.row_of(Share::parse(old)?.payload)).transpose()?;
+                        [row.flatten().map(|row| cells.share(Address::row(row))), None]
+                    }
+                };
+                for row in announced.into_iter().flatten() {
+                    let line = cells.share(Line::of_row(&view.name, &cells[row].address));
+                    companions.extend([(offer.view, row), (offer.view, line)]);
+                }
+            }
             for (row, share) in [(from, old), (to, new)].into_iter().filter(|_| view.has_annex) {
                 let Some(row) = row else { continue };
                 for spot in view.logic.counters(Share::parse(share)?.payload)? {
@@ -104,17 +120,17 @@ impl Views<'_> {
                         row: &cells[row].address,
                     }
                     .address(&spot);
-                    counters.push((offer.view, cells.share(address)));
+                    companions.push((offer.view, cells.share(address)));
                 }
             }
         }
         let step = |moves: SmallVec<[Move; 6]>| {
             let mut footprint: SmallVec<_> = smallvec![cell];
-            let counted = counters
+            let beside = companions
                 .iter()
                 .filter(|(view, _)| moves.iter().any(|moved| moved.view == *view))
-                .map(|(_, counter)| *counter);
-            for row in moves.iter().flat_map(|moved| [moved.from, moved.to]).flatten().chain(counted) {
+                .map(|(_, companion)| *companion);
+            for row in moves.iter().flat_map(|moved| [moved.from, moved.to]).flatten().chain(beside) {
                 footprint.extend((!footprint.contains(&row)).then_some(row));
             }
             let takes_position = matches!(order, Order::Newer | Order::Unclear);

@@ -234,7 +234,7 @@ impl<S: Subject> Round<'_, S> {
             if !annex_fixes.is_empty() {
                 let guard = check(&case.address, case.row.as_ref());
                 if stamp.is_some() {
-                    self.engine.commit_guarded(guard, annex_fixes.clone()).await?;
+                    self.engine.commit_guarded(self.name, guard, annex_fixes.clone()).await?;
                 }
                 to_stamp.push(&group_of(&case.address), &Item::new())?;
                 Self::carry(&case, next)?;
@@ -250,22 +250,31 @@ impl<S: Subject> Round<'_, S> {
             let write = by_ledger
                 .clone()
                 .map_or(Write::delete(address.clone(), expect), |row| Write::put(address, expect, row));
-            let mut writes = [&[write], &annex_fixes[..]].concat();
-            if writes.len() > 1 && check_limits(&writes, self.engine.store.limits()).is_err() {
+            let mut writes = self
+                .engine
+                .announced(self.name, [std::slice::from_ref(&write), annex_fixes].concat())
+                .await?;
+            if !annex_fixes.is_empty() && check_limits(&writes, self.engine.store.limits()).is_err() {
                 // Until the row follows, values may be in neither it nor its annex.
                 let generation = self.engine.registered(self.name).await?.1.unwrap_or_default();
                 self.engine.set_mark(generation, Flaw::NeedsRepair, "a repair has not finished").await?;
-                if !self.engine.commit_guarded(guard, writes.split_off(1)).await? {
+                if !self.engine.commit_guarded(self.name, guard, annex_fixes.clone()).await? {
                     return Self::carry(&case, next);
                 }
+                writes = self.engine.announced(self.name, vec![write]).await?;
             }
             match self
                 .engine
                 .send(&writes, by_ledger.as_ref().map_or(Token(u64::MAX), |row| row.token))
                 .await?
             {
-                Commit::Done if *is_true => {}
-                Commit::Done => case.report(self.audit),
+                Commit::Done => {
+                    self.engine.note_parcels(&writes);
+                    self.engine.spread_news(None).await;
+                    if !is_true {
+                        case.report(self.audit);
+                    }
+                }
                 Commit::Conflict(_) => Self::carry(&case, next)?,
             }
         } else if !is_true || has_moved {

@@ -1,0 +1,164 @@
+//! Jobs that belong to no row.
+
+use std::time::Duration;
+
+use super::{Job, millis};
+use crate::engine::format;
+use crate::engine::io::contended;
+use crate::engine::outbox::{HIGHEST_PRIORITY, Parcel, name_of};
+use crate::engine::work::Stamp;
+use crate::projection::{Emitted, attempts_flaw};
+use crate::store::{Address, Commit, Expect, Found, Write};
+use crate::time::Timestamp;
+use crate::{Effect, Engine, Error, Item, Result, Text, Trace};
+
+const LONGEST_ID: usize = 256;
+const LONGEST_DELAY: Duration = Duration::from_secs(3650 * 86_400);
+
+/// A job to [enqueue](Engine::enqueue). Each setting is checked as it is given.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NewJob {
+    effect: Emitted,
+    id: Option<Text>,
+    priority: i32,
+    start: Option<Start>,
+    trace: Trace,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Start {
+    After(Duration),
+    At(Timestamp),
+}
+
+fn refuse_unless(is_sound: bool, rule: impl std::fmt::Display) -> Result<()> {
+    if is_sound { Ok(()) } else { Err(Error::misuse(rule)) }
+}
+
+impl NewJob {
+    /// A job of priority 0, to run at once.
+    pub fn new(effect: &impl Effect) -> Result<Self> {
+        Ok(Self {
+            effect: Emitted::new(effect)?,
+            id: None,
+            priority: 0,
+            start: None,
+            trace: Trace::default(),
+        })
+    }
+
+    /// Gives it an id of your own. A store takes each id once, even after that job has finished.
+    pub fn id(self, id: &str) -> Result<Self> {
+        refuse_unless(
+            (1..=LONGEST_ID).contains(&id.len()),
+            format_args!("a job's id is 1 to {LONGEST_ID} bytes"),
+        )?;
+        Ok(Self { id: Some(id.into()), ..self })
+    }
+
+    /// Among jobs that are due, the highest priority starts first. It is -1,000 to 1,000.
+    pub fn priority(self, priority: i32) -> Result<Self> {
+        let is_sound = (-HIGHEST_PRIORITY..=HIGHEST_PRIORITY).contains(&priority);
+        refuse_unless(
+            is_sound,
+            format_args!("a priority is -{HIGHEST_PRIORITY} to {HIGHEST_PRIORITY}, not {priority}"),
+        )?;
+        Ok(Self { priority, ..self })
+    }
+
+    /// Has it wait this long from when it is enqueued, at most ten years.
+    pub fn delay(self, delay: Duration) -> Result<Self> {
+        refuse_unless(delay <= LONGEST_DELAY, "a delay is at most ten years")?;
+        self.start(Start::After(delay))
+    }
+
+    /// Has it wait until this time, which may have passed.
+    pub fn run_at(self, time: Timestamp) -> Result<Self> {
+        refuse_unless(time >= Timestamp::UNIX_EPOCH, "a job's time is after 1970")?;
+        self.start(Start::At(time))
+    }
+
+    fn start(self, start: Start) -> Result<Self> {
+        refuse_unless(self.start.is_none(), "a job has one delay or one time to run, not both")?;
+        Ok(Self { start: Some(start), ..self })
+    }
+
+    /// Replaces the effect's [limit](Effect::MAX_ATTEMPTS).
+    pub fn max_attempts(mut self, attempts: u32) -> Result<Self> {
+        self.effect.max_attempts = attempts;
+        attempts_flaw(attempts).map_or(Ok(self), |flaw| Err(Error::misuse(flaw)))
+    }
+
+    /// Says where it comes from.
+    pub fn trace(self, trace: Trace) -> Self {
+        Self { trace, ..self }
+    }
+
+    /// Its id, and its writes: the parcel, and for the user's own id a receipt that stays.
+    fn writes(self, engine: &Engine, stamp: Stamp) -> Result<(Text, Vec<Write>)> {
+        self.trace.tags.check_storable()?;
+        let (id, now) = (self.id.clone().unwrap_or_else(|| engine.new_id()), stamp.now.as_millisecond());
+        let due = match self.start {
+            Some(Start::At(time)) => time.as_millisecond(),
+            Some(Start::After(delay)) => now + millis(delay),
+            None => now,
+        };
+        let job = Job { trace: self.trace, ..Job::new(id.clone(), self.effect) };
+        let parcel = Parcel {
+            name: name_of(&[&id]),
+            priority: self.priority,
+            due,
+            jobs: [job].into(),
+            ..Parcel::default()
+        };
+        let receipt = self.id.map(|_| {
+            let record = format::record(stamp, "enqueued".into(), Item::new(), [("at", now.into())]);
+            Write::put(Address::state(format!("enqueued#{}", parcel.name), "#"), Expect::Absent, record)
+        });
+        Ok((id, [parcel.create(stamp)?].into_iter().chain(receipt).collect()))
+    }
+}
+
+impl Engine {
+    /// Stores a job for the [workers](Self::work), and gives its id. If the id is yours and has been
+    /// used, nothing changes. So give one wherever this call may be repeated.
+    pub async fn enqueue(&self, job: NewJob) -> Result<Text> {
+        let stamp = self.stamp();
+        let (id, writes) = job.writes(self, stamp)?;
+        for attempt in self.attempts() {
+            if is_stored(&self.send(&writes, stamp.token).await?) {
+                return Ok(id);
+            }
+            self.pause(attempt).await;
+        }
+        Err(contended("a job's id"))
+    }
+
+    /// Like [`enqueue`](Self::enqueue), in your transaction, which must be `READ COMMITTED` and in the
+    /// database of a Postgres store. After an error it is as it was, and can go on.
+    #[cfg(feature = "postgres")]
+    pub async fn enqueue_in(
+        &self,
+        transaction: &tokio_postgres::Transaction<'_>,
+        job: NewJob,
+    ) -> Result<Text> {
+        use crate::store::{PostgresStore, Store};
+        let store = (&*self.store as &dyn std::any::Any).downcast_ref::<PostgresStore>();
+        let store = store.ok_or_else(|| Error::misuse("this needs a Postgres store"))?;
+        let (id, writes) = job.writes(self, self.stamp())?;
+        let commit = |lent| async move { PostgresStore::new(lent).commit(&writes).await };
+        let is_stored = is_stored(&store.postgres.lend(transaction, commit).await?);
+        is_stored
+            .then_some(id)
+            .ok_or_else(|| Error::new(crate::ErrorKind::Contended, "lost the race for a job's id"))
+    }
+}
+
+/// Only this job can be in the way of its own writes.
+fn is_stored(commit: &Commit) -> bool {
+    match commit {
+        Commit::Done => true,
+        Commit::Conflict(found) => found.iter().any(|(_, found)| *found != Found::Unknown),
+    }
+}

@@ -1,0 +1,225 @@
+//! One parcel in one worker's hands: claimed, run job by job, renewed, and deleted or put back.
+//!
+//! Every write is conditioned on the parcel's token, and none is sent once the lease has run out.
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+
+use super::handler::{Attempt, Checkpoint, lease_lost};
+use super::worker::Worker;
+use super::{Job, millis};
+use crate::engine::io::contended;
+use crate::engine::outbox::Stored;
+use crate::projection::panicked;
+use crate::{BoxError, Error, ErrorKind, Result, Value};
+
+const LONGEST_ERROR: usize = 1000;
+
+pub(super) struct Lease<'a> {
+    worker: &'a Worker<'a>,
+    stored: Stored,
+    holder: u64,
+    /// When the lease ends, by the last write that is known to have been made. `None` before the claim.
+    until: Option<i64>,
+    renew_at: Instant,
+    /// How many jobs have been done since that write.
+    unsaved: usize,
+}
+
+impl<'a> Lease<'a> {
+    pub fn new(worker: &'a Worker<'a>, stored: Stored) -> Self {
+        let holder = worker.engine.stamp().token.0;
+        Self { worker, stored, holder, until: None, renew_at: Instant::now(), unsaved: 0 }
+    }
+
+    /// Gives whether the parcel is finished. An error is a claim that failed.
+    pub async fn run(mut self) -> Result<bool> {
+        match self.run_jobs().await {
+            Err(error) if self.until.is_some() => {
+                tracing::warn!(%error, "a job will run again");
+                self.worker.worked().lost += 1;
+                Ok(false)
+            }
+            // Another worker was quicker.
+            Err(error) if error.kind() == ErrorKind::LeaseLost => Ok(false),
+            result => result,
+        }
+    }
+
+    async fn run_jobs(&mut self) -> Result<bool> {
+        let mut is_suspect = false;
+        while let Some(job) = self.stored.parcel.jobs.front_mut() {
+            if !self.worker.may_start(job) {
+                return if self.until.is_some() { self.release().await.map(|()| false) } else { Ok(false) };
+            }
+            if job.attempts >= job.max_attempts {
+                return self
+                    .fail("its last attempt did not finish within its lease".into())
+                    .await
+                    .map(|()| false);
+            }
+            job.attempts += 1;
+            let job = job.clone();
+            // Rewriting a long parcel after every job would cost its length squared. After a retry it
+            // is always rewritten, so that a job which kills its worker comes to be the one blamed.
+            if is_suspect || self.unsaved > self.stored.parcel.jobs.len() / 8 || self.is_due_for_renewal() {
+                self.renew().await?;
+            }
+            is_suspect = job.attempts > 1;
+            if let Err(error) = self.attempt(job).await? {
+                return self.fail(error).await.map(|()| false);
+            }
+            self.stored.parcel.jobs.pop_front();
+            self.unsaved += 1;
+        }
+        self.save().await.map(|()| true)
+    }
+
+    fn now(&self) -> i64 {
+        self.worker.engine.now().as_millisecond()
+    }
+
+    fn has_run_out(&self) -> bool {
+        self.until.is_some_and(|until| self.now() >= until)
+    }
+
+    fn is_due_for_renewal(&self) -> bool {
+        Instant::now() >= self.renew_at || self.has_run_out()
+    }
+
+    /// Runs the handler beside the renewals. Neither waits for the other, and no write is cut short.
+    async fn attempt(&mut self, job: Job) -> Result<Result<(), BoxError>> {
+        let engine = self.worker.engine;
+        let Some(handler) = engine.app.handler_for(&job.kind) else {
+            return Ok(Err(format!("this program has no handler for `{}`", job.kind).into()));
+        };
+        let ((checkpoints, requests), (is_held, lost)) =
+            (mpsc::unbounded_channel(), oneshot::channel::<()>());
+        let handle = async move {
+            let attempt = Attempt { job, engine, checkpoints };
+            tokio::select! {
+                biased;
+                outcome = AssertUnwindSafe(handler.deliver(&attempt)).catch_unwind() => {
+                    Ok(outcome.unwrap_or_else(|panic| Err(panicked("handle", &*panic).to_string().into())))
+                }
+                _ = lost => Err(lease_lost()),
+            }
+        };
+        let keep = async {
+            self.keep(requests).await;
+            drop(is_held);
+        };
+        tokio::join!(biased; handle, keep).0
+    }
+
+    /// Ends with the attempt, or with the lease.
+    async fn keep(&mut self, mut requests: mpsc::UnboundedReceiver<Checkpoint>) {
+        loop {
+            let saved = tokio::select! {
+                biased;
+                request = requests.recv() => {
+                    let Some((progress, reply)) = request else { return };
+                    let saved = self.checkpoint(progress).await;
+                    // The handler may have stopped waiting.
+                    let _ = reply.send(saved.clone());
+                    saved
+                }
+                () = sleep_until(self.renew_at) => self.renew().await,
+            };
+            if saved.is_err_and(|error| error.kind() == ErrorKind::LeaseLost) {
+                return;
+            }
+        }
+    }
+
+    async fn checkpoint(&mut self, progress: Value) -> Result<()> {
+        let mut parcel = self.stored.parcel.clone();
+        parcel.jobs.iter_mut().take(1).for_each(|job| job.checkpoint = Some(progress.clone()));
+        parcel.create(self.worker.engine.stamp())?;
+        self.stored.parcel = parcel;
+        self.renew().await
+    }
+
+    /// The first renewal is the claim.
+    async fn renew(&mut self) -> Result<()> {
+        let lease = self.worker.engine.job_options.lease;
+        let until = Some(self.now() + millis(lease));
+        (self.stored.parcel.leased_until, self.stored.parcel.holder) = (until, Some(self.holder));
+        self.renew_at = Instant::now() + lease / 3;
+        self.save().await?;
+        self.until = until;
+        if self.has_run_out() { Err(lease_lost()) } else { Ok(()) }
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        (self.stored.parcel.leased_until, self.stored.parcel.holder) = (None, None);
+        self.save().await
+    }
+
+    async fn fail(&mut self, error: BoxError) -> Result<()> {
+        let (engine, now, parcel) = (self.worker.engine, self.now(), &mut self.stored.parcel);
+        let Some(job) = parcel.jobs.front_mut() else { return Ok(()) };
+        let mut text = error.to_string();
+        text.truncate(text.floor_char_boundary(LONGEST_ERROR));
+        let is_dead = job.attempts >= job.max_attempts || error.downcast_ref().is_some_and(Error::is_poison);
+        tracing::warn!(
+            job = &*job.id,
+            kind = &*job.kind,
+            attempts = job.attempts,
+            is_dead,
+            error = text,
+            "a job failed"
+        );
+        let longest = millis(backoff(engine.job_options.backoff, job.attempts)).cast_unsigned();
+        let wait = if is_dead { 0 } else { engine.random(longest / 2..=longest).cast_signed() };
+        (job.error, parcel.is_dead, parcel.due) = (Some(text), is_dead, now + wait);
+        self.release().await?;
+        let mut worked = self.worker.worked();
+        worked.failed += 1;
+        worked.dead += u64::from(is_dead);
+        Ok(())
+    }
+
+    /// Stores the parcel as it now is, or deletes it if it is empty.
+    async fn save(&mut self) -> Result<()> {
+        let (engine, address) = (self.worker.engine, self.stored.address.clone());
+        for attempt in engine.attempts() {
+            if self.has_run_out() {
+                return Err(lease_lost());
+            }
+            let (stamp, is_empty) = (engine.stamp(), self.stored.parcel.jobs.is_empty());
+            let writes = if is_empty { vec![self.stored.delete()] } else { self.stored.update(stamp)? };
+            let is_leaving = is_empty || writes.len() > 1;
+            if !self.worker.commit(writes).await? {
+                match self.worker.read(address.clone()).await? {
+                    None if is_leaving => {}
+                    Some(found) if found.token == stamp.token => {}
+                    // It is untouched, or has an earlier write of ours whose reply was lost.
+                    Some(found)
+                        if found.token == self.stored.token
+                            || found.meta.count("holder") == Some(self.holder) =>
+                    {
+                        self.stored.token = found.token;
+                        if attempt > 0 {
+                            engine.pause(attempt.min(4)).await;
+                        }
+                        continue;
+                    }
+                    _ => return Err(lease_lost()),
+                }
+            }
+            self.stored.token = stamp.token;
+            self.worker.worked().done += std::mem::take(&mut self.unsaved) as u64;
+            return Ok(());
+        }
+        Err(contended("a job"))
+    }
+}
+
+fn backoff((first, longest): (Duration, Duration), attempts: u32) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(attempts.saturating_sub(1))).min(longest)
+}

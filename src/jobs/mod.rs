@@ -1,0 +1,64 @@
+//! Effects that are never lost: stored as jobs, and run under a lease until they succeed.
+//!
+//! A fold [emits](crate::Step::emit) an effect, a view [emits](crate::View::emit) or
+//! [publishes](crate::ViewSpec::publish) one, or you [enqueue](Engine::enqueue) it. It is stored exactly
+//! once and delivered at least once, to a [`Handler`] or a sink. A row's effects are first delivered in
+//! order.
+//!
+//! ```
+//! use std::sync::{Arc, Mutex};
+//! use rowfold::jobs::{Attempt, Handler, NewJob};
+//! use rowfold::{App, BoxError, Effect, Engine, store::MemoryStore};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Welcome { to: String }
+//!
+//! impl Effect for Welcome {
+//!     const KIND: &str = "welcome";
+//! }
+//!
+//! struct Mailer { sent: Arc<Mutex<Vec<String>>> }
+//!
+//! impl Handler for Mailer {
+//!     type Effect = Welcome;
+//!
+//!     async fn handle(&self, mail: Welcome, _: &Attempt<'_>) -> Result<(), BoxError> {
+//!         self.sent.lock().unwrap().push(mail.to);
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> rowfold::Result<()> {
+//! let sent = Arc::new(Mutex::new(Vec::new()));
+//! let app = App::new().handler(Mailer { sent: sent.clone() });
+//! let engine = Engine::builder(app, Arc::new(MemoryStore::new())).start().await?;
+//!
+//! engine.enqueue(NewJob::new(&Welcome { to: "ada".into() })?.id("welcome-ada")?).await?;
+//! engine.work_until_idle().await;
+//! assert_eq!(*sent.lock().unwrap(), ["ada"]);
+//! # Ok(()) }
+//! ```
+
+mod enqueue;
+mod handler;
+mod lease;
+mod manage;
+mod news;
+mod queue;
+mod shuttle;
+#[cfg(any(feature = "sqs", feature = "eventbridge"))]
+mod sinks;
+mod worker;
+
+pub use enqueue::NewJob;
+pub use handler::{Attempt, Handler};
+pub use manage::{JobCounts, JobState, JobStatus};
+pub use worker::Worked;
+
+#[cfg(doc)]
+use crate::Engine;
+pub use crate::engine::outbox::{Job, JobOptions};
+
+fn millis(duration: std::time::Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
