@@ -125,6 +125,23 @@ impl Config {
         })
     }
 
+    pub fn from_env() -> Result<Self> {
+        let [store, events, sources, on_poison] = ["STORE", "EVENTS", "SOURCES", "ON_POISON"]
+            .map(|name| std::env::var(format!("ROWFOLD_{name}")).unwrap_or_default());
+        Self::new(&Settings { store: &store, events: &events, sources: &sources, on_poison: &on_poison })
+    }
+
+    /// A builder for a program that runs unattended.
+    pub async fn worker(&self, app: App, journal: Option<Arc<dyn Journal>>) -> Result<EngineBuilder> {
+        let (reads_tables, store) =
+            (!app.views.is_empty() && self.store.is_remote(), self.open_store(true).await?);
+        if self.store.table().is_none() {
+            store.provision().await?;
+        }
+        let builder = journal.into_iter().fold(self.builder(app, store)?, EngineBuilder::journal);
+        Ok(if reads_tables { builder.sources(Arc::new(self.source_tables().await?)) } else { builder })
+    }
+
     pub async fn aws(&self) -> Result<&(aws_config::SdkConfig, Client)> {
         let connect = || async { aws::config().await.map(|config| (config.clone(), Client::new(&config))) };
         self.aws.get_or_try_init(connect).await
@@ -158,11 +175,18 @@ impl Config {
         })
     }
 
-    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+    /// An app that has only views needs none, whatever the settings say.
     pub async fn open_journal(&self, app: &App, create: bool) -> Result<Option<Arc<dyn Journal>>> {
-        let (Some(url), layout) = (self.events.as_ref().filter(|_| app.reads_events()), &app.layout) else {
-            return Ok(None);
-        };
+        if app.reads_events() || !app.handlers.is_empty() {
+            self.journal(app, create).await
+        } else {
+            Ok(None)
+        }
+    }
+
+    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+    async fn journal(&self, app: &App, create: bool) -> Result<Option<Arc<dyn Journal>>> {
+        let (Some(url), layout) = (&self.events, &app.layout) else { return Ok(None) };
         Ok(Some(match url {
             #[cfg(feature = "postgres")]
             Url::Postgres(postgres) => Arc::new(crate::journal::PostgresJournal::new(postgres.clone(), app)),
@@ -201,6 +225,15 @@ impl Config {
             ))),
             None => Ok(()),
         }
+    }
+}
+
+impl Engine {
+    /// A builder with the store, the journal and the other settings that the `ROWFOLD_*` variables give.
+    pub async fn from_env(app: App) -> Result<EngineBuilder> {
+        let config = Config::from_env()?;
+        let journal = config.journal(&app, true).await?;
+        config.worker(app, journal).await
     }
 }
 

@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Deadline,
     /// An append expected another version than the stream has. Reload and decide again.
     WrongVersion,
+    /// An aggregate has declined a command, or its id was used for another. Nothing was appended.
+    Refused,
     /// A job's lease ran out before its handler had finished. Stop working on it.
     LeaseLost,
     /// An input or a projection's code fails every time. Fix either, then redrive.

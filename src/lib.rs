@@ -10,6 +10,7 @@
 mod aws;
 #[cfg(feature = "cli")]
 pub mod cli;
+pub mod command;
 #[cfg(any(feature = "cli", feature = "lambda"))]
 mod config;
 mod engine;

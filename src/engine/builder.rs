@@ -24,6 +24,8 @@ pub struct EngineBuilder {
     bindings: Vec<(Text, Text)>,
     on_poison: OnPoison,
     job_options: JobOptions,
+    folds_after_commands: bool,
+    provisions: bool,
     cache_bytes: usize,
     clock: Clock,
     seed: Option<u64>,
@@ -46,6 +48,8 @@ impl EngineBuilder {
             bindings: Vec::new(),
             on_poison: OnPoison::Halt,
             job_options: JobOptions::default(),
+            folds_after_commands: false,
+            provisions: false,
             cache_bytes: DEFAULT_CACHE_BYTES,
             clock: Arc::new(system_clock),
             seed: None,
@@ -78,6 +82,19 @@ impl EngineBuilder {
         self
     }
 
+    /// Has the folds take a [command](Engine::execute)'s events before it returns, so that its caller
+    /// can read them. A crash can prevent that, so the folds still need their feed.
+    pub fn fold_after_commands(mut self) -> Self {
+        self.folds_after_commands = true;
+        self
+    }
+
+    /// Has [`start`](Self::start) create the tables of the store and the journal, if they are missing.
+    pub fn provision(mut self) -> Self {
+        self.provisions = true;
+        self
+    }
+
     /// How to run jobs.
     pub fn jobs(mut self, options: JobOptions) -> Self {
         self.job_options = options;
@@ -104,9 +121,15 @@ impl EngineBuilder {
     }
 
     /// Checks the definitions, against each other and against the store, and registers new views.
-    /// The store must have been [provisioned](Store::provision).
+    /// The store's tables must exist, unless this is to [make them](Self::provision).
     pub async fn start(self) -> Result<Engine> {
-        let engine = self.build()?;
+        let (provisions, engine) = (self.provisions, self.build()?);
+        if provisions {
+            engine.store.provision().await?;
+            if let Some(journal) = &engine.journal {
+                journal.provision().await?;
+            }
+        }
         // A fold's rows guard their own definition, so a worker with no views starts without a request.
         if engine.start != Start::Worker
             || !engine.app.views.is_empty()
@@ -165,6 +188,8 @@ impl EngineBuilder {
             on_poison: self.on_poison,
             job_options: self.job_options,
             is_in_transaction: false,
+            folds_after_commands: self.folds_after_commands,
+            command_counts: Arc::default(),
             news: Mutex::default(),
             start: self.start,
             clock: self.clock,

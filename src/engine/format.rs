@@ -8,7 +8,7 @@ use crate::store::{Address, Record};
 use crate::{Error, Item, Result, Text, Value};
 
 /// The version of every stored format. docs/formats.md describes them.
-const FORMAT: u64 = 1;
+pub(crate) const FORMAT: u64 = 1;
 
 /// Refuses a record of a newer release, and one that no release wrote.
 pub(crate) fn check(address: &Address, record: &Record) -> Result<()> {

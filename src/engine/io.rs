@@ -44,11 +44,21 @@ impl Engine {
 
     /// Waits with full jitter, for longer after each attempt.
     pub(crate) async fn pause(&self, attempt: u32) {
-        tokio::time::sleep(Duration::from_millis(self.random(0..=(4 << attempt.min(7))))).await;
+        self.sleep(Duration::from_millis(self.random(0..=(4 << attempt.min(7))))).await;
+    }
+
+    /// Gives how long it slept. In a transaction that is not at all, since others may wait for its locks.
+    pub(crate) async fn sleep(&self, duration: Duration) -> Duration {
+        if self.is_in_transaction {
+            return Duration::ZERO;
+        }
+        tokio::time::sleep(duration).await;
+        duration
     }
 
     pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(&self, call: impl FnMut() -> F) -> Result<T> {
-        let pauses = (ExponentialBuilder::new().with_min_delay(Duration::from_millis(20)).with_max_times(5))
+        let first = Duration::from_millis(if self.is_in_transaction { 0 } else { 20 });
+        let pauses = (ExponentialBuilder::new().with_min_delay(first).with_max_times(5))
             .with_jitter()
             .with_jitter_seed(self.random(0..=u64::MAX));
         call.retry(pauses).when(Error::is_transient).await

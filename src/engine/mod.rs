@@ -21,15 +21,16 @@ mod turn;
 pub(crate) mod views;
 pub(crate) mod work;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 pub use builder::EngineBuilder;
-pub use report::{Counts, Outcome, Report, Verdict};
+pub use report::{CommandCounts, Counts, Outcome, Report, Verdict};
 
 use crate::journal::Journal;
 use crate::source::SourceTables;
 use crate::store::Store;
-use crate::{App, Error, Result};
+use crate::{App, Error, Result, Text};
 
 type Clock = Arc<dyn Fn() -> jiff::Timestamp + Send + Sync>;
 
@@ -60,6 +61,9 @@ pub struct Engine {
     pub(crate) job_options: outbox::JobOptions,
     /// Whether its commits may yet be rolled back, so that nobody may be told of them.
     pub(crate) is_in_transaction: bool,
+    pub(crate) folds_after_commands: bool,
+    /// By aggregate and command.
+    pub(crate) command_counts: Arc<Mutex<BTreeMap<(Text, &'static str), CommandCounts>>>,
     news: Mutex<outbox::News>,
     estimates_cost: bool,
     start: Start,
@@ -114,14 +118,20 @@ impl Engine {
         EngineBuilder::new(app, store)
     }
 
+    #[cfg(feature = "postgres")]
+    pub(crate) fn postgres_store(&self) -> Option<&crate::store::PostgresStore> {
+        (&*self.store as &dyn std::any::Any).downcast_ref()
+    }
+
     /// The same projections on another store and journal, with nothing cached.
     #[cfg(feature = "postgres")]
-    pub(crate) fn fork(&self, store: Arc<dyn Store>, journal: Arc<dyn Journal>) -> Self {
+    pub(crate) fn fork(&self, store: Arc<dyn Store>, journal: Option<Arc<dyn Journal>>) -> Self {
         Self {
             app: self.app.clone(),
             router: self.router.clone(),
             store,
-            journal: Some(journal),
+            journal,
+            command_counts: self.command_counts.clone(),
             sources: self.sources.clone(),
             clock: self.clock.clone(),
             random: fastrand::Rng::with_seed(self.stamp().token.0).into(),

@@ -96,6 +96,20 @@ impl std::ops::AddAssign for Counts {
     }
 }
 
+/// What became of one command of one aggregate, since the engine started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CommandCounts {
+    /// Commits that were tried again.
+    pub retries: u64,
+    /// The time spent waiting for those.
+    pub backed_off: std::time::Duration,
+    /// Commands that ran out of retries.
+    pub exhausted: u64,
+    /// Commands whose id had been committed before.
+    pub duplicates: u64,
+}
+
 /// What happened to a batch.
 #[derive(Clone, Debug, Default)]
 #[must_use = "an input that failed is lost unless it is delivered again"]

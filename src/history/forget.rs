@@ -4,7 +4,8 @@ use super::refold::History;
 use crate::engine::folds::PAGE;
 use crate::engine::notes::{Holding, Note, Shelf};
 use crate::engine::route::Batch;
-use crate::store::{Range, Space};
+use crate::store::{Address, Expect, Range, Space, Write};
+use crate::value::encode_parts;
 use crate::{Engine, Error, ErrorKind, Event, Item, Result, StreamId};
 
 const ERASED: &str = "erased";
@@ -13,6 +14,11 @@ pub(crate) fn out_of_reach(projection: &str) -> Error {
     Error::misuse(format_args!(
         "`{projection}` would keep the data, since this program does not have it; use one that does, or drop it"
     ))
+}
+
+/// Where an aggregate keeps the snapshot of a stream.
+pub(crate) fn snapshot_address(stream: &StreamId) -> Result<Address> {
+    Ok(Address::state(encode_parts("snapshot", [&stream.kind().into(), &stream.id().into()])?, "#"))
 }
 
 impl Engine {
@@ -80,7 +86,12 @@ impl Engine {
             }
         }
         self.erase_jobs(stream).await?;
+        self.erase_snapshot(stream).await?;
         self.erase_notes(stream).await
+    }
+
+    pub(crate) async fn erase_snapshot(&self, stream: &StreamId) -> Result<()> {
+        self.force(&[Write::delete(snapshot_address(stream)?, Expect::Anything)]).await
     }
 
     /// A note holds a copy of its input, and a reason that may quote it.

@@ -116,6 +116,12 @@ impl<'a> History<'a> {
                 has_row = row.is_some();
                 // A row that has lost its checkpoint can only be brought to the end.
                 let through = match checkpoint::version(fold, stream, address, row.as_deref()) {
+                    // That would swallow the effects of events which it had not taken, so the live path makes it anew.
+                    Err(error) if error.kind() == ErrorKind::Damaged && fold.emits => {
+                        let delete = Write::delete(address.clone(), Expect::unchanged(row.as_deref()));
+                        writes.extend(moved.is_none().then_some(delete));
+                        moved.map(Some)
+                    }
                     Err(error) if error.kind() == ErrorKind::Damaged => Some(None),
                     version => version?.max(moved).map(Some),
                 };

@@ -144,8 +144,7 @@ impl Engine {
         job: NewJob,
     ) -> Result<Text> {
         use crate::store::{PostgresStore, Store};
-        let store = (&*self.store as &dyn std::any::Any).downcast_ref::<PostgresStore>();
-        let store = store.ok_or_else(|| Error::misuse("this needs a Postgres store"))?;
+        let store = self.postgres_store().ok_or_else(|| Error::misuse("this needs a Postgres store"))?;
         let (id, writes) = job.writes(self, self.stamp())?;
         let commit = |lent| async move { PostgresStore::new(lent).commit(&writes).await };
         let is_stored = is_stored(&store.postgres.lend(transaction, commit).await?);

@@ -1,13 +1,13 @@
 //! One parcel in one worker's hands: claimed, run job by job, renewed, and deleted or put back.
 //!
-//! Every write is conditioned on the parcel's token, and none is sent once the lease has run out.
+//! Every write is conditioned on the parcel's token, and is given up when the lease runs out.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::handler::{Attempt, Checkpoint, lease_lost};
 use super::worker::Worker;
@@ -51,7 +51,7 @@ impl<'a> Lease<'a> {
     }
 
     async fn run_jobs(&mut self) -> Result<bool> {
-        let mut is_suspect = false;
+        let mut was_critical = false;
         while let Some(job) = self.stored.parcel.jobs.front_mut() {
             if !self.worker.may_start(job) {
                 return if self.until.is_some() { self.release().await.map(|()| false) } else { Ok(false) };
@@ -64,12 +64,14 @@ impl<'a> Lease<'a> {
             }
             job.attempts += 1;
             let job = job.clone();
-            // Rewriting a long parcel after every job would cost its length squared. After a retry it
-            // is always rewritten, so that a job which kills its worker comes to be the one blamed.
-            if is_suspect || self.unsaved > self.stored.parcel.jobs.len() / 8 || self.is_due_for_renewal() {
+            // Rewriting a long parcel after every job would cost its length squared. Around a retry or a
+            // last attempt it is always rewritten, so that a job which kills its worker is the one blamed.
+            let is_critical = job.attempts > 1 || job.attempts == job.max_attempts;
+            let is_behind = self.unsaved > self.stored.parcel.jobs.len() / 8;
+            if is_critical || was_critical || is_behind || self.is_due_for_renewal() {
                 self.renew().await?;
             }
-            is_suspect = job.attempts > 1;
+            was_critical = is_critical;
             if let Err(error) = self.attempt(job).await? {
                 return self.fail(error).await.map(|()| false);
             }
@@ -91,7 +93,7 @@ impl<'a> Lease<'a> {
         Instant::now() >= self.renew_at || self.has_run_out()
     }
 
-    /// Runs the handler beside the renewals. Neither waits for the other, and no write is cut short.
+    /// Runs the handler beside the renewals. Its end waits for a write that is under way.
     async fn attempt(&mut self, job: Job) -> Result<Result<(), BoxError>> {
         let engine = self.worker.engine;
         let Some(handler) = engine.app.handler_for(&job.kind) else {
@@ -186,6 +188,12 @@ impl<'a> Lease<'a> {
 
     /// Stores the parcel as it now is, or deletes it if it is empty.
     async fn save(&mut self) -> Result<()> {
+        let Some(until) = self.until else { return self.write().await };
+        let left = Duration::from_millis((until - self.now()).try_into().unwrap_or(0));
+        timeout(left, self.write()).await.unwrap_or_else(|_| Err(lease_lost()))
+    }
+
+    async fn write(&mut self) -> Result<()> {
         let (engine, address) = (self.worker.engine, self.stored.address.clone());
         for attempt in engine.attempts() {
             if self.has_run_out() {
@@ -200,10 +208,10 @@ impl<'a> Lease<'a> {
                     Some(found) if found.token == stamp.token => {}
                     // It is untouched, or has an earlier write of ours whose reply was lost.
                     Some(found)
-                        if found.token == self.stored.token
+                        if Some(found.token) == self.stored.token
                             || found.meta.count("holder") == Some(self.holder) =>
                     {
-                        self.stored.token = found.token;
+                        self.stored.token = Some(found.token);
                         if attempt > 0 {
                             engine.pause(attempt.min(4)).await;
                         }
@@ -212,7 +220,7 @@ impl<'a> Lease<'a> {
                     _ => return Err(lease_lost()),
                 }
             }
-            self.stored.token = stamp.token;
+            self.stored.token = Some(stamp.token);
             self.worker.worked().done += std::mem::take(&mut self.unsaved) as u64;
             return Ok(());
         }

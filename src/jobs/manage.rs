@@ -7,9 +7,10 @@ use super::Job;
 use super::queue::Next;
 use crate::engine::io::contended;
 use crate::engine::outbox::{Parcel, Stored};
-use crate::store::Commit;
+use crate::projection::Emitted;
+use crate::store::{Address, Commit};
 use crate::time::Timestamp;
-use crate::{Engine, Error, Result, StreamId, Text};
+use crate::{Engine, Error, ErrorKind, Result, StreamId, Text, Value};
 
 const PAGE: usize = 1000;
 
@@ -63,6 +64,18 @@ pub struct JobCounts {
     pub overdue: Duration,
 }
 
+/// A parcel that has been damaged shows as one dead job, which raises the alarm and can be discarded.
+fn or_stand_in(address: &Address, stored: Result<Stored>) -> Result<Stored> {
+    stored.or_else(|error| {
+        let effect =
+            Emitted { kind: "damaged".into(), data: Value::Null, max_attempts: 1, is_row_change: false };
+        let job = Job { error: Some(error.to_string()), ..Job::new(address.sk.clone(), effect) };
+        let parcel = Parcel { is_dead: true, jobs: [job].into(), ..Parcel::default() };
+        let stand_in = Stored { address: address.clone(), token: None, parcel };
+        if error.kind() == ErrorKind::Damaged { Ok(stand_in) } else { Err(error) }
+    })
+}
+
 impl Engine {
     /// Hands over every job that has not been completed. Each row's come in order.
     pub async fn each_job(&self, visit: impl FnMut(JobStatus)) -> Result<()> {
@@ -72,8 +85,8 @@ impl Engine {
     async fn list_jobs(&self, with_later: bool, mut visit: impl FnMut(JobStatus)) -> Result<()> {
         let now = self.now().as_millisecond();
         for partition in Parcel::partitions() {
-            let list = |_: &_, stored: Result<Stored>| {
-                let parcel = stored?.parcel;
+            let list = |address: &_, stored| {
+                let parcel = or_stand_in(address, stored)?.parcel;
                 if !with_later && parcel.number.is_none() && !parcel.is_dead && parcel.due > now {
                     return Ok(Next::After(parcel.queue()));
                 }
@@ -131,7 +144,8 @@ impl Engine {
         }
     }
 
-    /// Removes a job for good, which lets the later effects of its row go.
+    /// Removes a job for good, which lets the later effects of its row go. A worker that holds it, or
+    /// an earlier effect of the same commit, may still deliver it once.
     pub async fn discard_job(&self, id: &str) -> Result<()> {
         match self.remove_jobs(|job| job.id == id).await? {
             0 => Err(Error::misuse(format_args!("there is no job `{id}`; it may have been completed"))),
@@ -165,8 +179,8 @@ impl Engine {
             let mut attempts = self.attempts();
             loop {
                 let mut changed = Vec::new();
-                let pick = |_: &_, stored: Result<Stored>| {
-                    let mut stored = stored?;
+                let pick = |address: &_, stored| {
+                    let mut stored = or_stand_in(address, stored)?;
                     let ids = edit(&mut stored.parcel);
                     changed.extend((!ids.is_empty()).then_some(stored));
                     edited.extend(ids);

@@ -52,9 +52,8 @@ impl Engine {
         let mut rows = std::collections::HashSet::new();
         parcels.retain(|stored| rows.insert(stored.parcel.name.clone()));
         let work = Worker::run(self, Mode::Given, parcels, Box::pin(sleep_until(stop)));
-        match deadline {
-            Some(deadline) => drop(timeout_at(deadline, work).await),
-            None => drop(work.await),
+        if timeout_at(deadline.unwrap_or(stop + 2 * PATIENCE), work).await.is_err() {
+            tracing::warn!("jobs are still running after their batch; they are left to the workers");
         }
     }
 }

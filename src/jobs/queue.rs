@@ -54,7 +54,7 @@ impl Engine {
                 let Ok(stored) = stored.inspect_err(|error| tracing::warn!(%error, "a job cannot be read"))
                 else {
                     unreadable += 1;
-                    return Ok(Next::Parcel);
+                    return Ok(Parcel::row_queue(address).map_or(Next::Parcel, Next::After));
                 };
                 let holds_others_up = stored.parcel.number.is_some() || stored.parcel.due > now;
                 let next = if holds_others_up { Next::After(stored.parcel.queue()) } else { Next::Parcel };

@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::{Notify, watch};
@@ -17,6 +18,9 @@ use crate::{Engine, Error, Result};
 
 /// How many parcels share one commit, on a store where that is cheaper.
 const MOST_IN_COMMIT: usize = 128;
+
+/// For how long a worker that is to stop once idle goes on if nothing but errors come.
+const LONGEST_FAILING: Duration = Duration::from_secs(60);
 
 /// What a worker did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -50,6 +54,7 @@ pub(super) struct Worker<'a> {
     found: tokio::sync::Mutex<(VecDeque<Stored>, Instant)>,
     in_hand: Mutex<HashSet<Address>>,
     emptied: Notify,
+    failing_since: Mutex<Option<Instant>>,
     worked: Mutex<Worked>,
     reads: Shuttle<Address, Option<Arc<Record>>>,
     commits: Shuttle<Vec<Write>, bool>,
@@ -63,7 +68,7 @@ impl Engine {
     }
 
     /// Like [`work`](Self::work), until no job can start now. Those that are delayed, backing off or with
-    /// another worker are not waited for.
+    /// another worker are not waited for. It also ends after a minute in which every claim has failed.
     pub async fn work_until_idle(&self) -> Worked {
         self.sweep_jobs(std::future::pending()).await
     }
@@ -90,6 +95,7 @@ impl<'a> Worker<'a> {
             found: (given.into(), Instant::now()).into(),
             in_hand: Mutex::default(),
             emptied: Notify::new(),
+            failing_since: Mutex::default(),
             worked: Mutex::default(),
             reads: Shuttle::default(),
             commits: Shuttle::default(),
@@ -116,6 +122,10 @@ impl<'a> Worker<'a> {
         self.in_hand.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn failing_since(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.failing_since.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn may_start(&self, job: &Job) -> bool {
         !*self.is_stopping.borrow()
             && (self.mode != Mode::Given || self.engine.app.handler_for(&job.kind).is_some())
@@ -124,8 +134,9 @@ impl<'a> Worker<'a> {
     async fn fill_slot(&self) {
         while let Some(stored) = self.next().await {
             let mut held = vec![stored.address.clone()];
-            if let Err(error) = self.take(stored, &mut held).await {
-                self.claim_failed(&error).await;
+            match self.take(stored, &mut held).await {
+                Ok(()) => *self.failing_since() = None,
+                Err(error) => self.claim_failed(&error).await,
             }
             let mut in_hand = self.in_hand();
             in_hand.retain(|address| !held.contains(address));
@@ -203,6 +214,11 @@ impl<'a> Worker<'a> {
     async fn claim_failed(&self, error: &Error) {
         tracing::warn!(%error, "could not claim jobs");
         self.worked().claim_errors += 1;
+        if self.mode == Mode::UntilIdle
+            && self.failing_since().get_or_insert_with(Instant::now).elapsed() > LONGEST_FAILING
+        {
+            self.is_stopping.send_replace(true);
+        }
         if self.mode != Mode::Given {
             self.pause().await;
         }

@@ -3,7 +3,7 @@
 
 use futures_util::future::join_all;
 
-use super::Journal;
+use super::{Append, Journal};
 use crate::{ErrorKind, Event, Item, Number, StreamId};
 
 /// Runs the whole suite on an empty journal whose streams start at `first`.
@@ -14,6 +14,7 @@ pub async fn run(journal: &dyn Journal, first: u64) {
     appends_are_atomic_and_leave_no_gap(journal, first).await;
     reads_keep_to_their_bounds(journal, first).await;
     one_racing_append_wins(journal, first).await;
+    conditions_and_receipts_commit_with_the_events(journal, first).await;
     streams_are_listed_once(journal, first).await;
 }
 
@@ -83,6 +84,25 @@ async fn reads_keep_to_their_bounds(journal: &dyn Journal, first: u64) {
 async fn one_racing_append_wins(journal: &dyn Journal, first: u64) {
     let results = join_all((0..8).map(async |_| journal.append(&[event("race", first)]).await)).await;
     assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 1);
+}
+
+async fn conditions_and_receipts_commit_with_the_events(journal: &dyn Journal, first: u64) {
+    let commit = async |events: &[Event], unchanged: &[(StreamId, u64)], key| {
+        let append = Append { events, unchanged, receipt: Some((key, b"\0body")) };
+        journal.commit(&append).await.map_err(|error| error.kind())
+    };
+    let events = [event("y", first + 1)];
+    for (id, next) in [("x", first + 1), ("x", first + 3), ("none", first + 1)] {
+        assert_eq!(commit(&events, &[(stream(id), next)], "a").await, Err(ErrorKind::WrongVersion));
+    }
+    assert_eq!(journal.receipt("a").await.unwrap(), None);
+    assert_eq!(commit(&events, &[(stream("x"), first + 2), (stream("none"), first)], "a").await, Ok(()));
+    assert_eq!(commit(&[event("y", first + 2)], &[], "a").await, Err(ErrorKind::WrongVersion));
+    assert_eq!(commit(&[], &[], "b").await, Ok(()));
+    assert_eq!(journal.receipt("b").await.unwrap().unwrap(), b"\0body");
+    for (id, last) in [("y", Some(first + 1)), ("long", Some(25)), ("none", None)] {
+        assert_eq!(journal.last_version(&stream(id)).await.unwrap(), last);
+    }
 }
 
 async fn streams_are_listed_once(journal: &dyn Journal, first: u64) {

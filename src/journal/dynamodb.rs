@@ -5,10 +5,14 @@ use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
 use aws_sdk_dynamodb::types::{ConditionCheck, Put, TransactWriteItem};
 
-use super::{Journal, first_of_each_stream, wrong_version};
+use super::{Append, Head, Journal, receipt_is_taken, wrong_version};
 use crate::aws::{self, from_attributes, to_attribute, to_attributes};
 use crate::store::{Limits, Page};
-use crate::{Error, Event, Item, Layout, Result, StreamId};
+use crate::{Error, ErrorKind, Event, Item, Layout, Result, StreamId, Value};
+
+const EXISTS: &str = "attribute_exists(#pk)";
+const ABSENT: &str = "attribute_not_exists(#pk)";
+const RECEIPT: &str = "_rowfold_receipt";
 
 /// A journal in a DynamoDB table, one item to an event: `dynamodb://TABLE`.
 pub struct DynamoDbJournal {
@@ -23,59 +27,71 @@ impl DynamoDbJournal {
         Self { client, table: table.into(), layout: layout.clone() }
     }
 
-    /// Each action of an append, with the event that is to blame if its condition fails.
-    fn actions<'a>(&self, events: &'a [Event]) -> Result<Vec<(TransactWriteItem, &'a Event)>> {
-        let ((partition, sort, _), mut actions, mut bytes) = (self.layout.key_schema(), Vec::new(), 0);
-        for first in first_of_each_stream(events, self.layout.first_version)? {
-            if first.version > self.layout.first_version {
-                let (pk, sk) = self.layout.key_values(&first.stream, first.version - 1);
-                let check = (ConditionCheck::builder().table_name(&self.table))
-                    .set_key(Some(to_attributes(&Item::new().with(partition, pk).with(sort, sk))))
-                    .condition_expression("attribute_exists(#pk)")
-                    .expression_attribute_names("#pk", partition);
-                actions.push((
-                    TransactWriteItem::builder()
-                        .condition_check(check.build().map_err(Error::misuse)?)
-                        .build(),
-                    first,
-                ));
+    fn keys(&self, (partition, sort): (Value, Value)) -> Item {
+        let (partition_name, sort_name, _) = self.layout.key_schema();
+        Item::new().with(partition_name, partition).with(sort_name, sort)
+    }
+
+    /// No layout takes this sort key for a version, so a receipt is never read as an event.
+    fn receipt_keys(&self, key: &str) -> Item {
+        let sort = if self.layout.key_schema().2 { Value::from(-1) } else { "receipt".into() };
+        self.keys((format!("rowfold-receipt:{key}").into(), sort))
+    }
+
+    fn check(&self, stream: &StreamId, version: u64, condition: &str) -> Result<TransactWriteItem> {
+        let check = (ConditionCheck::builder().table_name(&self.table))
+            .set_key(Some(to_attributes(&self.keys(self.layout.key_values(stream, version)))))
+            .condition_expression(condition)
+            .expression_attribute_names("#pk", self.layout.key_schema().0);
+        Ok(TransactWriteItem::builder().condition_check(check.build().map_err(Error::misuse)?).build())
+    }
+
+    /// Each action of an append, with the error for a failure of its condition.
+    fn actions(&self, append: &Append<'_>) -> Result<Vec<(TransactWriteItem, Error)>> {
+        let (mut actions, mut items) = (Vec::new(), Vec::new());
+        for Head { stream, next, added } in append.heads(self.layout.first_version)? {
+            if next > self.layout.first_version {
+                actions.push((self.check(stream, next - 1, EXISTS)?, wrong_version(stream, next)));
+            }
+            if added == 0 {
+                actions.push((self.check(stream, next, ABSENT)?, wrong_version(stream, next)));
             }
         }
-        for event in events {
+        for event @ Event { stream, version, .. } in append.events {
             let item = self.layout.write(event);
-            if self.layout.identify(&item) != Some((event.stream.clone(), event.version)) {
-                let (stream, version) = (&event.stream, event.version);
+            if self.layout.identify(&item) != Some((stream.clone(), *version)) {
                 return Err(Error::misuse(format_args!(
                     "the layout's keys cannot hold version {version} of `{stream}`"
                 )));
             }
-            bytes += item.size();
-            let put = (Put::builder().table_name(&self.table).set_item(Some(to_attributes(&item))))
-                .condition_expression("attribute_not_exists(#pk)")
-                .expression_attribute_names("#pk", partition);
-            actions
-                .push((TransactWriteItem::builder().put(put.build().map_err(Error::misuse)?).build(), event));
+            items.push((item, wrong_version(stream, *version)));
         }
-        if actions.len() > Limits::DYNAMODB.commit_writes || bytes > Limits::DYNAMODB.commit_bytes {
-            return Err(Error::too_large(
-                "one append holds at most 4 MB, and 100 events less one for each stream that exists",
-            ));
+        let receipt =
+            |(key, body): (&str, &[u8])| self.receipt_keys(key).with(RECEIPT, Value::Binary(body.into()));
+        items.extend(append.receipt.map(|it| (receipt(it), receipt_is_taken())));
+        let (count, bytes) =
+            (actions.len() + items.len(), items.iter().map(|(item, _)| item.size()).sum::<usize>());
+        if count > Limits::DYNAMODB.commit_writes || bytes > Limits::DYNAMODB.commit_bytes {
+            return Err(Error::too_large(format_args!(
+                "the append takes {count} actions and {bytes} bytes, and DynamoDB's limits are 100 and 4 MB; nothing was appended"
+            )));
+        }
+        for (item, error) in items {
+            let put = (Put::builder().table_name(&self.table).set_item(Some(to_attributes(&item))))
+                .condition_expression(ABSENT)
+                .expression_attribute_names("#pk", self.layout.key_schema().0);
+            actions
+                .push((TransactWriteItem::builder().put(put.build().map_err(Error::misuse)?).build(), error));
         }
         Ok(actions)
     }
-}
 
-#[async_trait]
-impl Journal for DynamoDbJournal {
-    async fn provision(&self) -> Result<()> {
-        aws::ensure_table(&self.client, &self.table, self.layout.key_schema(), true).await
-    }
-
-    async fn read(
+    async fn query(
         &self,
         stream: &StreamId,
         versions: RangeInclusive<u64>,
         limit: usize,
+        is_backwards: bool,
     ) -> Result<Vec<Event>> {
         if versions.is_empty() {
             return Ok(Vec::new());
@@ -92,6 +108,7 @@ impl Journal for DynamoDbJournal {
             .expression_attribute_values(":pk", to_attribute(&pk))
             .expression_attribute_values(":from", to_attribute(&from))
             .expression_attribute_values(":to", to_attribute(&to))
+            .scan_index_forward(!is_backwards)
             .limit(i32::try_from(limit).unwrap_or(i32::MAX));
         loop {
             let reply =
@@ -111,14 +128,43 @@ impl Journal for DynamoDbJournal {
             query = query.set_exclusive_start_key(reply.last_evaluated_key);
         }
     }
+}
+
+#[async_trait]
+impl Journal for DynamoDbJournal {
+    async fn provision(&self) -> Result<()> {
+        aws::ensure_table(&self.client, &self.table, self.layout.key_schema(), true).await
+    }
+
+    async fn read(
+        &self,
+        stream: &StreamId,
+        versions: RangeInclusive<u64>,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        self.query(stream, versions, limit, false).await
+    }
+
+    async fn last_version(&self, stream: &StreamId) -> Result<Option<u64>> {
+        Ok(self.query(stream, 0..=u64::MAX, 1, true).await?.first().map(|last| last.version))
+    }
+
+    /// GetItem, unlike a batch or a query, never sees half of a transaction.
+    async fn receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        let get = self.client.get_item().table_name(&self.table).consistent_read(true);
+        let reply = get.set_key(Some(to_attributes(&self.receipt_keys(key)))).send().await;
+        let item = reply.map_err(|failure| aws::read_error(&self.table, &failure))?.item;
+        let item = item.filter(|item| !item.is_empty()).map(from_attributes).transpose()?;
+        Ok(item.map(|item| item.get(RECEIPT).and_then(Value::as_bytes).unwrap_or_default().into()))
+    }
 
     /// Always a transaction, even for one event: its request token makes the SDK's retry of a lost
     /// reply succeed, where a plain write would fail against itself.
-    async fn append(&self, events: &[Event]) -> Result<()> {
-        if events.is_empty() {
+    async fn commit(&self, append: &Append<'_>) -> Result<()> {
+        let (actions, blamed): (Vec<_>, Vec<_>) = self.actions(append)?.into_iter().unzip();
+        if actions.is_empty() {
             return Ok(());
         }
-        let (actions, blamed): (Vec<_>, Vec<_>) = self.actions(events)?.into_iter().unzip();
         let Err(failure) = self.client.transact_write_items().set_transact_items(Some(actions)).send().await
         else {
             return Ok(());
@@ -129,17 +175,17 @@ impl Journal for DynamoDbJournal {
             return Err(aws::table_error(&self.table, &failure));
         };
         let reasons = || cancelled.cancellation_reasons().iter().zip(&blamed);
-        if let Some((_, event)) =
+        if let Some((_, error)) =
             reasons().find(|(reason, _)| reason.code() == Some("ConditionalCheckFailed"))
         {
-            return Err(wrong_version(event));
+            return Err(error.clone());
         }
         let cause = reasons()
             .find_map(|(reason, _)| Some((reason.code().filter(|code| *code != "None")?, reason.message())));
         let (code, message) =
             cause.map_or(("Cancelled", ""), |(code, message)| (code, message.unwrap_or_default()));
         Err(Error::new(
-            aws::kind_of(code, message),
+            if code == "TransactionConflict" { ErrorKind::Contended } else { aws::kind_of(code, message) },
             format_args!("table `{}`: {code}: {message}", self.table),
         ))
     }
@@ -152,7 +198,7 @@ impl Journal for DynamoDbJournal {
                 .put_item()
                 .table_name(&self.table)
                 .set_item(Some(to_attributes(&self.layout.write(event)))))
-            .condition_expression("attribute_exists(#pk)")
+            .condition_expression(EXISTS)
             .expression_attribute_names("#pk", self.layout.key_schema().0);
             match put.send().await {
                 Err(failure)

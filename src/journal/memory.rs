@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 
-use super::{Journal, first_of_each_stream, wrong_version};
+use super::{Append, Head, Journal, receipt_is_taken, wrong_version};
 use crate::store::Page;
 use crate::{Event, Layout, Result, StreamId};
 
@@ -13,13 +13,14 @@ const PAGE: usize = 1000;
 /// A journal that lasts as long as the process: `memory:`.
 pub struct MemoryJournal {
     streams: Mutex<BTreeMap<StreamId, Vec<Event>>>,
+    receipts: Mutex<BTreeMap<String, Vec<u8>>>,
     first_version: u64,
 }
 
 impl MemoryJournal {
     /// An empty journal, whose streams start at the layout's first version.
     pub fn new(layout: &Layout) -> Self {
-        Self { streams: Mutex::default(), first_version: layout.first_version }
+        Self { streams: Mutex::default(), receipts: Mutex::default(), first_version: layout.first_version }
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<StreamId, Vec<Event>>> {
@@ -51,14 +52,27 @@ impl Journal for MemoryJournal {
         Ok(from.iter().take_while(|event| versions.contains(&event.version)).take(limit).cloned().collect())
     }
 
-    async fn append(&self, events: &[Event]) -> Result<()> {
-        let mut streams = self.lock();
-        for first in first_of_each_stream(events, self.first_version)? {
-            if first.version != self.first_version + streams.get(&first.stream).map_or(0, Vec::len) as u64 {
-                return Err(wrong_version(first));
+    async fn last_version(&self, stream: &StreamId) -> Result<Option<u64>> {
+        Ok(self.lock().get(stream).and_then(|events| Some(events.last()?.version)))
+    }
+
+    async fn receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.receipts.lock().unwrap_or_else(PoisonError::into_inner).get(key).cloned())
+    }
+
+    async fn commit(&self, append: &Append<'_>) -> Result<()> {
+        let (mut streams, mut receipts) =
+            (self.lock(), self.receipts.lock().unwrap_or_else(PoisonError::into_inner));
+        for Head { stream, next, .. } in append.heads(self.first_version)? {
+            if next != self.first_version + streams.get(stream).map_or(0, Vec::len) as u64 {
+                return Err(wrong_version(stream, next));
             }
         }
-        for event in events {
+        if append.receipt.is_some_and(|(key, _)| receipts.contains_key(key)) {
+            return Err(receipt_is_taken());
+        }
+        receipts.extend(append.receipt.map(|(key, body)| (key.into(), body.into())));
+        for event in append.events {
             streams.entry(event.stream.clone()).or_default().push(event.clone());
         }
         Ok(())

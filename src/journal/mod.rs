@@ -40,11 +40,21 @@ pub trait Journal: Any + Send + Sync {
         limit: usize,
     ) -> Result<Vec<Event>>;
 
-    /// Appends all of these events or none. They may belong to several streams.
-    ///
-    /// Each event carries the version that it must get. If one is taken, or would leave a gap, the
-    /// error is [`WrongVersion`](ErrorKind::WrongVersion).
-    async fn append(&self, events: &[Event]) -> Result<()>;
+    /// The version of a stream's last event. It sees every append that finished before it began.
+    async fn last_version(&self, stream: &StreamId) -> Result<Option<u64>>;
+
+    /// Makes all of an append or none of it. If one of its conditions fails, the error is
+    /// [`WrongVersion`](ErrorKind::WrongVersion).
+    async fn commit(&self, append: &Append<'_>) -> Result<()>;
+
+    /// Commits events alone.
+    async fn append(&self, events: &[Event]) -> Result<()> {
+        self.commit(&Append::new(events)).await
+    }
+
+    /// The body of the [receipt](Append::receipt) with this key. It is there once any event of its
+    /// append has been seen.
+    async fn receipt(&self, key: &str) -> Result<Option<Vec<u8>>>;
 
     /// Replaces events that it has, by their streams and versions. Only forgetting does this.
     async fn rewrite(&self, _events: &[Event]) -> Result<()> {
@@ -55,34 +65,63 @@ pub trait Journal: Any + Send + Sync {
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>>;
 }
 
-/// Checks what can be checked without the journal, and gives each stream's first event.
-fn first_of_each_stream(events: &[Event], first_version: u64) -> Result<Vec<&Event>> {
-    let mut streams = indexmap::IndexMap::<&StreamId, (&Event, u64)>::new();
-    for event in events {
-        let refuse =
-            |reason| Error::misuse(format_args!("version {} of `{}`: {reason}", event.version, event.stream));
-        if event.event_type.is_empty() || event.stream.kind().is_empty() || event.stream.kind().contains('#')
-        {
-            return Err(refuse(
-                "an event needs a type, and a stream whose kind is not empty and holds no `#`",
-            ));
-        }
-        let (_, next) = streams.entry(&event.stream).or_insert((event, event.version));
-        if event.version != *next || !(first_version..i64::MAX as u64).contains(&event.version) {
-            return Err(refuse("the versions of one append must follow each other, from the stream's first"));
-        }
-        *next += 1;
-        event.data.check_storable(1).and(event.meta.check_storable())?;
-        if event.data.size() + event.meta.size() > Limits::DYNAMODB.record_bytes {
-            return Err(Error::too_large(refuse("the event is larger than 400 KB")));
-        }
-    }
-    Ok(streams.into_values().map(|(first, _)| first).collect())
+/// What a journal commits at once.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Append<'a> {
+    /// Events of any streams, each with the version that it must get. None may be taken or leave a gap.
+    pub events: &'a [Event],
+    /// Other streams, each with the version that its next event must still be due to get.
+    pub unchanged: &'a [(StreamId, u64)],
+    /// A key that must be new, of up to 64 ASCII letters and digits, and a body to keep under it.
+    pub receipt: Option<(&'a str, &'a [u8])>,
 }
 
-fn wrong_version(event: &Event) -> Error {
-    Error::new(
-        ErrorKind::WrongVersion,
-        format_args!("the next version of `{}` is not {}", event.stream, event.version),
-    )
+/// What an append asks of one stream.
+struct Head<'a> {
+    stream: &'a StreamId,
+    next: u64,
+    added: u64,
+}
+
+impl<'a> Append<'a> {
+    /// Events, with no other condition.
+    pub fn new(events: &'a [Event]) -> Self {
+        Self { events, unchanged: &[], receipt: None }
+    }
+
+    /// Checks what can be checked without the journal, and gives each stream once.
+    fn heads(&self, first_version: u64) -> Result<Vec<Head<'a>>> {
+        let unchanged =
+            self.unchanged.iter().map(|(stream, next)| (stream, Head { stream, next: *next, added: 0 }));
+        let mut heads: indexmap::IndexMap<_, _> = unchanged.collect();
+        for event @ Event { stream, version, .. } in self.events {
+            let refuse = |reason| Error::misuse(format_args!("version {version} of `{stream}`: {reason}"));
+            if event.event_type.is_empty() || stream.kind().is_empty() || stream.kind().contains('#') {
+                return Err(refuse(
+                    "an event needs a type, and a stream whose kind is not empty and holds no `#`",
+                ));
+            }
+            let head = heads.entry(stream).or_insert(Head { stream, next: *version, added: 0 });
+            if *version != head.next + head.added || !(first_version..i64::MAX as u64).contains(version) {
+                return Err(refuse(
+                    "the versions of one append must follow each other, from the stream's first",
+                ));
+            }
+            head.added += 1;
+            event.data.check_storable(1).and(event.meta.check_storable())?;
+            if event.data.size() + event.meta.size() > Limits::DYNAMODB.record_bytes {
+                return Err(Error::too_large(refuse("the event is larger than 400 KB")));
+            }
+        }
+        Ok(heads.into_values().collect())
+    }
+}
+
+fn wrong_version(stream: &StreamId, next: u64) -> Error {
+    Error::new(ErrorKind::WrongVersion, format_args!("the next version of `{stream}` is not {next}"))
+}
+
+fn receipt_is_taken() -> Error {
+    Error::new(ErrorKind::WrongVersion, "the command has been committed before")
 }

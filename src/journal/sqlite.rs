@@ -2,9 +2,9 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use async_trait::async_trait;
-use rusqlite::{TransactionBehavior, params};
+use rusqlite::{OptionalExtension, TransactionBehavior, params};
 
-use super::{Journal, first_of_each_stream, wrong_version};
+use super::{Append, Head, Journal, receipt_is_taken, wrong_version};
 use crate::sqlite::Database;
 use crate::store::Page;
 use crate::{Error, Event, Item, Layout, Result, StreamId, Value};
@@ -15,7 +15,8 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS rowfold_events (
         stream TEXT NOT NULL, version INTEGER NOT NULL, type TEXT NOT NULL, at TEXT, body TEXT NOT NULL,
         PRIMARY KEY (stream, version)
-    ) WITHOUT ROWID";
+    ) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS rowfold_receipts (key TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID";
 
 /// A journal in one SQLite file: `sqlite:PATH`. It can share the file with a store.
 pub struct SqliteJournal {
@@ -51,6 +52,11 @@ fn decode(stream: &StreamId, row: &rusqlite::Row<'_>) -> rusqlite::Result<Event>
         }
     }
     Ok(event)
+}
+
+fn last_version(connection: &rusqlite::Connection, stream: &StreamId) -> rusqlite::Result<Option<u64>> {
+    let sql = "SELECT max(version) FROM rowfold_events WHERE stream = ?1";
+    connection.prepare_cached(sql)?.query_row([stream.to_string()], |row| row.get(0))
 }
 
 fn write_each(connection: &rusqlite::Connection, sql: &str, events: &[Event]) -> rusqlite::Result<()> {
@@ -91,20 +97,36 @@ impl Journal for SqliteJournal {
         })
     }
 
-    async fn append(&self, events: &[Event]) -> Result<()> {
-        let firsts = first_of_each_stream(events, self.first_version)?;
+    async fn last_version(&self, stream: &StreamId) -> Result<Option<u64>> {
+        self.database.with(|connection| last_version(connection, stream))
+    }
+
+    async fn receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT body FROM rowfold_receipts WHERE key = ?1";
+        self.database
+            .with(|connection| connection.prepare_cached(sql)?.query_row([key], |row| row.get(0)).optional())
+    }
+
+    async fn commit(&self, append: &Append<'_>) -> Result<()> {
+        let heads = append.heads(self.first_version)?;
         self.database.with(|connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            for first in firsts {
-                let sql = "SELECT max(version) + 1 FROM rowfold_events WHERE stream = ?1";
-                let next: Option<u64> = transaction
-                    .prepare_cached(sql)?
-                    .query_row([first.stream.to_string()], |row| row.get(0))?;
-                if first.version != next.unwrap_or(self.first_version) {
-                    return Ok(Err(wrong_version(first)));
+            for Head { stream, next, .. } in heads {
+                if next != last_version(&transaction, stream)?.map_or(self.first_version, |last| last + 1) {
+                    return Ok(Err(wrong_version(stream, next)));
                 }
             }
-            write_each(&transaction, "INSERT INTO rowfold_events VALUES (?1, ?2, ?3, ?4, ?5)", events)?;
+            if let Some(receipt) = append.receipt
+                && transaction.execute("INSERT OR IGNORE INTO rowfold_receipts VALUES (?1, ?2)", receipt)?
+                    == 0
+            {
+                return Ok(Err(receipt_is_taken()));
+            }
+            write_each(
+                &transaction,
+                "INSERT INTO rowfold_events VALUES (?1, ?2, ?3, ?4, ?5)",
+                append.events,
+            )?;
             transaction.commit().map(Ok)
         })?
     }

@@ -13,8 +13,7 @@ use serde_json::value::RawValue;
 use tracing::Instrument;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{self, Config, Settings};
-use crate::engine::Start;
+use crate::config::{self, Config};
 use crate::{App, Error, Result};
 
 /// How long before the deadline the response must be on its way.
@@ -73,27 +72,12 @@ async fn serve(app: App) -> Result<()> {
 }
 
 async fn start(app: App) -> Result<Handler> {
-    let [store, events, sources, on_poison] =
-        ["STORE", "EVENTS", "SOURCES", "ON_POISON"].map(|name| variable(&format!("ROWFOLD_{name}")));
-    let config =
-        Config::new(&Settings { store: &store, events: &events, sources: &sources, on_poison: &on_poison })?;
+    let config = Config::from_env()?;
     #[cfg(feature = "sql")]
     let app = app.with_views_file(Some(variable("ROWFOLD_VIEWS")).filter(|path| !path.is_empty()))?;
     if app.is_empty() {
         return Err(Error::misuse("the app has no projections"));
     }
-    let (store, journal) = (config.open_store(true).await?, config.open_journal(&app, false).await?);
-    if config.store.table().is_none() {
-        store.provision().await?;
-    }
-    let reads_tables = !app.views.is_empty() && config.store.is_remote();
-    let mut builder = config.builder(app, store)?;
-    builder.start = Start::Worker;
-    if let Some(journal) = journal {
-        builder = builder.journal(journal);
-    }
-    if reads_tables {
-        builder = builder.sources(std::sync::Arc::new(config.source_tables().await?));
-    }
-    Ok(Handler::new(builder.start().await?))
+    let journal = config.open_journal(&app, false).await?;
+    Ok(Handler::new(config.worker(app, journal).await?.start().await?))
 }

@@ -5,7 +5,7 @@ use tokio_postgres::Transaction;
 use super::{Lane, Lanes, guarded};
 use crate::engine::notes::Holding;
 use crate::engine::outbox::News;
-use crate::journal::Place;
+use crate::journal::{Append, Place};
 use crate::postgres::{arguments, sort};
 use crate::{Error, Event, Result, StreamId};
 
@@ -14,13 +14,18 @@ impl Lanes<'_> {
     ///
     /// Gives the place to [wait for](Self::wait_for).
     pub async fn append(&self, events: &[Event]) -> Result<Place> {
+        self.commit(&Append::new(events)).await
+    }
+
+    pub(crate) async fn commit(&self, append: &Append<'_>) -> Result<Place> {
         if self.lanes(true).is_empty() {
-            return self.journal.append_placed(events).await;
+            return self.journal.append_placed(append).await;
         }
         self.check_inline().await?;
         let mut client = self.journal.postgres.borrow().await?;
         let transaction = crate::postgres::transaction(&mut client).await?;
-        let (place, news) = self.append_and_commit(transaction, events).await?;
+        let (place, news) = self.append_inside(&transaction, append).await?;
+        commit(transaction).await?;
         drop(client);
         self.engine.spread(news, None).await;
         Ok(place)
@@ -32,13 +37,13 @@ impl Lanes<'_> {
     /// Effects of inline folds are left to the job workers, and no tap is called.
     pub async fn append_in(&self, transaction: &mut Transaction<'_>, events: &[Event]) -> Result<Place> {
         self.check_inline().await?;
-        self.append_and_commit(transaction.transaction().await.map_err(sort)?, events)
-            .await
-            .map(|(place, _)| place)
+        let savepoint = transaction.transaction().await.map_err(sort)?;
+        let (place, _) = self.append_inside(&savepoint, &Append::new(events)).await?;
+        commit(savepoint).await.map(|()| place)
     }
 
     /// Outside the transaction, which must not hold the locks of a first use.
-    async fn check_inline(&self) -> Result<()> {
+    pub(crate) async fn check_inline(&self) -> Result<()> {
         self.journal.era().await?;
         for lane in self.lanes(true) {
             if let Lane::Script(_) = lane {
@@ -48,10 +53,11 @@ impl Lanes<'_> {
         Ok(())
     }
 
-    async fn append_and_commit(
+    /// After any error but a wrong version, the caller must roll back.
+    pub(crate) async fn append_inside(
         &self,
-        transaction: Transaction<'_>,
-        events: &[Event],
+        transaction: &Transaction<'_>,
+        append @ Append { events, .. }: &Append<'_>,
     ) -> Result<(Place, News)> {
         let inline = self.lanes(true);
         let folds: Vec<_> = inline
@@ -61,8 +67,8 @@ impl Lanes<'_> {
         if self.store.is_none() && !folds.is_empty() {
             return Err(Error::misuse("an inline fold needs a Postgres store in the journal's database"));
         }
-        let append = |lent| async move {
-            let place = self.journal.beside(&lent).append_placed(events).await?;
+        let write = |lent| async move {
+            let place = self.journal.beside(&lent).append_placed(append).await?;
             let mut news = News::default();
             if !folds.is_empty() {
                 // One batch for all folds, so that its rows are locked in one order.
@@ -75,13 +81,13 @@ impl Lanes<'_> {
             }
             Ok::<_, Error>((place, news))
         };
-        let appended = self.journal.postgres.lend(&transaction, append).await?;
+        let appended = self.journal.postgres.lend(transaction, write).await?;
         for lane in inline {
             if let Lane::Script(script) = lane {
-                guarded(script, script.apply(&transaction, &self.lift(events)?)).await?;
+                guarded(script, script.apply(transaction, &self.lift(events)?)).await?;
             }
         }
-        commit(transaction).await.map(|()| appended)
+        Ok(appended)
     }
 
     pub(super) fn lift(&self, events: &[Event]) -> Result<Vec<Event>> {
@@ -128,7 +134,7 @@ impl Lanes<'_> {
 }
 
 /// If the user's SQL has failed and swallowed the error, `COMMIT` would roll back and report success.
-pub(super) async fn commit(transaction: Transaction<'_>) -> Result<()> {
+pub(crate) async fn commit(transaction: Transaction<'_>) -> Result<()> {
     transaction.batch_execute("SELECT").await.map_err(sort)?;
     transaction.commit().await.map_err(sort)
 }

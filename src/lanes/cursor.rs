@@ -45,7 +45,7 @@ impl Lanes<'_> {
             Lane::Fold(..) => self.engine.store.clone(),
             Lane::Script(_) => Arc::new(PostgresStore::new(postgres.clone())),
         };
-        self.engine.fork(store, Arc::new(self.journal.clone()))
+        self.engine.fork(store, None)
     }
 
     pub(super) async fn cursor(&self, lane: Lane<'_>) -> Result<Cursor> {

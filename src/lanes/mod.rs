@@ -8,6 +8,7 @@ mod status;
 use std::any::Any;
 use std::sync::Arc;
 
+pub(crate) use append::commit;
 pub use follow::Followed;
 pub use status::LaneStatus;
 
@@ -20,7 +21,7 @@ use crate::{Engine, Error, Result, Script};
 #[derive(Clone, Copy)]
 pub struct Lanes<'a> {
     engine: &'a Engine,
-    journal: &'a PostgresJournal,
+    pub(crate) journal: &'a PostgresJournal,
     /// The engine's store, if one transaction can span it and the journal.
     store: Option<&'a PostgresStore>,
 }
@@ -47,7 +48,7 @@ impl Engine {
         let journal = (self.journal()? as &dyn Any).downcast_ref::<PostgresJournal>();
         let journal = journal
             .ok_or_else(|| Error::misuse("this needs a Postgres journal; give --events postgres://..."))?;
-        let store = (&*self.store as &dyn Any).downcast_ref::<PostgresStore>();
+        let store = self.postgres_store();
         Ok(Lanes {
             engine: self,
             journal,
@@ -73,10 +74,12 @@ impl<'a> Lanes<'a> {
     }
 
     /// The engine, with its journal in a transaction, and its store too if that can be.
-    fn engine_in(self, lent: &Postgres) -> Engine {
+    pub(crate) fn engine_in(self, lent: &Postgres) -> Engine {
         let store = self.store.map(|store| Arc::new(PostgresStore::new(store.postgres.beside(lent))) as _);
-        self.engine
-            .fork(store.unwrap_or_else(|| self.engine.store.clone()), Arc::new(self.journal.beside(lent)))
+        self.engine.fork(
+            store.unwrap_or_else(|| self.engine.store.clone()),
+            Some(Arc::new(self.journal.beside(lent))),
+        )
     }
 }
 

@@ -36,8 +36,7 @@ impl Lanes<'_> {
         if !postgres.has_table("rowfold_records").await? {
             return Ok(Vec::new());
         }
-        let keeper =
-            self.engine.fork(Arc::new(PostgresStore::new(postgres.clone())), Arc::new(self.journal.clone()));
+        let keeper = self.engine.fork(Arc::new(PostgresStore::new(postgres.clone())), None);
         keeper
             .partition(SCRIPTS)
             .await?

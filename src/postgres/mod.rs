@@ -70,7 +70,9 @@ impl Postgres {
     ///
     /// It fails if row-level security would hide any row from it.
     pub async fn reset(&self) -> Result<()> {
-        let tables = ["rowfold_records", "rowfold_events", "rowfold_streams"].map(String::from).to_vec();
+        let tables = ["rowfold_records", "rowfold_events", "rowfold_streams", "rowfold_receipts"]
+            .map(String::from)
+            .to_vec();
         let mut session = self.begin().await?;
         // With this off, a policy that would filter a statement makes it fail.
         session.run("SET LOCAL row_security = off").await?;

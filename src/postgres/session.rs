@@ -26,7 +26,7 @@ macro_rules! argument_types {
 }
 
 argument_types! {
-    i64: INT8, String: TEXT, Option<String>: TEXT,
+    i64: INT8, Vec<u8>: BYTEA, String: TEXT, Option<String>: TEXT,
     Vec<bool>: BOOL_ARRAY, Vec<i64>: INT8_ARRAY, Vec<String>: TEXT_ARRAY, Vec<Option<String>>: TEXT_ARRAY,
     Vec<Option<Vec<u8>>>: BYTEA_ARRAY, Vec<Option<jiff::Timestamp>>: TIMESTAMPTZ_ARRAY,
 }

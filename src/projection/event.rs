@@ -149,7 +149,8 @@ impl Event {
         Some(Self { meta, at, defect: item.text("defect").map(Error::poison), ..event })
     }
 
-    pub(crate) fn typed<T: serde::de::DeserializeOwned>(&self) -> Result<Event<T>> {
+    /// The event with its data as your own type. An enum's variant is picked by the event's type.
+    pub fn typed<T: serde::de::DeserializeOwned>(&self) -> Result<Event<T>> {
         let data = crate::value::from_variant(&self.event_type, &self.data)
             .map_err(|error| error.context(format_args!("the data does not fit `{}`", self.event_type)))?;
         Ok(self.with_data(data))

@@ -17,7 +17,7 @@ mod view;
 
 pub(crate) use annex::{Closed, READINGS, Rank, Ranking, Rolling, Series, Spot, Timing, time_key};
 pub use app::App;
-pub(crate) use effect::{DEFAULT_ATTEMPTS, EVENTBRIDGE, Emitted, SQS, attempts_flaw, kind_flaw};
+pub(crate) use effect::{DEFAULT_ATTEMPTS, EVENTBRIDGE, Emitted, SQS, TAGS, attempts_flaw, kind_flaw};
 pub use effect::{Effect, Effects, RowChange, Trace};
 pub use event::{Event, StreamId};
 pub(crate) use exposure::Hints;

@@ -54,7 +54,7 @@ impl Shapes {
         self
     }
 
-    pub(super) fn current(&self, event_type: &str) -> u32 {
+    pub(crate) fn current(&self, event_type: &str) -> u32 {
         self.declared.get(event_type).map_or(1, |(version, _)| *version)
     }
 

@@ -9,6 +9,9 @@ use crate::value::codec::{self, Reader};
 use crate::value::{RowKey, from_map, from_value, to_value};
 use crate::{BoxError, Item, Key, Result, Text, Value};
 
+/// The most bytes of a row's old and new columns that one job takes. Beyond it the old are left out.
+const LARGEST_CHANGE: usize = 380 * 1024;
+
 /// A projection of a table: rows that always equal a query over its items as they stand.
 ///
 /// The engine remembers what each item contributed. When the item changes, that is retracted and
@@ -309,17 +312,18 @@ impl ViewDef {
             (!row.is_empty())
                 .then(|| row.clone().into_iter().filter(|(name, _)| is_declared(name)).collect::<Item>())
         };
-        effects.extend(self.publish.clone().map(|kind| {
-            Emitted {
-                kind,
-                data: Item::new()
-                    .with("view", &*self.name)
-                    .with("old", declared(old))
-                    .with("new", declared(new))
-                    .into(),
-                max_attempts: DEFAULT_ATTEMPTS,
-                is_row_change: true,
+        let change = || {
+            let change = Item::new().with("view", &*self.name).with("new", declared(new));
+            match old.size() + new.size() > LARGEST_CHANGE {
+                true => change.with("old_omitted", true),
+                false => change.with("old", declared(old)),
             }
+        };
+        effects.extend(self.publish.clone().map(|kind| Emitted {
+            kind,
+            data: change().into(),
+            max_attempts: DEFAULT_ATTEMPTS,
+            is_row_change: true,
         }));
         Ok(effects)
     }

@@ -35,7 +35,7 @@ pub struct Inbox {
     chores: BTreeMap<u64, (u32, u32)>,
     finished_chores: BTreeSet<u64>,
     /// Handlers' panics are caught, so what they find wrong is kept here.
-    wrongs: Vec<String>,
+    pub wrongs: Vec<String>,
 }
 
 impl Inbox {
@@ -49,7 +49,7 @@ impl Inbox {
         }
     }
 
-    fn of(&self, projection: &str) -> impl Iterator<Item = &Vec<Job>> {
+    pub fn of(&self, projection: &str) -> impl Iterator<Item = &Vec<Job>> {
         self.rows
             .values()
             .filter(move |jobs| jobs.first().and_then(|job| job.projection.as_deref()) == Some(projection))
@@ -155,7 +155,7 @@ async fn enqueue_chores(world: &Arc<World>) {
     }
 }
 
-async fn drain(world: &Arc<World>) {
+pub async fn drain(world: &Arc<World>) {
     for _ in 0..10 {
         sleep(Duration::from_millis(2 * LEASE_MS as u64)).await;
         let sweep = async |engine: &Engine| {

@@ -5,6 +5,7 @@
 //! notices when a rule of the engine is broken.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests report by panicking")]
 
+mod commands;
 mod faults;
 mod jobs;
 mod model;
@@ -57,4 +58,5 @@ tests! {
     a_forgotten_stream_stays_forgotten: Forget,
     extremes_ranks_and_rolling_windows_stay_exact: Annexes,
     effects_are_stored_once_and_first_delivered_in_order: Effects,
+    each_command_is_committed_once_on_the_state_that_it_saw: Commands,
 }

@@ -29,6 +29,7 @@ pub enum Scenario {
     Forget,
     Annexes,
     Effects,
+    Commands,
 }
 
 pub struct Run {
@@ -44,7 +45,8 @@ pub async fn run(scenario: Scenario, seed: u64) {
     // One item's change to these views takes more writes than the smallest commits hold.
     let world = worlds
         .find(|world| {
-            !(has_annexes || scenario == Scenario::Effects) || world.store.limits().commit_writes > 20
+            !(has_annexes || matches!(scenario, Scenario::Effects | Scenario::Commands))
+                || world.store.limits().commit_writes > 20
         })
         .unwrap();
     world.state().code.has_annexes = has_annexes;
@@ -69,6 +71,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
         Scenario::Rebuild => run.rebuild().await,
         Scenario::Forget => run.forget().await,
         Scenario::Annexes => run.annexes().await,
+        Scenario::Commands => crate::commands::run(&run.world).await,
         Scenario::Effects => crate::jobs::run(&mut run).await,
     }
 }

@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
-use rowfold::journal::{Journal, MemoryJournal};
+use rowfold::journal::{Append, Journal, MemoryJournal};
 use rowfold::source::{SourceItem, SourceTables};
 use rowfold::store::{Page, Segment};
-use rowfold::{Change, ChangeKind, Engine, Event, Input, Item, OnPoison, Result, StreamId};
+use rowfold::{Change, ChangeKind, Engine, Error, ErrorKind, Event, Input, Item, OnPoison, Result, StreamId};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -18,7 +18,7 @@ use crate::model::{Code, Data, ERASED, Happening, Thing, Truth};
 pub struct World {
     pub dice: Arc<Dice>,
     pub store: Arc<FaultyStore>,
-    journal: MemoryJournal,
+    pub journal: Arc<MemoryJournal>,
     pub on_poison: OnPoison,
     born: Instant,
     state: Mutex<State>,
@@ -48,7 +48,7 @@ impl World {
         // The numbers soon gain a digit, which an order by text gets wrong.
         let state = State { sequence: 10_u128.pow(21) - 200, has_ttl: true, ..State::default() }.into();
         let store = FaultyStore::new(dice.clone()).into();
-        Self { dice, store, journal: MemoryJournal::default(), on_poison, born: Instant::now(), state }.into()
+        Self { dice, store, journal: Arc::default(), on_poison, born: Instant::now(), state }.into()
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -166,8 +166,31 @@ impl Journal for World {
         self.dice.round_trip(self.journal.read(stream, versions, limit.min(1 + self.dice.below(8)))).await
     }
 
-    async fn append(&self, events: &[Event]) -> Result<()> {
-        self.journal.append(events).await
+    async fn last_version(&self, stream: &StreamId) -> Result<Option<u64>> {
+        self.dice.round_trip(self.journal.last_version(stream)).await
+    }
+
+    async fn receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        self.dice.round_trip(self.journal.receipt(key)).await
+    }
+
+    /// The request goes on by itself, and may land long after its sender has given up.
+    async fn commit(&self, append: &Append<'_>) -> Result<()> {
+        let (dice, journal) = (self.dice.clone(), self.journal.clone());
+        let (events, unchanged) = (append.events.to_vec(), append.unchanged.to_vec());
+        let receipt = append.receipt.map(|(key, body)| (key.to_owned(), body.to_vec()));
+        let request = tokio::spawn(async move {
+            let mut append = Append::new(&events);
+            (append.unchanged, append.receipt) =
+                (&unchanged, receipt.as_ref().map(|(key, body)| (&**key, &**body)));
+            let reply = dice.round_trip(journal.commit(&append)).await;
+            if reply.is_err() && dice.one_in(2) { journal.commit(&append).await } else { reply }
+        });
+        if self.dice.fault(20) {
+            Err(Error::new(ErrorKind::Unavailable, "timed out"))
+        } else {
+            request.await.unwrap()
+        }
     }
 
     async fn rewrite(&self, erased: &[Event]) -> Result<()> {

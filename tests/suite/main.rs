@@ -7,6 +7,7 @@
 mod audits;
 mod backfill;
 mod command_line;
+mod commands;
 mod conformance;
 mod costs;
 mod faults;

@@ -159,11 +159,12 @@ impl Folds<'_> {
             let mut footprint = smallvec![checkpoint];
             footprint.extend(row.filter(|row| *row != checkpoint));
             let lines = row.filter(|_| fold.emits).map(|row| {
-                let of_row = cells.share(Line::of_row(&fold.name, &cells[row].address));
-                let of_stream =
-                    (!fold.keyed_by_stream).then(|| cells.share(Line::of_stream(&fold.name, &stream.id)));
-                footprint.extend([of_row].into_iter().chain(of_stream));
-                [of_row, of_stream.unwrap_or(of_row)]
+                // A stream's own row goes by the stream, which stays the same if the fold's key changes.
+                let of_stream = cells.share(Line::of_stream(&fold.name, &stream.id));
+                let of_row = (!fold.keyed_by_stream)
+                    .then(|| cells.share(Line::of_row(&fold.name, &cells[row].address)));
+                footprint.extend([of_stream].into_iter().chain(of_row));
+                [of_row.unwrap_or(of_stream), of_stream]
             });
             steps.push((arrived, Step { cells: footprint, task: Task { cursor, version, row, lines } }));
         }

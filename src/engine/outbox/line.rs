@@ -18,9 +18,9 @@ pub(crate) struct Line {
     /// How many effects there have been, and in how many parcels.
     sequence: u64,
     parcels: u64,
-    /// For a fold: the stream and version of the last event that emitted.
+    /// For a fold: the version of the last event that emitted.
     #[serde(skip_serializing_if = "Option::is_none")]
-    emitted: Option<(String, u64)>,
+    emitted: Option<u64>,
     /// For a view: a digest of the row as it was last announced.
     #[serde(skip_serializing_if = "Option::is_none")]
     announced: Option<String>,
@@ -37,7 +37,7 @@ impl Line {
         Address::state(PREFIX.to_owned() + &name_of(&[projection, &row.pk, &row.sk]), "#")
     }
 
-    /// A stream that feeds many rows has a line of its own, only to say what it has emitted.
+    /// It says how far the stream has emitted. If the stream has a row to itself, it is that row's line too.
     pub fn of_stream(projection: &str, stream: &StreamId) -> Address {
         Address::state(PREFIX.to_owned() + &name_of(&[projection, &stream.to_text()]), "#")
     }
@@ -55,11 +55,9 @@ impl Line {
 
     /// Gives false if this event has emitted before, as after a row was lost and is folded anew.
     pub fn admit(&mut self, event: &Event) -> bool {
-        let stream = event.stream.to_string();
-        let is_new =
-            self.emitted.as_ref().is_none_or(|(last, version)| *last != stream || *version < event.version);
+        let is_new = self.emitted < Some(event.version);
         if is_new {
-            (self.emitted, self.is_changed) = (Some((stream, event.version)), true);
+            (self.emitted, self.is_changed) = (Some(event.version), true);
         }
         is_new
     }

@@ -45,7 +45,8 @@ pub(crate) struct Parcel {
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
     pub address: Address,
-    pub token: Token,
+    /// `None` for one that cannot be read.
+    pub token: Option<Token>,
     pub parcel: Parcel,
 }
 
@@ -73,6 +74,12 @@ impl Parcel {
             None if self.is_dead => DEAD.into(),
             None => format!("{band:04}#"),
         }
+    }
+
+    /// The [queue](Self::queue) of the parcel at this address, if it is a row's.
+    pub fn row_queue(address: &Address) -> Option<String> {
+        let (queue, _) = address.sk.rsplit_once('#').filter(|(queue, _)| queue.contains("#-"))?;
+        Some(format!("{queue}#"))
     }
 
     /// A row's parcel never moves, so that its absence proves that it was delivered.
@@ -141,18 +148,22 @@ impl Stored {
                 reader.item().ok().and_then(|item| Job::from_item(item, row)).ok_or_else(damaged)?,
             );
         }
-        Ok(Self { address: address.clone(), token: record.token, parcel })
+        Ok(Self { address: address.clone(), token: Some(record.token), parcel })
+    }
+
+    fn expect(&self) -> Expect {
+        self.token.map_or(Expect::Anything, Expect::Token)
     }
 
     pub fn delete(&self) -> Write {
-        Write::delete(self.address.clone(), Expect::Token(self.token))
+        Write::delete(self.address.clone(), self.expect())
     }
 
     /// The writes that store the parcel as it now is, if nobody else has changed it.
     pub fn update(&self, stamp: Stamp) -> Result<Vec<Write>> {
         let (address, record) = (self.parcel.address(), self.parcel.to_record(stamp)?);
         Ok(match address == self.address {
-            true => vec![Write::put(address, Expect::Token(self.token), record)],
+            true => vec![Write::put(address, self.expect(), record)],
             false => vec![self.delete(), Write::put(address, Expect::Anything, record)],
         })
     }

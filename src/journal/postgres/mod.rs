@@ -10,7 +10,7 @@ use async_trait::async_trait;
 pub use order::{Blocker, Place};
 use tokio::sync::OnceCell;
 
-use super::{Journal, first_of_each_stream, wrong_version};
+use super::{Append, Head, Journal, receipt_is_taken, wrong_version};
 use crate::postgres::{Postgres, arguments, escape, field, only, unescape};
 use crate::projection::Shapes;
 use crate::store::{Page, PostgresStore, Store};
@@ -22,6 +22,7 @@ const PAGE: usize = 1000;
 const TABLES: &str = r#"
     CREATE TABLE {s}.rowfold_eras (era bigint PRIMARY KEY, shapes jsonb NOT NULL);
     CREATE TABLE {s}.rowfold_streams (stream text COLLATE "C" PRIMARY KEY, version bigint NOT NULL, turn bigint NOT NULL) WITH (fillfactor = 70);
+    CREATE TABLE {s}.rowfold_receipts (key text COLLATE "C" PRIMARY KEY, body bytea NOT NULL, at timestamptz NOT NULL DEFAULT now());
     CREATE SEQUENCE {s}.rowfold_positions CACHE 1;
     CREATE TABLE {s}.rowfold_events (
         era bigint NOT NULL, turn bigint NOT NULL, position bigint NOT NULL, appended_at timestamptz NOT NULL,
@@ -37,15 +38,21 @@ const TABLES: &str = r#"
     CREATE TABLE {s}.rowfold_journal (format integer NOT NULL, shift bigint NOT NULL, cluster bigint NOT NULL);
     INSERT INTO {s}.rowfold_journal SELECT 1, 0, system_identifier FROM pg_control_system()"#;
 
-/// Moves the streams' heads, in one order so that appends do not deadlock.
+/// Moves the streams' heads, in one order so that appends do not deadlock. With a count of 0 it only
+/// locks one.
 const MOVE_HEADS: &str = "
     WITH now AS MATERIALIZED (
         SELECT pg_current_xact_id()::text::bigint + shift AS turn, {is_restored} AS is_restored FROM {s}.rowfold_journal
     )
     INSERT INTO {s}.rowfold_streams AS head
-    SELECT stream, $3 + count, now.turn FROM unnest($1, $2) AS moved (stream, count), now ORDER BY stream
+    SELECT stream, $3 + count, CASE count WHEN 0 THEN 0 ELSE now.turn END
+    FROM unnest($1, $2) AS moved (stream, count), now ORDER BY stream
     ON CONFLICT (stream) DO UPDATE SET version = head.version + excluded.version - $3, turn = greatest(head.turn, excluded.turn)
     RETURNING stream, version, turn, (SELECT is_restored FROM now)";
+
+/// If the same command is under way elsewhere, this waits for it.
+const ADD_RECEIPT: &str =
+    "INSERT INTO {s}.rowfold_receipts VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING 1";
 
 /// Arguments 1 to 13 are the events, and 15 has their turns. A join to the heads would be quadratic.
 const ADD_EVENTS: &str = "
@@ -113,35 +120,39 @@ impl PostgresJournal {
     }
 
     /// Gives the place that a reader has to reach to have seen them all.
-    pub(crate) async fn append_placed(&self, events: &[Event]) -> Result<Place> {
-        let firsts = first_of_each_stream(events, self.first_version)?;
+    pub(crate) async fn append_placed(
+        &self,
+        append @ Append { events, receipt, .. }: &Append<'_>,
+    ) -> Result<Place> {
+        let heads = append.heads(self.first_version)?;
         events.iter().try_for_each(|event| self.shapes.check_writable(event))?;
-        let mut heads = indexmap::IndexMap::<_, (i64, i64)>::new();
-        for event in events {
-            let head = heads.entry(&event.stream).or_default();
-            *head = (head.0 + 1, event.version.cast_signed());
-        }
-        if events.is_empty() {
+        if heads.is_empty() && receipt.is_none() {
             return Ok(Place::default());
         }
         let name = |stream: &StreamId| escape(&stream.to_text());
         let (streams, counts): (Vec<_>, Vec<i64>) =
-            heads.iter().map(|(stream, head)| (name(stream), head.0)).collect();
+            heads.iter().map(|head| (name(head.stream), head.added.cast_signed())).collect();
         let (era, before_first) = (self.era().await?, self.first_version.cast_signed() - 1);
 
         let mut session = self.postgres.begin().await?;
+        if let Some((key, body)) = receipt
+            && session.query(ADD_RECEIPT, arguments![escape(key), body.to_vec()]).await?.is_empty()
+        {
+            return session.roll_back().await.and(Err(receipt_is_taken()));
+        }
         let sql = MOVE_HEADS.replace("{is_restored}", order::IS_RESTORED);
         let rows = session.query(&sql, arguments![streams, counts, before_first]).await?;
         let read = |row| Ok((field::<&str>(row, 0)?, (field::<i64>(row, 1)?, field::<i64>(row, 2)?)));
         let moved = rows.iter().map(read).collect::<Result<HashMap<_, _>>>()?;
         let head_of = |stream| moved.get(name(stream).as_str()).copied().unwrap_or_default();
-        let unfit = firsts
-            .iter()
-            .find(|first| heads.get(&first.stream).map(|head| head.1) != Some(head_of(&first.stream).0));
-        if field(only(&rows)?, 3)? {
+        let unfit =
+            heads.iter().find(|head| head.next + head.added != (head_of(head.stream).0 + 1).cast_unsigned());
+        if rows.first().map_or(Ok(false), |row| field(row, 3))? {
             return session.roll_back().await.and(Err(order::restored()));
-        } else if let Some(first) = unfit {
-            return session.roll_back().await.and(Err(wrong_version(first)));
+        } else if let Some(Head { stream, next, .. }) = unfit {
+            return session.roll_back().await.and(Err(wrong_version(stream, *next)));
+        } else if events.is_empty() {
+            return session.commit().await.map(|()| Place::default());
         }
 
         let turns: Vec<_> = events.iter().map(|event| head_of(&event.stream).1).collect();
@@ -177,13 +188,24 @@ impl Journal for PostgresJournal {
         rows.iter().map(|row| Ok(event::decode(row)?.1)).collect()
     }
 
-    async fn append(&self, events: &[Event]) -> Result<()> {
+    async fn last_version(&self, stream: &StreamId) -> Result<Option<u64>> {
+        let sql = "SELECT version FROM {s}.rowfold_streams WHERE stream = $1 AND turn > 0";
+        let rows = self.postgres.query(sql, arguments![escape(&stream.to_text())]).await?;
+        rows.first().map(|row| field(row, 0).map(i64::cast_unsigned)).transpose()
+    }
+
+    async fn receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT body FROM {s}.rowfold_receipts WHERE key = $1";
+        self.postgres.query(sql, arguments![escape(key)]).await?.first().map(|row| field(row, 0)).transpose()
+    }
+
+    async fn commit(&self, append: &Append<'_>) -> Result<()> {
         if self.has_inline {
             return Err(Error::misuse(
                 "the app has inline projections, which this would pass by; append with `Engine::lanes`",
             ));
         }
-        self.append_placed(events).await.map(drop)
+        self.append_placed(append).await.map(drop)
     }
 
     async fn rewrite(&self, events: &[Event]) -> Result<()> {
@@ -204,7 +226,7 @@ impl Journal for PostgresJournal {
 
     async fn streams(&self, cursor: Option<&str>) -> Result<Page<StreamId>> {
         let sql = format!(
-            "SELECT stream FROM {{s}}.rowfold_streams WHERE stream > $1 ORDER BY stream LIMIT {PAGE}"
+            "SELECT stream FROM {{s}}.rowfold_streams WHERE stream > $1 AND turn > 0 ORDER BY stream LIMIT {PAGE}"
         );
         let rows = self.postgres.query(&sql, arguments![cursor.unwrap_or_default().to_owned()]).await?;
         let next = rows.last().filter(|_| rows.len() == PAGE).map(|last| field(last, 0)).transpose()?;

@@ -22,11 +22,12 @@ use crate::support::program::Project;
 use crate::support::{assert_has, inputs, item, record};
 
 /// [`Words`], which also mails each word. `a+b` is two mails.
-struct Gossip {
+pub struct Gossip {
     says_so: bool,
+    key_prefix: &'static str,
 }
 
-const GOSSIP: Gossip = Gossip { says_so: true };
+pub const GOSSIP: Gossip = Gossip { says_so: true, key_prefix: "" };
 
 impl Fold for Gossip {
     type Event = Said;
@@ -38,7 +39,7 @@ impl Fold for Gossip {
     }
 
     fn key(&self, stream: &StreamId) -> Option<Key> {
-        Words::BY_STREAM.key(stream)
+        Some(Key::new(format!("{}{}", self.key_prefix, stream.id())))
     }
 
     fn initial(&self, first: &Event<Said>) -> Sentence {
@@ -152,6 +153,70 @@ async fn no_old_effect_comes_again_and_an_event_in_mid_rebuild_emits_once_on_dyn
 }
 
 #[tokio::test]
+async fn a_lost_checkpoint_swallows_no_effect_and_a_new_key_repeats_none() {
+    let (postbox, journal, store) =
+        (Postbox::default(), Arc::new(MemoryJournal::default()), Arc::new(MemoryStore::new()));
+    let engine =
+        gossip(&postbox, store.clone()).journal(journal.clone()).cache_bytes(0).start().await.unwrap();
+    let events = [said("x", 1, "a"), said("x", 2, "b"), said("x", 3, "c")];
+    journal.append(&events[..2]).await.unwrap();
+    apply(&engine, &events[..1]).await;
+    let (address, row) = store.list(Space::Rows, "words", None).await.unwrap().items.remove(0);
+    let by_hand = rowfold::store::Record { meta: Item::new(), ..(*row).clone() };
+    let _ = store
+        .commit(&[Write { address, expect: Expect::Anything, action: Action::Put(by_hand.into()) }])
+        .await
+        .unwrap();
+    assert!(!engine.apply(events[1].clone()).await.is_complete());
+    assert_eq!(engine.repair("words").await.unwrap().unchecked, 0);
+    assert_eq!(postbox.texts(), ["a", "b"]);
+
+    let rekeyed = Engine::builder(postbox.app().fold(Gossip { key_prefix: "new-", ..GOSSIP }), store);
+    journal.append(&events[2..]).await.unwrap();
+    apply(&rekeyed.journal(journal).start().await.unwrap(), &events[2..]).await;
+    assert_eq!(postbox.take().iter().map(|job| job.sequence).collect::<Vec<_>>(), [Some(3)]);
+}
+
+#[tokio::test]
+async fn a_damaged_job_shows_as_dead_and_holds_up_only_its_row() {
+    let (postbox, store) = (Postbox::default(), Arc::new(MemoryStore::new()));
+    let engine =
+        gossip(&postbox, store.clone()).jobs(JobOptions::default().leave_to_workers()).start().await.unwrap();
+    apply(&engine, &[said("x", 1, "a")]).await;
+    let (address, parcel) = store.list(Space::State, "jobs", None).await.unwrap().items.remove(0);
+    let damaged = rowfold::store::Record { meta: parcel.meta.clone().with("jobs", 7), ..(*parcel).clone() };
+    let _ = store
+        .commit(&[Write { address, expect: Expect::Anything, action: Action::Put(damaged.into()) }])
+        .await
+        .unwrap();
+    apply(&engine, &[said("x", 2, "b"), said("y", 1, "free")]).await;
+    assert!(engine.work_until_idle().await.claim_errors > 0);
+    let [(JobState::Dead, damaged), (JobState::Waiting, _)] = &jobs(&engine).await[..] else { panic!() };
+    engine.discard_job(&damaged.id).await.unwrap();
+    engine.work_until_idle().await;
+    assert_eq!(postbox.texts(), ["free", "b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_hangs_does_not_hang_the_batch() {
+    struct Hanging;
+
+    impl rowfold::jobs::Handler for Hanging {
+        type Effect = Mail;
+
+        async fn handle(&self, _: Mail, _: &rowfold::jobs::Attempt<'_>) -> Result<(), BoxError> {
+            std::future::pending().await
+        }
+    }
+    let engine = Engine::builder(App::new().fold(GOSSIP).handler(Hanging), Arc::new(MemoryStore::new()))
+        .start()
+        .await
+        .unwrap();
+    apply(&engine, &[said("x", 1, "a")]).await;
+    assert_eq!(jobs(&engine).await[0].1.attempts, 1);
+}
+
+#[tokio::test]
 async fn a_dead_effect_holds_up_its_row_alone_until_it_is_discarded() {
     let (postbox, now) = (Postbox::default(), std::time::Duration::ZERO);
     let builder =
@@ -174,7 +239,7 @@ async fn a_dead_effect_holds_up_its_row_alone_until_it_is_discarded() {
 
 #[tokio::test]
 async fn an_effect_that_cannot_be_stored_fails_its_event() {
-    let unsaid = Trial::new(Gossip { says_so: false }).apply("talk#x", Said { word: "a".into() });
+    let unsaid = Trial::new(Gossip { says_so: false, ..GOSSIP }).apply("talk#x", Said { word: "a".into() });
     assert_has(unsaid.err().unwrap(), "add `.emits()`");
     let engine = gossip(&Postbox::default(), Arc::new(MemoryStore::new())).start().await.unwrap();
     let error = engine.apply(said("x", 1, &"+".repeat(10_000))).await.into_result().unwrap_err();

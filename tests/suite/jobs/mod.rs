@@ -1,6 +1,6 @@
 //! Effects, jobs and sinks.
 
-mod effects;
+pub mod effects;
 mod sinks;
 mod workers;
 
@@ -15,7 +15,7 @@ use crate::support::cluster::Cluster;
 use crate::support::dynamo::Dynamo;
 
 #[derive(Serialize, Deserialize)]
-struct Mail(String);
+pub struct Mail(pub String);
 
 impl Effect for Mail {
     const KIND: &str = "mail";
@@ -52,7 +52,7 @@ impl Postbox {
     }
 }
 
-async fn on_every_store(test: impl AsyncFn(Arc<dyn Store>)) {
+pub async fn on_every_store(test: impl AsyncFn(Arc<dyn Store>)) {
     let (folder, cluster) = (tempfile::tempdir().unwrap(), Cluster::start());
     let stores: [Arc<dyn Store>; 4] = [
         Arc::new(MemoryStore::new()),

@@ -124,6 +124,11 @@ async fn requests_keep_to_the_size_limit_and_a_message_beyond_it_goes_dead() {
         assert_eq!(service.lock().unwrap().most_entries, 3);
         let [(JobState::Dead, dead)] = &jobs(&engine).await[..] else { panic!("{target}") };
         assert_has(dead.error.as_ref().unwrap(), "and the limit is");
+
+        set(&engine, 2, [(1, "y".repeat(300_000).into())]).await;
+        assert_eq!(engine.work_until_idle().await.done, 1);
+        let last = service.lock().unwrap().taken.pop().unwrap();
+        assert_eq!((last.get("old"), &last["old_omitted"]), (None, &json!(true)));
     }
 }
 

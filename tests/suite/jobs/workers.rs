@@ -158,6 +158,15 @@ async fn claim_errors_are_counted_and_end_nothing() {
     });
     let worked = Engine::builder(postbox.app(), faulty).start().await.unwrap().work(sleep(HOUR)).await;
     assert_eq!((worked.claim_errors, worked.done, postbox.texts()), (3, 1, vec!["a".into()]));
+
+    let store = Arc::new(MemoryStore::new());
+    Engine::builder(App::new(), store.clone()).start().await.unwrap().enqueue(mail("a")).await.unwrap();
+    let denied =
+        probe(store, Limits::DYNAMODB, |_, _| async { Err(Error::new(ErrorKind::Misuse, "access denied")) });
+    assert!(
+        Engine::builder(postbox.app(), denied).start().await.unwrap().work_until_idle().await.claim_errors
+            > 50
+    );
 }
 
 /// Takes a minute over each job, by the clock too.

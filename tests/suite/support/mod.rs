@@ -1,5 +1,6 @@
 pub mod cluster;
 pub mod dynamo;
+pub mod http;
 pub mod probe;
 pub mod program;
 pub mod proxy;

@@ -66,6 +66,10 @@ impl Project {
         Self { folder: tempfile::tempdir().unwrap(), environment: HashMap::new(), cli: "accounts-cli" }
     }
 
+    pub fn bank() -> Self {
+        Self { cli: "examples/bank", ..Self::accounts() }
+    }
+
     /// Stores into DynamoDB, where these tables are the views' sources.
     pub fn on(mut self, dynamo: &Dynamo, sources: &[&str]) -> Self {
         self.environment.extend(dynamo.environment());

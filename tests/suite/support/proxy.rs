@@ -1,7 +1,6 @@
 //! A server in front of DynamoDB, for the faults that no emulator makes.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode};
@@ -12,16 +11,15 @@ use super::dynamo::serve;
 pub type Reply = (u16, String);
 
 pub fn post(address: SocketAddr, target: &str, body: &str) -> Reply {
-    let (mut socket, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
-    let head = format!(
-        "POST / HTTP/1.0\r\nHost: {address}\r\nX-Amz-Target: {target}\r\nContent-Type: application/x-amz-json-1.0\r\n\
-         X-Amz-Date: 20260101T000000Z\r\nContent-Length: {}\r\nAuthorization: AWS4-HMAC-SHA256 \
-         Credential=test/20260101/us-east-1/dynamodb/aws4_request, SignedHeaders=host, Signature=0\r\n\r\n",
-        body.len()
-    );
-    socket.write_all((head + body).as_bytes()).unwrap();
-    socket.read_to_string(&mut reply).unwrap();
-    (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+    let headers = [
+        &*format!("X-Amz-Target: {target}"),
+        "Content-Type: application/x-amz-json-1.0",
+        "X-Amz-Date: 20260101T000000Z",
+        "Authorization: AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/dynamodb/aws4_request, \
+         SignedHeaders=host, Signature=0",
+    ];
+    let answer = super::http::call(address, "POST /", &headers, body);
+    (answer.status, answer.text)
 }
 
 pub struct Request {
