@@ -1,0 +1,139 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+env:
+  RUSTUP_TOOLCHAIN: 1.95.0
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    env:
+      AWS_ACCESS_KEY_ID: test
+      AWS_SECRET_ACCESS_KEY: test
+      AWS_REGION: us-east-1
+      AWS_EC2_METADATA_DISABLED: "true"
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+          fetch-depth: 0 # scripts/test-install installs from a clone, which cargo cannot do if it is shallow.
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      - name: The tag is the crate's version
+        run: |
+          version=$(cargo metadata --no-deps --locked --format-version 1 |
+            jq -r '.packages[] | select(.name == "rowfold") | .version')
+          if [[ $GITHUB_REF_NAME != "v$version" ]]; then
+            echo "::error::The tag is $GITHUB_REF_NAME, but the crate's version is $version."
+            exit 1
+          fi
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 22
+      - run: .ci/run
+      - run: scripts/test-install
+
+  binary:
+    name: binary (${{ matrix.target }})
+    needs: check
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    strategy:
+      matrix:
+        include:
+          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-24.04}
+          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm}
+          - {target: aarch64-apple-darwin, runner: macos-15}
+    env:
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: cargo build --release --locked -p rowfold --bin rowfold --target "$TARGET"
+      - name: Try it
+        run: |
+          rowfold=$PWD/target/$TARGET/release/rowfold
+          cd "$(mktemp -d)"
+          "$rowfold" init --example
+          "$rowfold" replay feed.jsonl
+      - name: Pack it
+        run: |
+          name=rowfold-${GITHUB_REF_NAME#v}-$TARGET
+          mkdir -p dist "$name/completions"
+          cp "target/$TARGET/release/rowfold" README.md LICENSE-APACHE LICENSE-MIT "$name"
+          "$name/rowfold" completions bash >"$name/completions/rowfold.bash"
+          "$name/rowfold" completions zsh >"$name/completions/_rowfold"
+          "$name/rowfold" completions fish >"$name/completions/rowfold.fish"
+          tar -czf "dist/$name.tar.gz" "$name"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: binary-${{ matrix.target }}
+          path: dist/
+          if-no-files-found: error
+
+  lambda:
+    name: lambda (${{ matrix.architecture }})
+    needs: check
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    strategy:
+      matrix:
+        include:
+          - {architecture: x86_64, target: x86_64-unknown-linux-gnu}
+          - {architecture: arm64, target: aarch64-unknown-linux-gnu}
+    env:
+      ARCHITECTURE: ${{ matrix.architecture }}
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: pip install cargo-lambda
+      - name: Build the zip
+        run: |
+          zip=dist/rowfold-views-${GITHUB_REF_NAME#v}-lambda-$ARCHITECTURE.zip
+          flags=(--views examples/single-table/views.sql --output "$zip")
+          if [[ $ARCHITECTURE == arm64 ]]; then flags+=(--arm64); fi
+          scripts/package "${flags[@]}"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: lambda-${{ matrix.architecture }}
+          path: dist/
+          if-no-files-found: error
+
+  publish:
+    needs: [binary, lambda]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          path: dist
+          merge-multiple: true
+      - run: sha256sum rowfold-* >SHA256SUMS
+        working-directory: dist
+      - run: gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
