@@ -2,7 +2,19 @@
 //!
 //! Define projections in an [`App`]: a [`Fold`] of events, or a [`View`] of a table, in Rust or in
 //! [SQL](App::sql). Run it as a Lambda function with `lambda::run`, as a command line with `cli::run`,
-//! or in your own program with an [`Engine`] on any [`store`].
+//! or in your own program with an [`Engine`] on any [`store`]. [`jobs`] delivers the effects of rows,
+//! and [`command`] is the way in for events.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` (default) | The command line, with all that follows but `lambda`, `http`, `opentelemetry` and `conformance` |
+//! | `lambda` (default) | The Lambda function, with `dynamodb` |
+//! | `http` (default) | An axum router for commands |
+//! | `sql` | Views in SQL |
+//! | `sqlite`, `dynamodb`, `postgres` | Each a store and a journal |
+//! | `sqs`, `eventbridge` | Each a sink for jobs, with `dynamodb` |
+//! | `opentelemetry` | The counters of commands, as instruments |
+//! | `conformance` | The suites that a store or a journal of your own must pass |
 // Shared code has parts that only some features use. The default build is where dead code shows.
 #![cfg_attr(not(all(feature = "cli", feature = "lambda")), allow(dead_code, unused_imports))]
 
@@ -36,6 +48,8 @@ pub mod store;
 pub mod time;
 mod value;
 
+/// The attribute for implementing [`Store`](store::Store), [`Journal`](journal::Journal) or `Script`.
+pub use async_trait::async_trait;
 pub use engine::{Counts, Engine, EngineBuilder, OnPoison, Outcome, Report, Verdict};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use feed::{Change, ChangeKind, Input, Unreadable};
@@ -44,10 +58,22 @@ pub use postgres::Postgres;
 #[cfg(feature = "postgres")]
 pub use projection::Script;
 pub use projection::{
-    App, Column, DataEncoding, Effect, Effects, Event, Exposure, Fold, FoldSpec, KeyedBy, Layout, RowChange,
-    Shapes, Step, StreamId, Trace, Trial, View, ViewSpec,
+    App, DataEncoding, Effect, Effects, Event, Fold, FoldSpec, KeyedBy, Layout, RowChange, Shapes, Step,
+    StreamId, Trace, Trial, View, ViewSpec,
 };
+pub(crate) use projection::{Column, Exposure};
 /// The driver, whose transactions a [`Script`] and [`Lanes::append_in`](lanes::Lanes::append_in) take.
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
-pub use value::{ColumnKind, Item, Key, Number, Text, Value};
+pub(crate) use value::ColumnKind;
+pub use value::{Item, Key, Number, Text, Value};
+
+/// Makes the manual's Rust into doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/commands.md")]
+#[doc = include_str!("../docs/folds.md")]
+#[doc = include_str!("../docs/jobs.md")]
+#[doc = include_str!("../docs/operating.md")]
+#[doc = include_str!("../docs/postgres.md")]
+#[doc = include_str!("../docs/time.md")]
+struct Manual;

@@ -5,6 +5,7 @@
 use jiff::civil::Date;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{RoundMode, Span, SpanRelativeTo, ToSpan, ZonedDateTime, ZonedDateTimeRound};
+#[doc(no_inline)]
 pub use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 

@@ -60,7 +60,11 @@ pub(super) enum Command {
     /// Print a projection's rows, by its ORDER BY or else by key
     Rows(Rows),
     /// Create the store and register the projections
-    Init,
+    Init {
+        /// Only write a starter views.sql and feed.jsonl into this folder
+        #[arg(long)]
+        example: bool,
+    },
     /// Check the definitions against the store, and show how to read the rows
     Check {
         /// Also inspect this deployed Lambda function's stream mappings
@@ -131,6 +135,8 @@ pub(super) enum Command {
     },
     /// Remove a projection, with its rows and ledger slots
     Drop { name: String },
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -166,7 +172,7 @@ pub(super) struct Rows {
     pub to: Option<Timestamp>,
     /// What to show for empty buckets
     #[arg(long, value_enum, ignore_case = true)]
-    pub fill: Option<crate::history::Fill>,
+    pub fill: Option<Fill>,
     /// Draw a column of a bucketed view as bars [default: the first with numbers]
     #[arg(long, value_name = "COLUMN", conflicts_with = "format")]
     pub chart: Option<Option<String>>,
@@ -183,6 +189,34 @@ pub(super) enum Format {
     Table,
     Jsonl,
     Csv,
+}
+
+/// The library's own, which does not show clap in its API.
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Fill {
+    /// No row
+    Omit,
+    /// NULL
+    Null,
+    /// 0
+    Zero,
+    /// The last value before it
+    #[value(alias = "locf")]
+    Last,
+    /// A line between its neighbours
+    Linear,
+}
+
+impl From<Fill> for crate::history::Fill {
+    fn from(fill: Fill) -> Self {
+        match fill {
+            Fill::Omit => Self::Omit,
+            Fill::Null => Self::Null,
+            Fill::Zero => Self::Zero,
+            Fill::Last => Self::Last,
+            Fill::Linear => Self::Linear,
+        }
+    }
 }
 
 #[derive(Args)]

@@ -97,7 +97,7 @@ pub(super) async fn discard(
                 "Skip version {} of `{key}` in `{name}`, for good?",
                 version.unwrap_or(held)
             ))?;
-            let skipped = engine.discard(name, &key.parse()?, version).await?;
+            let skipped = engine.discard_event(name, &key.parse()?, version).await?;
             let result = Item::new().with("projection", name).with("key", key).with("version", skipped);
             session.say(
                 result,

@@ -15,6 +15,7 @@ mod output;
 mod replay;
 mod rows;
 mod session;
+mod setup;
 
 use std::process::ExitCode;
 
@@ -76,7 +77,9 @@ async fn dispatch(app: App, Arguments { command, options }: Arguments) -> Result
     let exit = match command {
         Command::Replay(replay) => replay::run(session, app, replay).await,
         Command::Rows(rows) => rows::run(session, app, rows).await,
-        Command::Init => manage::init(session, app).await,
+        Command::Init { example: true } => setup::example(session),
+        Command::Init { example: false } => manage::init(session, app).await,
+        Command::Completions { shell } => Ok(setup::completions(session, shell)),
         Command::Check { function } => check::run(session, app, function).await,
         Command::Status => manage::status(session, app).await,
         Command::Follow(follow) => follow::run(session, app, follow).await,

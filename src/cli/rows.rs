@@ -36,8 +36,8 @@ pub(super) async fn run(
     let key: Vec<_> = key.iter().map(|text| Value::from_json(text).unwrap_or_else(|_| text.into())).collect();
     let is_by_time = from.is_some() || to.is_some() || fill.is_some() || chart.is_some();
     let rows = if is_by_time || (!key.is_empty() && ranking.is_none()) {
-        let stretch =
-            Stretch::default().fill(fill.unwrap_or(if chart.is_some() { Fill::Null } else { Fill::Omit }));
+        let stretch = Stretch::default()
+            .fill(fill.map_or(if chart.is_some() { Fill::Null } else { Fill::Omit }, Fill::from));
         let stretch = to.into_iter().fold(from.into_iter().fold(stretch, Stretch::from), Stretch::to);
         let mut rows = engine.series(&name, &if key.is_empty() { stretch } else { stretch.key(key) }).await?;
         rows.truncate(most);

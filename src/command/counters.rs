@@ -12,18 +12,18 @@ impl Engine {
         command: &'static str,
         add: impl FnOnce(&mut CommandCounts),
     ) {
-        add(self
-            .command_counts
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry((kind.into(), command))
-            .or_default());
+        let (mut all, aggregate) =
+            (self.command_counts.lock().unwrap_or_else(PoisonError::into_inner), crate::Text::from(kind));
+        add(all.entry((aggregate.clone(), command)).or_insert(CommandCounts {
+            aggregate,
+            command,
+            ..CommandCounts::default()
+        }));
     }
 
-    /// The counters so far, each with its aggregate's kind and its command's name.
-    pub fn command_counts(&self) -> Vec<(String, &'static str, CommandCounts)> {
-        let all = self.command_counts.lock().unwrap_or_else(PoisonError::into_inner);
-        all.iter().map(|((kind, command), counts)| (kind.to_string(), *command, *counts)).collect()
+    /// The counters so far, in order of aggregate and command.
+    pub fn command_counts(&self) -> Vec<CommandCounts> {
+        self.command_counts.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
     }
 
     /// Has a meter report the [counters](Self::command_counts), as `rowfold.command.retries`, `.backoff`,

@@ -112,7 +112,11 @@ impl<'a, A: Aggregate> Keeper<'a, A> {
             writer,
             name: variant_of(&request.command)?.map_or("command", |(name, _)| name),
             marks: Marks::new(&stream, id, request.trace.clone()),
-            digest: crate::engine::views::digest(&Item::new().with("", to_value(&request.command)?)).into(),
+            digest: crate::engine::views::digest(
+                &Item::new()
+                    .with("", request.as_sent.clone().map_or_else(|| to_value(&request.command), Ok)?),
+            )
+            .into(),
             token: self.engine.stamp().token.0,
             stream,
             request,
@@ -214,7 +218,9 @@ impl<A: Aggregate> Call<'_, A> {
 
     /// With full jitter. There is no wait before a load that will most likely end the call.
     async fn back_off(&self, tries: u32) {
-        if self.conflicts < MOST_CONFLICTS && (tries > 0 || self.request.pinned.is_none()) {
+        if (self.conflicts < MOST_CONFLICTS || tries > self.conflicts)
+            && (tries > 0 || self.request.pinned.is_none())
+        {
             let (engine, longest) =
                 (self.keeper.engine, (FIRST_BACKOFF * (1 << tries.min(6))).min(LONGEST_BACKOFF));
             let slept =

@@ -45,9 +45,10 @@ impl Engine {
                         format_args!("`{stream}` holds another event"),
                     ));
                 }
-                events = vec![stored];
-                true
+                // It is our own if only the reply was lost.
+                std::mem::replace(&mut events, vec![stored]) != events
             }
+            Err(error) if error.is_transient() => return Err(Error::unavailable(error)),
             result => result.map(|()| false)?,
         };
         self.count_command(kind, "record", |counts| counts.duplicates += u64::from(is_duplicate));

@@ -12,6 +12,8 @@ pub struct Request<C> {
     pub(super) pinned: Option<u64>,
     pub(super) is_rebase: bool,
     pub(super) trace: Trace,
+    /// The command as it was sent, which stays the same even if reading it fills in a time.
+    pub(super) as_sent: Option<crate::Value>,
 }
 
 impl<C> Request<C> {
@@ -24,11 +26,12 @@ impl<C> Request<C> {
             pinned: None,
             is_rebase: false,
             trace: Trace::default(),
+            as_sent: None,
         }
     }
 
     /// Names the command, so that sending it to this stream again gives the first result. Give one
-    /// wherever the call may be repeated.
+    /// wherever the call may be repeated. The command must serialize as it did then, or it is refused.
     pub fn id(self, id: impl Into<Text>) -> Self {
         Self { id: Some(id.into()), ..self }
     }

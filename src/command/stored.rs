@@ -10,7 +10,7 @@ use crate::engine::drive::check_limits;
 use crate::engine::format;
 use crate::engine::outbox::Line;
 use crate::projection::{DEFAULT_ATTEMPTS, Emitted};
-use crate::store::{Action, Address, Commit, Expect, Write};
+use crate::store::{Action, Address, Commit, Expect, Record, Write};
 use crate::value::encode_parts;
 use crate::{Error, ErrorKind, Event, Item, Result, StreamId, Text, Value};
 
@@ -49,9 +49,18 @@ impl<A: Aggregate> Keeper<'_, A> {
         Ok(Seen { expect: Expect::Token(record.token), ..Seen::new(state, version) })
     }
 
+    /// It waits out a transaction that is writing the receipt, whose state may have been seen already.
     pub(super) async fn stored_receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        let record = self.engine.get_one(&receipt_address(key)).await?;
-        Ok(record.map(|record| record.meta.get("body").and_then(Value::as_bytes).unwrap_or_default().into()))
+        for attempt in self.engine.attempts() {
+            if let Some(record) = self.engine.settled_row(&receipt_address(key)).await? {
+                let body = |record: &Record| {
+                    record.meta.get("body").and_then(Value::as_bytes).unwrap_or_default().into()
+                };
+                return Ok(record.as_deref().map(body));
+            }
+            self.engine.pause(attempt.min(4)).await;
+        }
+        Err(Error::unavailable("the command's receipt stayed busy"))
     }
 
     /// Compares and sets every one of these streams.
@@ -75,12 +84,19 @@ impl<A: Aggregate> Keeper<'_, A> {
                 continue;
             }
             let record = with_state(format::encode(stamp, "aggregates", &Stored { version })?, &state)?;
+            state_in::<A::State>(&record)
+                .map_err(|error| Error::poison(error.context("the state could not be read back")))?;
             writes.push(Write::put(address, expect, record));
             let address = Line::of_stream(&source, &stream);
             let stored = engine.get_one(&address).await?;
             let mut line = Line::read(&address, stored.as_deref())?;
             for event in events.iter().filter(|event| event.stream == stream) {
-                line.post(&source, vec![effect_of::<A>(job_kind, event)?], &event.trace(), Some(&stream));
+                line.post(
+                    &source,
+                    vec![effect_of::<A>(job_kind, event)?],
+                    &event.onward_trace(),
+                    Some(&stream),
+                );
             }
             let (record, parcel) = line.close(stamp)?;
             writes.extend(

@@ -19,6 +19,11 @@ pub(crate) fn check(address: &Address, record: &Record) -> Result<()> {
     }
 }
 
+/// For a reader, to whom a row that was written by hand is still a row.
+pub(crate) fn refuse_newer(address: &Address, record: &Record) -> Result<()> {
+    check(address, record).or_else(|error| if error.is_poison() { Ok(()) } else { Err(error) })
+}
+
 pub(crate) fn record<const N: usize>(
     stamp: Stamp,
     owner: Text,

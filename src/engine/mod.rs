@@ -76,6 +76,12 @@ pub struct Engine {
     no_views_until: Mutex<Option<tokio::time::Instant>>,
 }
 
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Engine").field("app", &self.app).finish_non_exhaustive()
+    }
+}
+
 /// What to do with an input that fails every time. A transient failure is never poison.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

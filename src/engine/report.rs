@@ -97,9 +97,13 @@ impl std::ops::AddAssign for Counts {
 }
 
 /// What became of one command of one aggregate, since the engine started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CommandCounts {
+    /// The aggregate's kind of stream.
+    pub aggregate: Text,
+    /// The name of the command's variant.
+    pub command: &'static str,
     /// Commits that were tried again.
     pub retries: u64,
     /// The time spent waiting for those.

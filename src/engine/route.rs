@@ -13,6 +13,7 @@ use super::report::{About, Outcome};
 use super::views::{ItemChange, Origin};
 use super::work::Progress;
 use crate::feed::{Change, ChangeKind, Decoder, Input, Order, Position, Unreadable};
+use crate::projection::is_receipt;
 use crate::value::encode_parts;
 use crate::{App, Error, Event, Item, Result, StreamId, Text, Value};
 
@@ -213,6 +214,9 @@ impl Router {
 impl Routing<'_> {
     pub fn push(&mut self, input: Input) {
         match input {
+            Input::Change(change) if is_receipt(&change.keys) => {
+                self.settle("a receipt".into(), Outcome::Ignored);
+            }
             Input::Change(change) => self.change(change),
             Input::Event(event) => self.event(event, None),
             Input::Unreadable(record) => self.unreadable(&record),

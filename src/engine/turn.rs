@@ -10,9 +10,9 @@ use hashlink::LruCache;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
+use crate::Result;
 use crate::store::{Address, Commit, Expect, Found, Limits, Record, Space, Write};
 use crate::value::stable_hash;
-use crate::{Item, Result};
 
 /// A worker that has been at the head for this long is taken to be dead.
 const LONGEST_TURN: Duration = Duration::from_secs(3);
@@ -105,6 +105,7 @@ impl Turn {
     /// Changes the queue, and drops its head if that has overstayed.
     async fn update(&mut self, engine: &Engine, change: impl Fn(&mut Vec<u64>)) -> Result<Vec<u64>> {
         for attempt in 0..50 {
+            self.seen.iter().try_for_each(|queue| super::format::refuse_newer(&self.address, queue))?;
             let before: Queue =
                 self.seen.as_ref().and_then(|record| record.meta.parse().ok()).unwrap_or_default();
             let (stamp, mut after) = (engine.stamp(), before.clone());
@@ -120,12 +121,7 @@ impl Turn {
             if after.workers.first() != before.workers.first() {
                 after.since = now;
             }
-            let record = Record {
-                token: stamp.token,
-                owner: "turn".into(),
-                meta: Item::from_serde(&after)?,
-                ..Record::default()
-            };
+            let record = super::format::encode(stamp, "turn", &after)?;
             let (address, expect) = (self.address.clone(), Expect::unchanged(self.seen.as_deref()));
             let write = if after.workers.is_empty() {
                 Write::delete(address, expect)

@@ -276,7 +276,7 @@ impl Engine {
     /// Later refolds skip it too. What waits behind it needs a [`redrive`](Self::redrive).
     ///
     /// If `version` is given, nothing else is skipped.
-    pub async fn discard(&self, name: &str, stream: &StreamId, version: Option<u64>) -> Result<u64> {
+    pub async fn discard_event(&self, name: &str, stream: &StreamId, version: Option<u64>) -> Result<u64> {
         let Target::Fold(fold) = self.target(name)? else {
             return Err(Error::misuse(
                 "a view has nothing to discard: correct or delete the item, then redrive",

@@ -85,7 +85,7 @@ mod tests {
             let _ = engine.verify("", std::time::Duration::ZERO).await;
             let _ = engine.state_at("", stream, 1).await;
             let _ = engine.redrive(None).await;
-            let _ = engine.discard("", stream, None).await;
+            let _ = engine.discard_event("", stream, None).await;
             let _ = engine.discard_record("").await;
             let _ = engine.drop_projection("").await;
             let _ = engine.forget(stream).await;

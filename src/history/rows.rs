@@ -1,5 +1,6 @@
 //! A projection's rows, in key order and with their declared columns only.
 
+use crate::engine::format;
 use crate::engine::io::Cursor;
 use crate::engine::registry::Definition;
 use crate::spool::{Groups, Spool};
@@ -56,6 +57,7 @@ impl Engine {
             if page.is_empty() {
                 break;
             }
+            page.iter().try_for_each(|(address, row)| format::refuse_newer(address, row))?;
             rows.extend(page.iter().map(|(_, row)| declared(row.columns.clone(), columns.as_deref())));
         }
         Ok(rows)
@@ -70,6 +72,7 @@ impl Engine {
         for _ in 0..most_pages {
             let Some(page) = self.next_of(Space::Rows, name, &mut cursor).await? else { break };
             for (address, record) in page {
+                format::refuse_newer(&address, &record)?;
                 let is_leftover = record.meta.count("generation").is_some_and(|own| Some(own) != generation);
                 if !record.columns.is_empty() && !is_leftover {
                     let rank = ranking

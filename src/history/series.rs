@@ -20,7 +20,6 @@ pub struct Stretch {
 
 /// What stands in for a bucket that has no items. Its counts are always 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Fill {
     /// No row.
@@ -31,7 +30,6 @@ pub enum Fill {
     /// 0.
     Zero,
     /// The last value before it in the stretch.
-    #[cfg_attr(feature = "cli", value(alias = "locf"))]
     Last,
     /// The line between the values on its two sides.
     Linear,
@@ -131,6 +129,7 @@ impl Engine {
         while range.after.as_ref().is_some_and(|after| *after < end)
             && let Some(page) = Some(self.next_in(&mut range).await?).filter(|page| !page.is_empty())
         {
+            page.iter().try_for_each(|(address, row)| crate::engine::format::refuse_newer(address, row))?;
             rows.extend(
                 page.iter()
                     .filter(|(address, row)| address.sk <= end && !row.columns.is_empty())

@@ -14,7 +14,9 @@ use super::worker::Worker;
 use super::{Job, millis};
 use crate::engine::io::contended;
 use crate::engine::outbox::Stored;
+use crate::engine::views::refill::check;
 use crate::projection::panicked;
+use crate::store::Address;
 use crate::{BoxError, Error, ErrorKind, Result, Value};
 
 const LONGEST_ERROR: usize = 1000;
@@ -22,6 +24,8 @@ const LONGEST_ERROR: usize = 1000;
 pub(super) struct Lease<'a> {
     worker: &'a Worker<'a>,
     stored: Stored,
+    /// What must be absent for the claim to succeed.
+    guard: Option<Address>,
     holder: u64,
     /// When the lease ends, by the last write that is known to have been made. `None` before the claim.
     until: Option<i64>,
@@ -31,9 +35,9 @@ pub(super) struct Lease<'a> {
 }
 
 impl<'a> Lease<'a> {
-    pub fn new(worker: &'a Worker<'a>, stored: Stored) -> Self {
+    pub fn new(worker: &'a Worker<'a>, stored: Stored, guard: Option<Address>) -> Self {
         let holder = worker.engine.stamp().token.0;
-        Self { worker, stored, holder, until: None, renew_at: Instant::now(), unsaved: 0 }
+        Self { worker, stored, guard, holder, until: None, renew_at: Instant::now(), unsaved: 0 }
     }
 
     /// Gives whether the parcel is finished. An error is a claim that failed.
@@ -200,8 +204,9 @@ impl<'a> Lease<'a> {
                 return Err(lease_lost());
             }
             let (stamp, is_empty) = (engine.stamp(), self.stored.parcel.jobs.is_empty());
-            let writes = if is_empty { vec![self.stored.delete()] } else { self.stored.update(stamp)? };
+            let mut writes = if is_empty { vec![self.stored.delete()] } else { self.stored.update(stamp)? };
             let is_leaving = is_empty || writes.len() > 1;
+            writes.extend(self.guard.as_ref().map(|earlier| check(earlier, None)));
             if !self.worker.commit(writes).await? {
                 match self.worker.read(address.clone()).await? {
                     None if is_leaving => {}
@@ -220,7 +225,7 @@ impl<'a> Lease<'a> {
                     _ => return Err(lease_lost()),
                 }
             }
-            self.stored.token = Some(stamp.token);
+            (self.stored.token, self.guard) = (Some(stamp.token), None);
             self.worker.worked().done += std::mem::take(&mut self.unsaved) as u64;
             return Ok(());
         }

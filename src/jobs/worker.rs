@@ -154,9 +154,12 @@ impl<'a> Worker<'a> {
         {
             return Ok(());
         }
+        // Where a read can miss part of a transaction, only a condition proves that it is gone.
+        let mut guard =
+            stored.parcel.previous().filter(|_| self.engine.store.limits().single_writes_are_cheaper);
         loop {
             let next = stored.parcel.next();
-            let is_finished = Lease::new(self, stored).run().await?;
+            let is_finished = Lease::new(self, stored, guard.take()).run().await?;
             let Some(next) = next.filter(|_| is_finished) else { return Ok(()) };
             let Some(record) = self.read(next.clone()).await? else { return Ok(()) };
             stored = Stored::read(&next, &record)?;

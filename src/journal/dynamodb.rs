@@ -3,10 +3,11 @@ use std::ops::RangeInclusive;
 use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
-use aws_sdk_dynamodb::types::{ConditionCheck, Put, TransactWriteItem};
+use aws_sdk_dynamodb::types::{ConditionCheck, Get, Put, TransactGetItem, TransactWriteItem};
 
 use super::{Append, Head, Journal, receipt_is_taken, wrong_version};
 use crate::aws::{self, from_attributes, to_attribute, to_attributes};
+use crate::projection::RECEIPT_PREFIX;
 use crate::store::{Limits, Page};
 use crate::{Error, ErrorKind, Event, Item, Layout, Result, StreamId, Value};
 
@@ -35,7 +36,7 @@ impl DynamoDbJournal {
     /// No layout takes this sort key for a version, so a receipt is never read as an event.
     fn receipt_keys(&self, key: &str) -> Item {
         let sort = if self.layout.key_schema().2 { Value::from(-1) } else { "receipt".into() };
-        self.keys((format!("rowfold-receipt:{key}").into(), sort))
+        self.keys((format!("{RECEIPT_PREFIX}{key}").into(), sort))
     }
 
     fn check(&self, stream: &StreamId, version: u64, condition: &str) -> Result<TransactWriteItem> {
@@ -149,11 +150,15 @@ impl Journal for DynamoDbJournal {
         Ok(self.query(stream, 0..=u64::MAX, 1, true).await?.first().map(|last| last.version))
     }
 
-    /// GetItem, unlike a batch or a query, never sees half of a transaction.
+    /// A plain read could miss the receipt of a transaction whose events have been seen. This one fails
+    /// until that transaction has ended, and is tried again.
     async fn receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        let get = self.client.get_item().table_name(&self.table).consistent_read(true);
-        let reply = get.set_key(Some(to_attributes(&self.receipt_keys(key)))).send().await;
-        let item = reply.map_err(|failure| aws::read_error(&self.table, &failure))?.item;
+        let get =
+            Get::builder().table_name(&self.table).set_key(Some(to_attributes(&self.receipt_keys(key))));
+        let get = TransactGetItem::builder().get(get.build().map_err(Error::misuse)?).build();
+        let reply = self.client.transact_get_items().transact_items(get).send().await;
+        let responses = reply.map_err(|failure| aws::read_error(&self.table, &failure))?.responses;
+        let item = responses.into_iter().flatten().find_map(|response| response.item);
         let item = item.filter(|item| !item.is_empty()).map(from_attributes).transpose()?;
         Ok(item.map(|item| item.get(RECEIPT).and_then(Value::as_bytes).unwrap_or_default().into()))
     }

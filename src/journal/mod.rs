@@ -125,3 +125,8 @@ fn wrong_version(stream: &StreamId, next: u64) -> Error {
 fn receipt_is_taken() -> Error {
     Error::new(ErrorKind::WrongVersion, "the command has been committed before")
 }
+
+/// For the journals whose tables are rowfold's own.
+fn check_format(format: i32) -> Result<()> {
+    if format > 1 { Err(Error::newer_format("the journal", format)) } else { Ok(()) }
+}

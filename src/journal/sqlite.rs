@@ -16,7 +16,9 @@ const SCHEMA: &str = "
         stream TEXT NOT NULL, version INTEGER NOT NULL, type TEXT NOT NULL, at TEXT, body TEXT NOT NULL,
         PRIMARY KEY (stream, version)
     ) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS rowfold_receipts (key TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID";
+    CREATE TABLE IF NOT EXISTS rowfold_receipts (key TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS rowfold_journal (format INTEGER NOT NULL);
+    INSERT INTO rowfold_journal SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM rowfold_journal)";
 
 /// A journal in one SQLite file: `sqlite:PATH`. It can share the file with a store.
 pub struct SqliteJournal {
@@ -31,7 +33,13 @@ impl SqliteJournal {
     }
 
     pub(crate) fn open_with(path: &Path, layout: &Layout, create: bool) -> Result<Self> {
-        Ok(Self { database: Database::open(path, create)?, first_version: layout.first_version })
+        let database = Database::open(path, create)?;
+        let format = database.with(|connection| match connection.table_exists(None, "rowfold_journal")? {
+            true => connection.query_row("SELECT max(format) FROM rowfold_journal", [], |row| row.get(0)),
+            false => Ok(None),
+        });
+        format?.map_or(Ok(()), super::check_format)?;
+        Ok(Self { database, first_version: layout.first_version })
     }
 }
 

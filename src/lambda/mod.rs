@@ -1,13 +1,13 @@
-//! The Lambda front end: [`run`] for a whole function, or [`Handler`] inside one of your own.
+//! The Lambda front end: [`run`] for a whole function, or [`Function`] inside one of your own.
 
 mod convert;
-mod handler;
+mod function;
 mod metrics;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-pub use handler::{Handler, Response};
+pub use function::{Function, Response};
 use lambda_runtime::{Diagnostic, LambdaEvent};
 use serde_json::value::RawValue;
 use tracing::Instrument;
@@ -57,21 +57,21 @@ async fn serve(app: App) -> Result<()> {
             "this program is a Lambda function, and AWS_LAMBDA_RUNTIME_API is not set",
         ));
     }
-    let handler = &start(app).await?.with_metrics(&variable("AWS_LAMBDA_FUNCTION_NAME"));
+    let function = &start(app).await?.with_metrics(&variable("AWS_LAMBDA_FUNCTION_NAME"));
     let invoke = |LambdaEvent { payload, context }: LambdaEvent<Box<RawValue>>| {
         let span = tracing::info_span!("batch", request = context.request_id);
-        let left = context.deadline.saturating_sub(handler.engine().now().as_millisecond().cast_unsigned());
+        let left = context.deadline.saturating_sub(function.engine().now().as_millisecond().cast_unsigned());
         let deadline = tokio::time::Instant::now() + Duration::from_millis(left).saturating_sub(MARGIN);
         let diagnose = |error: Error| Diagnostic {
             error_type: format!("{:?}", error.kind()),
             error_message: error.to_string(),
         };
-        async move { handler.handle(payload.get(), deadline).await.map_err(diagnose) }.instrument(span)
+        async move { function.handle(payload.get(), deadline).await.map_err(diagnose) }.instrument(span)
     };
     lambda_runtime::run(lambda_runtime::service_fn(invoke)).await.map_err(Error::unavailable)
 }
 
-async fn start(app: App) -> Result<Handler> {
+async fn start(app: App) -> Result<Function> {
     let config = Config::from_env()?;
     #[cfg(feature = "sql")]
     let app = app.with_views_file(Some(variable("ROWFOLD_VIEWS")).filter(|path| !path.is_empty()))?;
@@ -79,5 +79,5 @@ async fn start(app: App) -> Result<Handler> {
         return Err(Error::misuse("the app has no projections"));
     }
     let journal = config.open_journal(&app, false).await?;
-    Ok(Handler::new(config.worker(app, journal).await?.start().await?))
+    Ok(Function::new(config.worker(app, journal).await?.start().await?))
 }

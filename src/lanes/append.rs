@@ -42,15 +42,19 @@ impl Lanes<'_> {
         commit(savepoint).await.map(|()| place)
     }
 
-    /// Outside the transaction, which must not hold the locks of a first use.
+    /// Outside the transaction, which must not hold the locks of a first use. Only once, since a
+    /// caller who holds locks must not wait for the pool.
     pub(crate) async fn check_inline(&self) -> Result<()> {
-        self.journal.era().await?;
-        for lane in self.lanes(true) {
-            if let Lane::Script(_) = lane {
-                self.settle_cursor(lane, None).await?;
+        let check = || async {
+            self.journal.era().await?;
+            for lane in self.lanes(true) {
+                if let Lane::Script(_) = lane {
+                    self.settle_cursor(lane, None).await?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        self.journal.inline_checked.get_or_try_init(check).await.copied()
     }
 
     /// After any error but a wrong version, the caller must roll back.

@@ -34,6 +34,12 @@ type Tap = Box<dyn Fn(Vec<RowChange>) -> BoxFuture<'static, Result<(), BoxError>
 
 type Eraser = Box<dyn Fn(&mut Event) + Send + Sync>;
 
+impl std::fmt::Debug for App {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("App").field(&self.names().collect::<Vec<_>>()).finish()
+    }
+}
+
 impl App {
     /// An app with no projections yet.
     pub fn new() -> Self {

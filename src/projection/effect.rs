@@ -101,7 +101,7 @@ pub struct Trace {
 
 impl Event {
     /// The trace for whatever this event leads to. One with no id is named `<stream>@<version>`.
-    pub fn trace(&self) -> Trace {
+    pub fn onward_trace(&self) -> Trace {
         let id = self.id.clone().unwrap_or_else(|| format!("{}@{}", self.stream, self.version).into());
         let tags = self.meta.get(TAGS).cloned().and_then(Value::into_item).unwrap_or_default();
         Trace { correlation_id: self.correlation_id.clone(), cause_id: Some(id), tags }

@@ -1,13 +1,8 @@
-use std::sync::Arc;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{
-    Effect, Effects, Emitted, Event, Hints, Shapes, StreamId, columns_of, declared_columns, guarded,
-};
-use crate::value::{RowKey, from_map, names_of};
-use crate::{BoxError, Error, Item, Key, Result, Text};
+use super::{Effect, Effects, Event, StreamId};
+use crate::{BoxError, Key, Text};
 
 /// A projection of events: each stream's events, folded into rows in version order.
 ///
@@ -150,15 +145,13 @@ pub(super) mod sealed {
     }
 }
 
-use sealed::Pick;
-
 /// A fold's name and sources.
 #[derive(Clone, Debug)]
 pub struct FoldSpec {
     pub(super) name: Text,
-    sources: Vec<Source>,
-    columns: Option<Vec<Text>>,
-    queried_by: Vec<Text>,
+    pub(super) sources: Vec<Source>,
+    pub(super) columns: Option<Vec<Text>>,
+    pub(super) queried_by: Vec<Text>,
     pub(super) emits: bool,
 }
 
@@ -238,146 +231,5 @@ impl FoldSpec {
             latest_only,
         });
         self
-    }
-}
-
-/// A fold as the engine sees it, with its types erased.
-pub(crate) struct FoldDef {
-    pub name: Text,
-    pub sources: Vec<Source>,
-    pub columns: Option<Vec<Text>>,
-    /// Whether the checkpoint is on the row. Otherwise it is in the ledger.
-    pub keyed_by_stream: bool,
-    pub emits: bool,
-    pub hints: Hints,
-    /// The app's.
-    pub(super) shapes: Arc<Shapes>,
-    fields: Vec<Text>,
-    variants: Option<&'static [&'static str]>,
-    logic: Box<dyn FoldLogic>,
-}
-
-trait FoldLogic: Send + Sync {
-    fn key_of_stream(&self, stream: &StreamId) -> Option<Key>;
-    fn key_of_event(&self, event: &Event) -> Result<Option<Key>>;
-    fn step(&self, row: Option<&Item>, event: &Event, may_emit: bool) -> Result<Evolved>;
-}
-
-impl<F: Fold> FoldLogic for F {
-    fn key_of_stream(&self, stream: &StreamId) -> Option<Key> {
-        self.key(F::KeyedBy::from_stream(stream)?)
-    }
-
-    fn key_of_event(&self, event: &Event) -> Result<Option<Key>> {
-        Ok(self.key(F::KeyedBy::from_event(&event.typed()?)))
-    }
-
-    fn step(&self, row: Option<&Item>, event: &Event, may_emit: bool) -> Result<Evolved> {
-        Evolved::new(&step(self, row, &event.typed()?)?, may_emit)
-    }
-}
-
-/// A [`Step`], in stored form.
-pub(crate) struct Evolved {
-    /// The columns, which are empty if the row goes, or the reason for a rejection.
-    pub row: Result<Item, String>,
-    pub effects: Vec<Emitted>,
-}
-
-/// The row passes through its stored form at every event, so batch boundaries cannot matter.
-pub(super) fn step<F: Fold>(fold: &F, row: Option<&Item>, event: &Event<F::Event>) -> Result<Step<F::Row>> {
-    let row = match row {
-        Some(row) => from_map(row)
-            .map_err(|error| error.context("the stored row does not fit the fold; rebuild it"))?,
-        None => fold.initial(event),
-    };
-    fold.evolve(row, event).map_err(Error::poison)
-}
-
-impl Evolved {
-    pub(super) fn new(step: &Step<impl Serialize>, may_emit: bool) -> Result<Self> {
-        let row = match step {
-            Step::Keep(row) => Ok(columns_of(row).and_then(|row| row.check_storable().map(|()| row))?),
-            Step::Remove => Ok(Item::new()),
-            Step::Reject(reason) => Err(reason.clone()),
-            Step::Emit(..) if !may_emit => {
-                return Err(Error::poison("the fold emits an effect; add `.emits()` to its spec"));
-            }
-            Step::Emit(step, effects) => {
-                let mut evolved = Self::new(step, may_emit)?;
-                evolved.effects.extend(effects.clone().into_list()?);
-                return Ok(evolved);
-            }
-        };
-        Ok(Self { row, effects: Vec::new() })
-    }
-}
-
-impl FoldDef {
-    pub fn new<F: Fold>(fold: F) -> Self {
-        let FoldSpec { name, sources, columns, queried_by, emits } = fold.spec();
-        let fields = declared_columns::<F::Row>();
-        Self {
-            name,
-            sources,
-            columns: columns.or(fields.clone()),
-            keyed_by_stream: F::KeyedBy::from_stream(&StreamId::new("", "")).is_some(),
-            emits,
-            hints: Hints::of::<F::Row>(queried_by),
-            shapes: Arc::default(),
-            fields: fields.unwrap_or_default(),
-            variants: names_of::<F::Event>().variants,
-            logic: Box::new(fold),
-        }
-    }
-
-    pub fn source(&self, stream: &StreamId) -> Option<&Source> {
-        self.sources.iter().find(|source| source.kind == stream.kind())
-    }
-
-    /// The stream's own row, for a fold that is keyed by stream.
-    pub fn row_of_stream(&self, stream: &StreamId) -> Result<Option<RowKey>> {
-        self.locate(guarded("key", || Ok(self.logic.key_of_stream(stream)))?)
-    }
-
-    pub fn row_of_event(&self, event: &Event) -> Result<Option<RowKey>> {
-        let event = self.shapes.lift(event)?;
-        self.locate(guarded("key", || self.logic.key_of_event(&event))?)
-    }
-
-    pub fn step(&self, row: Option<&Item>, event: &Event) -> Result<Evolved> {
-        let event = self.shapes.lift(event)?;
-        guarded("evolve", || self.logic.step(row, &event, self.emits))
-    }
-
-    fn locate(&self, key: Option<Key>) -> Result<Option<RowKey>> {
-        key.map(|key| RowKey::new(&self.name, &key.parts, key.partition)).transpose()
-    }
-
-    /// Why this fold cannot work, with the cure.
-    pub(super) fn flaw(&self) -> Option<String> {
-        if self.sources.is_empty() {
-            return Some("it reads no stream; add `.events(kind, types)` to its spec".into());
-        }
-        for (index, Source { kind, event_types, .. }) in self.sources.iter().enumerate() {
-            if kind.is_empty() || kind.contains('#') {
-                return Some(format!("`{kind}` is no kind of stream; give the part before the first `#`"));
-            }
-            if self.sources[..index].iter().any(|earlier| earlier.kind == *kind) {
-                return Some(format!("it lists `{kind}` twice; put all its event types in one list"));
-            }
-            if event_types.is_empty() {
-                return Some(format!("it reads no event type of `{kind}`; list at least one"));
-            }
-            let is_unknown =
-                |name: &&Text| self.variants.is_some_and(|known| !known.contains(&name.as_str()));
-            if let Some(name) = event_types.iter().find(is_unknown) {
-                return Some(format!(
-                    "its event enum has no variant `{name}`; add it, or take it out of the spec"
-                ));
-            }
-        }
-        super::app::reserved_field(self.fields.iter().chain(self.columns.iter().flatten()))
-            .or(self.hints.flaw())
     }
 }

@@ -2,6 +2,14 @@ use super::template::{Hole, Template};
 use super::{Event, StreamId};
 use crate::{Error, Item, Result, Text, Value};
 
+/// What the partition key of a command's receipt starts with, in a table of events.
+pub(crate) const RECEIPT_PREFIX: &str = "rowfold-receipt:";
+
+/// No projection sees such an item.
+pub(crate) fn is_receipt(keys: &Item) -> bool {
+    keys.iter().any(|(_, key)| key.as_str().is_some_and(|key| key.starts_with(RECEIPT_PREFIX)))
+}
+
 /// How events are stored as DynamoDB items. Items of any other shape are not events, and are ignored.
 ///
 /// The default is `pk` (S) `<kind>#<id>`, `sk` (N) the version from 1, `type` (S), `data` (M), and

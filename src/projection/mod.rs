@@ -6,6 +6,7 @@ mod effect;
 mod event;
 mod exposure;
 mod fold;
+mod fold_def;
 mod layout;
 #[cfg(feature = "postgres")]
 mod script;
@@ -14,6 +15,7 @@ mod share;
 mod template;
 mod trial;
 mod view;
+mod view_def;
 
 pub(crate) use annex::{Closed, READINGS, Rank, Ranking, Rolling, Series, Spot, Timing, time_key};
 pub use app::App;
@@ -22,9 +24,11 @@ pub use effect::{Effect, Effects, RowChange, Trace};
 pub use event::{Event, StreamId};
 pub(crate) use exposure::Hints;
 pub use exposure::{Column, Exposure};
+pub(crate) use fold::Source;
 pub use fold::{Fold, FoldSpec, KeyedBy, Step};
-pub(crate) use fold::{FoldDef, Source};
+pub(crate) use fold_def::FoldDef;
 pub use layout::{DataEncoding, Layout};
+pub(crate) use layout::{RECEIPT_PREFIX, is_receipt};
 #[cfg(feature = "postgres")]
 pub use script::Script;
 #[cfg(feature = "postgres")]
@@ -32,8 +36,8 @@ pub(crate) use shapes::Declared;
 pub use shapes::Shapes;
 pub(crate) use share::Share;
 pub use trial::Trial;
-pub(crate) use view::{Contribution, KeyTest, Prepare, RECORD_TIME, Tally, ViewDef, ViewLogic};
 pub use view::{View, ViewSpec};
+pub(crate) use view_def::{Contribution, KeyTest, Prepare, RECORD_TIME, Tally, ViewDef, ViewLogic};
 
 use crate::{Error, Result};
 

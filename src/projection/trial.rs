@@ -1,5 +1,5 @@
 use super::fold::sealed::Pick;
-use super::fold::{Evolved, step};
+use super::fold_def::{Evolved, step};
 use super::{Event, Fold, Step, StreamId};
 use crate::value::Map;
 use crate::{Item, Key, Result, Value};

@@ -31,6 +31,7 @@ pub trait SourceTables: Send + Sync {
 
 /// An item of a source table.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SourceItem {
     /// Its key attributes.
     pub keys: Item,

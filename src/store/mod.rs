@@ -25,8 +25,10 @@ pub use postgres::{Nulls, PostgresStore, Query};
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;
 
+pub use crate::projection::{Column, Exposure};
+pub use crate::value::ColumnKind;
 use crate::value::RowKey;
-use crate::{Exposure, Item, Result, Text};
+use crate::{Item, Result, Text};
 
 /// A place to keep records under conditional writes. The engine asks nothing else of it.
 ///

@@ -84,6 +84,11 @@ impl Value {
         matches!(self, Self::Null)
     }
 
+    /// Reads it as your own type, as [`Item::parse`] does.
+    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> crate::Result<T> {
+        from_value(self)
+    }
+
     pub(crate) fn as_u64(&self) -> Option<u64> {
         self.as_number()?.to_i128()?.try_into().ok()
     }

@@ -137,11 +137,7 @@ async fn entries(world: &World, aggregate: &Purse, stream: &StreamId) -> Vec<Ent
         return events.iter().map(|event| event.typed().unwrap().data).collect();
     }
     let state = world.state();
-    let posted = state
-        .inbox
-        .of("aggregate:purse")
-        .flatten()
-        .map(|job| job.data.clone().into_item().unwrap().parse::<Posted>().unwrap());
+    let posted = state.inbox.of("aggregate:purse").flatten().map(|job| job.data.parse::<Posted>().unwrap());
     posted.filter(|posted| posted.stream == stream.to_string()).map(|posted| posted.event).collect()
 }
 

@@ -193,8 +193,7 @@ async fn expect_delivered(world: &Arc<World>, is_undamaged: bool) {
         });
         let mut got = Vec::new();
         for jobs in inbox.of(fold) {
-            let mut told: Vec<Told> =
-                jobs.iter().map(|job| job.data.clone().into_item().unwrap().parse().unwrap()).collect();
+            let mut told: Vec<Told> = jobs.iter().map(|job| job.data.parse().unwrap()).collect();
             told.sort_by(|a, b| a.stream.cmp(&b.stream));
             assert!(told.is_sorted(), "a stream's effects on one row of `{fold}` are out of order");
             got.append(&mut told);

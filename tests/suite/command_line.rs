@@ -9,16 +9,23 @@ use crate::support::{assert_has, balance, deposit, item, items, lines, record, t
 const TOTAL: &str = "CREATE VIEW total AS SELECT count(*) AS n FROM orders;";
 
 #[test]
-fn the_readme_shows_what_its_first_command_prints() {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let readme = std::fs::read_to_string(root.join("README.md")).unwrap();
-    let command = readme.lines().find_map(|line| line.strip_prefix("cargo run -- ")).unwrap();
-    let project = Project::views("");
-    for file in command.split(' ').filter(|word| word.starts_with("examples/")) {
-        project.write(file, std::fs::read(root.join(file)).unwrap());
-    }
-    let printed = project.ok(command).stdout;
-    assert_has(readme, printed.split_once("\n\n").unwrap().1);
+fn the_example_overwrites_nothing() {
+    let project = Project::views(TOTAL);
+    assert_has(project.run("init --example").exits(2).stderr, "views.sql exists");
+    assert!(!project.path("feed.jsonl").exists());
+    project.ok("init --example --views other.sql");
+    assert_has(project.ok("init --example --views other.sql").stdout, "replay feed.jsonl --views other.sql");
+    assert_eq!(std::fs::read_to_string(project.path("views.sql")).unwrap(), TOTAL);
+}
+
+#[test]
+fn completions_are_for_the_program_that_prints_them() {
+    let project = Project::accounts();
+    project.write("script", project.ok("completions bash").stdout);
+    let try_out = "source ./script; complete -p accounts-cli; COMP_WORDS=(accounts-cli red); COMP_CWORD=1
+                   $(complete -p accounts-cli | grep -o '_accounts[a-z_-]*') accounts-cli red; echo ${COMPREPLY[@]}";
+    let ran = std::process::Command::new("bash").args(["-c", try_out]).current_dir(project.path("")).output();
+    assert_has(Ran::from(ran.unwrap()).exits(0).stdout, "\nredrive\n");
 }
 
 #[test]

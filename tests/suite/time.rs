@@ -306,7 +306,7 @@ impl View for Scores {
     type Row = Score;
 
     fn spec(&self) -> ViewSpec {
-        ViewSpec::new("typed", "t").order_by("x", true)
+        ViewSpec::new("typed", "t").descending("x")
     }
 
     fn contribute(&self, score: Score) -> Result<Option<(Key, Score)>, BoxError> {

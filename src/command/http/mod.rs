@@ -172,17 +172,21 @@ impl<A: Aggregate> Routes<A> {
         let variant =
             variant.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such command"))?;
         headers::require_json(&parts.headers)?;
-        let command = from_variant(variant, &routes.read(body).await?);
+        let fields = routes.read(body).await?;
+        let command = from_variant(variant, &fields);
         let command = command.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
 
         let correlation_id = headers::single(&parts.headers, "X-Correlation-Id")?.map(Into::into);
         let request = Request {
             id: headers::single(&parts.headers, "Idempotency-Key")?.map(Into::into),
+            as_sent: Some(Item::new().with(variant, fields).into()),
             pinned: headers::pinned_version(&parts.headers)?,
             ..Request::new(id, command).trace(Trace { correlation_id, cause_id: None, tags })
         };
+        let has_key = request.id.is_some();
+        let executed = routes.engine.execute(&routes.aggregate, request).await;
         let Executed { state, version, events, is_duplicate } =
-            routes.engine.execute(&routes.aggregate, request).await?;
+            executed.map_err(|error| Problem::of_command(error, has_key))?;
         let events: Vec<_> = events.iter().map(shown).collect();
         let mut response =
             versioned(version, Item::new().with("state", to_value(&state)?).with("events", events));

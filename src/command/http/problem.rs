@@ -12,6 +12,17 @@ impl Problem {
         Self(status, detail.to_string())
     }
 
+    /// With no key, a retry after an unknown outcome could apply the command twice, so none is invited.
+    pub fn of_command(error: Error, has_key: bool) -> Self {
+        match Self::from(error) {
+            Self(StatusCode::SERVICE_UNAVAILABLE, _) if !has_key => Self::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "the command may have been applied; with no Idempotency-Key, sending it again could apply it twice",
+            ),
+            problem => problem,
+        }
+    }
+
     pub fn bad_request(detail: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
@@ -32,7 +43,7 @@ impl From<Error> for Problem {
             ErrorKind::Refused | ErrorKind::Overflow => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error),
             _ if error.is_transient() => hidden(
                 StatusCode::SERVICE_UNAVAILABLE,
-                "the outcome is unknown; send the request again with the same Idempotency-Key",
+                "send the request again, with the same Idempotency-Key if it is a command",
             ),
             _ => hidden(StatusCode::INTERNAL_SERVER_ERROR, "the server's log has the cause"),
         }

@@ -159,7 +159,7 @@ impl<'a> Sheet<'a> {
         // Both are read before either changes.
         self.line(of_row)?;
         if self.line(of_stream)?.admit(event) {
-            self.line(of_row)?.post(&fold.name, effects, &event.trace(), Some(&event.stream));
+            self.line(of_row)?.post(&fold.name, effects, &event.onward_trace(), Some(&event.stream));
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ pub(crate) fn check(address: &Address, record: Option<&Record>) -> Write {
 impl Engine {
     /// Reads a row once the transaction that wrote it has ended. For as long as it keeps that token,
     /// its annex is whole and holds still. `None` if it was busy.
-    pub(super) async fn settled_row(&self, address: &Address) -> Result<Option<Option<Arc<Record>>>> {
+    pub(crate) async fn settled_row(&self, address: &Address) -> Result<Option<Option<Arc<Record>>>> {
         let row = self.get_one(address).await?;
         let outcome =
             self.retry(|| async { self.store.commit(&[check(address, row.as_deref())]).await }).await?;

@@ -14,13 +14,15 @@ const MINT: &str = "
 
 const SAVE: &str = "INSERT INTO {s}.rowfold_eras VALUES ($1, $2::jsonb) ON CONFLICT (era) DO UPDATE SET shapes = excluded.shapes";
 
+pub(super) const FORMAT: &str = "SELECT format FROM {s}.rowfold_journal";
+
+pub(super) fn check_format(rows: &[tokio_postgres::Row]) -> Result<()> {
+    super::super::check_format(field(only(rows)?, 0)?)
+}
+
 /// The era that these shapes write to, which may be a closed one. The caller holds the lock.
 pub(super) async fn settle(session: &mut Session, schema: &str, shapes: &Shapes) -> Result<i64> {
-    let format: i32 =
-        field(only(&session.query("SELECT format FROM {s}.rowfold_journal", Vec::new()).await?)?, 0)?;
-    if format > 1 {
-        return Err(Error::newer_format("the journal", format));
-    }
+    check_format(&session.query(FORMAT, Vec::new()).await?)?;
     let mut eras = Vec::<(i64, Declared)>::new();
     for row in
         session.query("SELECT era, shapes::text FROM {s}.rowfold_eras ORDER BY era DESC", Vec::new()).await?

@@ -80,6 +80,8 @@ pub struct PostgresJournal {
     has_scripts: bool,
     /// The era that this deployment's shapes belong to.
     era: Arc<OnceCell<i64>>,
+    format_checked: Arc<OnceCell<()>>,
+    pub(crate) inline_checked: Arc<OnceCell<()>>,
 }
 
 impl PostgresJournal {
@@ -93,6 +95,8 @@ impl PostgresJournal {
             has_inline: !app.inline.is_empty(),
             has_scripts: !app.scripts.is_empty(),
             era: Arc::default(),
+            format_checked: Arc::default(),
+            inline_checked: Arc::default(),
         }
     }
 
@@ -135,11 +139,6 @@ impl PostgresJournal {
         let (era, before_first) = (self.era().await?, self.first_version.cast_signed() - 1);
 
         let mut session = self.postgres.begin().await?;
-        if let Some((key, body)) = receipt
-            && session.query(ADD_RECEIPT, arguments![escape(key), body.to_vec()]).await?.is_empty()
-        {
-            return session.roll_back().await.and(Err(receipt_is_taken()));
-        }
         let sql = MOVE_HEADS.replace("{is_restored}", order::IS_RESTORED);
         let rows = session.query(&sql, arguments![streams, counts, before_first]).await?;
         let read = |row| Ok((field::<&str>(row, 0)?, (field::<i64>(row, 1)?, field::<i64>(row, 2)?)));
@@ -151,7 +150,14 @@ impl PostgresJournal {
             return session.roll_back().await.and(Err(order::restored()));
         } else if let Some(Head { stream, next, .. }) = unfit {
             return session.roll_back().await.and(Err(wrong_version(stream, *next)));
-        } else if events.is_empty() {
+        }
+        // After the heads, which a transaction that sends the same command may hold already.
+        if let Some((key, body)) = receipt
+            && session.query(ADD_RECEIPT, arguments![escape(key), body.to_vec()]).await?.is_empty()
+        {
+            return session.roll_back().await.and(Err(receipt_is_taken()));
+        }
+        if events.is_empty() {
             return session.commit().await.map(|()| Place::default());
         }
 
@@ -178,6 +184,8 @@ impl Journal for PostgresJournal {
         versions: RangeInclusive<u64>,
         limit: usize,
     ) -> Result<Vec<Event>> {
+        let check = || async { eras::check_format(&self.postgres.query(eras::FORMAT, Vec::new()).await?) };
+        self.format_checked.get_or_try_init(check).await?;
         let sql = format!(
             "{} WHERE stream = $1 AND version BETWEEN $2 AND $3 ORDER BY version LIMIT $4",
             event::SELECT

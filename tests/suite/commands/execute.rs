@@ -13,9 +13,10 @@ use rowfold::journal::{DynamoDbJournal, Journal, MemoryJournal};
 use rowfold::{App, ErrorKind, Layout, Trace};
 
 use super::{Ask, Talked, Talker, engine_on, in_memory, on_every_journal, say, text_of};
-use crate::support::assert_has;
 use crate::support::dynamo::Dynamo;
-use crate::support::probe::{sentences, talk};
+use crate::support::probe::{Words, sentences, talk};
+use crate::support::program::Project;
+use crate::support::{assert_has, inputs, record};
 
 #[tokio::test]
 async fn the_steps_come_in_order_and_a_repeat_stops_at_its_receipt() {
@@ -121,8 +122,8 @@ async fn ten_conflicts_are_retried_with_backoff_and_all_is_counted() {
     journal.rivals("a", 40);
     engine.execute(&talker, Request::new("a", Ask::Measure).rebase()).await.unwrap();
 
-    let [(_, "Measure", rebased), (kind, "Say", counts)] = &engine.command_counts()[..] else { panic!() };
-    assert_eq!((&**kind, counts.retries, counts.exhausted, counts.duplicates), ("talk", 20, 1, 1));
+    let [rebased, counts] = &engine.command_counts()[..] else { panic!() };
+    assert_eq!((counts.command, counts.retries, counts.exhausted, counts.duplicates), ("Say", 20, 1, 1));
     // Twice at most 5, 10, 20, 40, 80, 160 and four times 250 ms, and half of that on average.
     assert!(
         (Duration::from_millis(300)..=Duration::from_millis(2630)).contains(&counts.backed_off),
@@ -154,6 +155,29 @@ async fn a_command_past_the_transaction_limit_is_refused_whole_on_dynamodb() {
     assert_eq!(engine.execute(&talker, say("a", &"1 ".repeat(99))).await.unwrap().version, 99);
 }
 
+#[test]
+fn no_projection_sees_a_receipt_in_the_table_of_events_on_dynamodb() {
+    let (dynamo, runtime) = (Dynamo::start(), tokio::runtime::Runtime::new().unwrap());
+    let journal =
+        Arc::new(DynamoDbJournal::new(dynamo.client(), &dynamo.table("events"), &Layout::default()));
+    runtime.block_on(async {
+        engine_on(App::new(), journal).await.0.execute(&Talker::new(), say("a", "1")).await.unwrap();
+        let feed: Vec<_> =
+            dynamo.scan("events").iter().map(|item| record("events", "INSERT", 1, item)).collect();
+        let app = App::new()
+            .fold(Words::BY_STREAM)
+            .sql("CREATE VIEW n AS SELECT count(*) AS n FROM other")
+            .unwrap();
+        let counts = in_memory(app).await.0.apply_batch(inputs(&feed)).await.into_result().unwrap();
+        assert_eq!((counts.applied, counts.ignored), (1, 1));
+    });
+    let project =
+        Project::views("CREATE VIEW n AS SELECT count(*) AS n FROM events").on(&dynamo, &["events"]);
+    project.ok("backfill n");
+    project.ok("verify --settle 0");
+    assert_eq!(project.rows("n"), [rowfold::Item::new().with("n", 1)]);
+}
+
 #[tokio::test]
 async fn a_version_counts_events_in_a_layout_that_starts_at_zero() {
     let layout = Layout::default().first_version(0);
@@ -177,7 +201,7 @@ async fn a_fact_is_a_stream_of_one_on_dynamodb_and_the_rest() {
             engine.record("talk", "webhook-7", &Talked::Said { word: word.into() }, Trace::default()).await
         };
         journal.lost_replies.store(1, Relaxed);
-        record("paid").await.unwrap();
+        assert!(!record("paid").await.unwrap().is_duplicate);
         assert!(record("paid").await.unwrap().is_duplicate);
         assert_eq!(record("unpaid").await.unwrap_err().kind(), ErrorKind::Refused);
         assert_eq!(journal.last_version(&talk("webhook-7")).await.unwrap(), Some(1));

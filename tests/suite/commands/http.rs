@@ -58,7 +58,7 @@ async fn versions_are_etags_and_keys_are_ids() {
     );
     let stored =
         rowfold::journal::Journal::read(&*journal, &"talk#a/b".parse().unwrap(), 1..=1, 1).await.unwrap();
-    assert_eq!(stored[0].trace().tags, Item::new().with("user", "ada"));
+    assert_eq!(stored[0].onward_trace().tags, Item::new().with("user", "ada"));
 
     let (start, rest) = (get("/events?limit=2").json(), get("/events?limit=2&after=2").json());
     assert_eq!((&start["next"], &rest["next"]), (&json!(2), &json!(null)));

@@ -130,7 +130,7 @@ async fn a_trace_flows_from_a_command_through_its_effect_to_the_next() {
     assert!(pong.cause_id == pong.command_id && pong.cause_id.as_ref().unwrap().ends_with("-1"));
     for event in [&ping, pong] {
         assert_eq!(
-            (event.correlation_id.as_deref(), event.trace().tags),
+            (event.correlation_id.as_deref(), event.onward_trace().tags),
             (Some("request"), trace.tags.clone())
         );
     }
@@ -201,6 +201,6 @@ async fn a_conflict_in_the_callers_transaction_is_retried_with_no_sleep() {
     };
     let (executed, ()) = tokio::join!(engine.execute_in(&mut ours, &talker, say("a", "ours")), release);
     assert_eq!(executed.unwrap().state, "theirsours");
-    let counts = engine.command_counts()[0].2;
+    let counts = &engine.command_counts()[0];
     assert_eq!((counts.retries, counts.backed_off), (1, Duration::ZERO));
 }

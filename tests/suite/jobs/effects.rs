@@ -216,6 +216,31 @@ async fn a_handler_that_hangs_does_not_hang_the_batch() {
     assert_eq!(jobs(&engine).await[0].1.attempts, 1);
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_earlier_effect_that_shows_only_after_the_claims_read_still_goes_first() {
+    let (postbox, store) = (Postbox::default(), Arc::new(MemoryStore::new()));
+    let writer =
+        gossip(&postbox, store.clone()).jobs(JobOptions::default().leave_to_workers()).start().await.unwrap();
+    apply(&writer, &[said("x", 1, "a")]).await;
+    let (address, parcel) = store.list(Space::State, "jobs", None).await.unwrap().items.remove(0);
+    let write = |action| [Write { address: address.clone(), expect: Expect::Anything, action }];
+    let _ = store.commit(&write(Action::Delete)).await.unwrap();
+    apply(&writer, &[said("x", 2, "b")]).await;
+    let late = Mutex::new(Some(write(Action::Put(parcel))));
+    let torn = probe(store, Limits::DYNAMODB, move |store, writes| {
+        let late = late.lock().unwrap().take();
+        async move { store.commit(late.as_ref().map_or(&[], |late| late)).await.and(store.commit(&writes).await) }
+    });
+    gossip(&postbox, torn)
+        .jobs(JobOptions::default().concurrency(1))
+        .start()
+        .await
+        .unwrap()
+        .work_until_idle()
+        .await;
+    assert_eq!(postbox.texts(), ["a", "b"]);
+}
+
 #[tokio::test]
 async fn a_dead_effect_holds_up_its_row_alone_until_it_is_discarded() {
     let (postbox, now) = (Postbox::default(), std::time::Duration::ZERO);

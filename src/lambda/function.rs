@@ -12,13 +12,13 @@ use crate::feed::{Decoder, Piece};
 use crate::{Engine, Error, ErrorKind, Report, Result};
 
 /// Answers the events of a DynamoDB or Kinesis stream mapping, or of an EventBridge pipe.
-pub struct Handler {
+pub struct Function {
     engine: Engine,
     decoder: Decoder,
     metrics: Option<Metrics>,
 }
 
-/// What a [`Handler`] answers. Return it from your function as it is.
+/// What a [`Function`] answers. Return it from your function as it is.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Response {
@@ -30,8 +30,8 @@ pub struct Response {
     state: Option<Box<RawValue>>,
 }
 
-impl Handler {
-    /// A handler that writes no metrics.
+impl Function {
+    /// A function that writes no metrics.
     pub fn new(engine: Engine) -> Self {
         Self { decoder: Decoder { identify: true, ..engine.router.decoder() }, engine, metrics: None }
     }
