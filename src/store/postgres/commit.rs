@@ -54,7 +54,15 @@ async fn put(session: &mut Session, writes: &[&Write], on_conflict: &str) -> Res
     Ok(field::<i64>(only(&session.query(&sql, records(writes)).await?)?, 0)? == writes.len() as i64)
 }
 
-async fn try_write(session: &mut Session, writes: &[Write]) -> Result<bool> {
+enum Attempt {
+    Written,
+    /// A token has changed, and nothing has been written.
+    Stale,
+    /// Some of the writes were made.
+    Partial,
+}
+
+async fn try_write(session: &mut Session, writes: &[Write]) -> Result<Attempt> {
     let mut sorted: Vec<_> = writes.iter().collect();
     sorted.sort_unstable_by_key(|write| &write.address);
     let (mut absent, conditional): (Vec<_>, Vec<_>) =
@@ -68,27 +76,29 @@ async fn try_write(session: &mut Session, writes: &[Write]) -> Result<bool> {
     if conditional.iter().zip(tokens).any(|(write, token)| {
         write.expect != Expect::Anything && Some(write.expect) != token.map(Expect::Token)
     }) {
-        return Ok(false);
+        return Ok(Attempt::Stale);
     }
     let replaced: Vec<_> = conditional.iter().copied().filter(|write| write.record().is_some()).collect();
     if !(put(session, &absent, "NOTHING").await? && put(session, &replaced, REPLACE).await?) {
-        return Ok(false);
+        return Ok(Attempt::Partial);
     }
     absent.retain(|write| write.record().is_none());
     absent.extend(conditional.iter().filter(|write| matches!(write.action, Action::Delete)));
     if !absent.is_empty() {
         session.query(DELETE, keys(absent.iter().map(|write| &write.address))).await?;
     }
-    Ok(true)
+    Ok(Attempt::Written)
 }
 
 impl PostgresStore {
     pub(super) async fn write(&self, writes: &[Write]) -> Result<Commit> {
         let mut session = self.postgres.begin().await?;
-        if try_write(&mut session, writes).await? {
-            return session.commit().await.map(|()| Commit::Done);
+        match try_write(&mut session, writes).await? {
+            Attempt::Written => return session.commit().await.map(|()| Commit::Done),
+            // In a lent transaction this keeps the locks, so the next try wins with no need to sleep.
+            Attempt::Stale => session.commit().await?,
+            Attempt::Partial => session.roll_back().await?,
         }
-        session.roll_back().await?;
         let found = self.get(&writes.iter().map(|write| write.address.clone()).collect::<Vec<_>>()).await?;
         let in_the_way = writes
             .iter()
