@@ -49,6 +49,7 @@ pub mod time;
 mod value;
 
 /// The attribute for implementing [`Store`](store::Store), [`Journal`](journal::Journal) or `Script`.
+#[doc(no_inline)]
 pub use async_trait::async_trait;
 pub use engine::{Counts, Engine, EngineBuilder, OnPoison, Outcome, Report, Verdict};
 pub use error::{BoxError, Error, ErrorKind, Result};

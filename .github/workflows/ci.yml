@@ -35,6 +35,17 @@ jobs:
           node-version: 22
       - run: .ci/run
 
+  minimum-rust:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    env:
+      RUSTUP_TOOLCHAIN: 1.94.1
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo check --workspace --all-features --locked
+
   dynamodb:
     name: dynamodb (${{ matrix.service }})
     runs-on: ubuntu-24.04

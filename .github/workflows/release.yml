@@ -54,8 +54,8 @@ jobs:
     strategy:
       matrix:
         include:
-          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-24.04}
-          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm}
+          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-22.04}
+          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-22.04-arm}
           - {target: aarch64-apple-darwin, runner: macos-15}
     env:
       TARGET: ${{ matrix.target }}

@@ -2,7 +2,7 @@
 
 use super::Exit;
 use super::args::Verify;
-use super::output::{counted, escape, progress};
+use super::output::{counted, escape, progress, tell};
 use super::session::{Session, Tables, stream_of, warn_unless_live};
 use crate::engine::Start;
 use crate::history::{Audit, Cause, Drift, Finding};
@@ -31,6 +31,20 @@ pub(super) async fn verify(session: &Session, app: App, Verify { name, settle }:
         print(session, name, &audit, false)?;
         warn_unless_live(&engine, name).await?;
         exit = exit.max(Exit::failed_if(!audit.is_clean()));
+    }
+    if exit != Exit::Done {
+        for status in engine.status().await?.iter().filter(|status| names.contains(&status.name)) {
+            if let held @ 1.. = status.halted + status.parked {
+                let inputs = counted(held, "input");
+                tell(
+                    "note",
+                    format_args!(
+                        "`{}` has {inputs} halted or parked, which shows as lag; `parked` says why",
+                        status.name
+                    ),
+                );
+            }
+        }
     }
     Ok(exit)
 }
@@ -134,7 +148,7 @@ fn print(session: &Session, name: &str, audit: &Audit, was_mended: bool) -> Resu
             if cause == "refused" { (cause, String::new()) } else { (drift, format!("{cause}: ")) };
         out.line(escape(&format!("  {label} {} ({cause}{reason})", finding.key)));
         for (side, row) in [("expected", &finding.expected), ("actual  ", &finding.actual)] {
-            row.iter().for_each(|row| {
+            row.iter().filter(|_| finding.expected != finding.actual).for_each(|row| {
                 out.line(escape(&format!(
                     "    {side} {}",
                     Item::from_iter(row.sorted().into_iter().map(|(name, value)| (name, value.clone())))

@@ -132,5 +132,8 @@ pub(super) async fn redrive(session: &Session, app: App, name: Option<String>) -
         result,
         format_args!("Redrove {}; {remaining} still halted or parked", counted(cleared, "input")),
     );
+    if cleared > 0 && engine.lanes().is_ok() {
+        tell("note", "a halted lane moves on once `follow` runs with the fix");
+    }
     Ok(Exit::failed_if(remaining > 0))
 }

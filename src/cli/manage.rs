@@ -15,6 +15,7 @@ pub(super) async fn init(session: &Session, app: App) -> Result<Exit> {
     session.config.check_for_loops(&app)?;
     if let Some(journal) = session.config.open_journal(&app, true).await? {
         journal.provision().await?;
+        session.config.events.iter().for_each(|url| tell("note", format_args!("the journal {url} is ready")));
     }
     let engine = session.engine(app, Start::Operator, Tables::IfNamed).await?;
     if let Ok(lanes) = engine.lanes() {

@@ -8,6 +8,7 @@ use super::receipt::{Kept, Receipt};
 use super::sourced::not_visible;
 use super::writer::Writer;
 use super::{Aggregate, AggregateSpec, CommandCounts, Executed, Loaded, Request, check_id, stream_of};
+use crate::engine::views::digest;
 use crate::journal::Append;
 use crate::projection::{guarded, kind_flaw};
 use crate::value::{from_value, to_value};
@@ -38,7 +39,7 @@ struct Call<'a, A: Aggregate> {
     request: Request<A::Command>,
     name: &'static str,
     marks: Marks,
-    digest: Vec<u8>,
+    digests: Vec<u8>,
     token: u64,
     streams: Streams<A::State>,
     /// The events that were last decided on, which have no versions yet.
@@ -107,16 +108,13 @@ impl<'a, A: Aggregate> Keeper<'a, A> {
         let (stream, id) = (stream_of(&self.spec.kind, &request.stream_id)?, request.id.clone());
         let id = id.unwrap_or_else(|| self.engine.new_id());
         check_id("a command", &id)?;
+        let forms = [to_value(&request.command)?].into_iter().chain(request.as_sent.clone());
         let mut call = Call {
             keeper: self,
             writer,
             name: variant_of(&request.command)?.map_or("command", |(name, _)| name),
             marks: Marks::new(&stream, id, request.trace.clone()),
-            digest: crate::engine::views::digest(
-                &Item::new()
-                    .with("", request.as_sent.clone().map_or_else(|| to_value(&request.command), Ok)?),
-            )
-            .into(),
+            digests: forms.flat_map(|form| digest(&Item::new().with("", form))).collect(),
             token: self.engine.stamp().token.0,
             stream,
             request,
@@ -236,12 +234,12 @@ impl<A: Aggregate> Call<'_, A> {
             Some(_) => keeper.stored_receipt(key).await?,
             None => engine.retry(|| async { engine.journal()?.receipt(key).await }).await?,
         };
-        let Some(Receipt { digest, call, version, result }) =
+        let Some(Receipt { digests, call, version, result, .. }) =
             bytes.as_deref().map(Receipt::read).transpose()?
         else {
             return Ok(None);
         };
-        if digest != self.digest {
+        if !digests.chunks(16).any(|first| self.digests.chunks(16).any(|ours| ours == first)) {
             let message =
                 format_args!("the id `{}` has been used for another command", self.marks.command_id);
             return Err(Error::new(ErrorKind::Refused, message));
@@ -296,7 +294,9 @@ impl<A: Aggregate> Call<'_, A> {
                     Kept::Places(events.iter().map(|event| (event.stream.clone(), event.version)).collect())
                 }
             };
-            let body = Receipt { digest: self.digest.clone(), call: self.token, version, result }.to_bytes();
+            let at = engine.now().as_millisecond();
+            let body =
+                Receipt { digests: self.digests.clone(), at, call: self.token, version, result }.to_bytes();
             let receipt = (&*self.marks.key, &body[..]);
             match outbox {
                 Some(job_kind) => keeper.swap(asserted, &events, receipt, job_kind).await?,

@@ -15,7 +15,7 @@ impl Engine {
     /// id makes a repeat harmless, and folds take it exactly once. The event is an enum, as an aggregate's is.
     ///
     /// Another event under the same id is [refused](ErrorKind::Refused).
-    pub async fn record<E: Serialize + DeserializeOwned + Sync>(
+    pub async fn record_fact<E: Serialize + DeserializeOwned + Sync>(
         &self,
         kind: &str,
         id: &str,
@@ -28,7 +28,12 @@ impl Engine {
             Marks::new(&stream, id.into(), trace).place(&self.app, &unplaced, Default::default(), self.now());
         events[0].id = Some(id.into());
         let append = Append::new(&events);
-        let is_duplicate = match self.retry(|| Writer::Alone(self).commit(&append)).await {
+        let mut tries = 0;
+        let commit = || {
+            tries += 1;
+            Writer::Alone(self).commit(&append)
+        };
+        let is_duplicate = match self.retry(commit).await {
             Err(error) if error.kind() == ErrorKind::WrongVersion => {
                 let read = || async {
                     journal
@@ -46,12 +51,12 @@ impl Engine {
                     ));
                 }
                 // It is our own if only the reply was lost.
-                std::mem::replace(&mut events, vec![stored]) != events
+                std::mem::replace(&mut events, vec![stored]) != events || tries == 1
             }
             Err(error) if error.is_transient() => return Err(Error::unavailable(error)),
             result => result.map(|()| false)?,
         };
-        self.count_command(kind, "record", |counts| counts.duplicates += u64::from(is_duplicate));
+        self.count_command(kind, "fact", |counts| counts.duplicates += u64::from(is_duplicate));
         self.fold_after_command(&events).await;
         Ok(Executed { state: (), version: 1, events, is_duplicate })
     }

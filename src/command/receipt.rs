@@ -5,8 +5,10 @@ use crate::value::codec::{self, Reader};
 use crate::{Error, Event, Item, Result, StreamId, Value};
 
 pub(super) struct Receipt {
-    /// A digest of the command, which tells a repeat from another use of its id.
-    pub digest: Vec<u8>,
+    /// Digests of the command and of the body that it came as. A repeat shares one of them.
+    pub digests: Vec<u8>,
+    /// In epoch milliseconds.
+    pub at: i64,
     /// Tells the call that committed it from other calls.
     pub call: u64,
     pub version: u64,
@@ -22,7 +24,10 @@ pub(super) enum Kept {
 
 impl Receipt {
     pub fn to_bytes(&self) -> Vec<u8> {
-        let item = Item::new().with("format", FORMAT).with("digest", Value::Binary(self.digest.clone()));
+        let item = Item::new()
+            .with("format", FORMAT)
+            .with("digests", Value::Binary(self.digests.clone()))
+            .with("at", self.at);
         let (item, mut bytes) = (item.with("call", self.call).with("version", self.version), Vec::new());
         let place = |(stream, version): &(StreamId, u64)| {
             Value::List(vec![stream.to_text().into(), (*version).into()])
@@ -62,7 +67,7 @@ impl Receipt {
             },
             _ => return None,
         };
-        let digest = item.get("digest")?.as_bytes()?.into();
-        Some(Self { digest, call: item.count("call")?, version: item.count("version")?, result })
+        let (digests, at) = (item.get("digests")?.as_bytes()?.into(), item.get("at")?.as_number()?.to_i64()?);
+        Some(Self { digests, at, call: item.count("call")?, version: item.count("version")?, result })
     }
 }

@@ -51,14 +51,21 @@ impl<A: Aggregate> Keeper<'_, A> {
 
     /// It waits out a transaction that is writing the receipt, whose state may have been seen already.
     pub(super) async fn stored_receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        for attempt in self.engine.attempts() {
-            if let Some(record) = self.engine.settled_row(&receipt_address(key)).await? {
+        let (engine, address) = (self.engine, receipt_address(key));
+        for attempt in engine.attempts() {
+            // Postgres shows no half of one, and the check's lock would last as long as the caller's.
+            let read = if engine.is_in_transaction {
+                Some(engine.get_one(&address).await?)
+            } else {
+                engine.settled_row(&address).await?
+            };
+            if let Some(record) = read {
                 let body = |record: &Record| {
                     record.meta.get("body").and_then(Value::as_bytes).unwrap_or_default().into()
                 };
                 return Ok(record.as_deref().map(body));
             }
-            self.engine.pause(attempt.min(4)).await;
+            engine.pause(attempt.min(4)).await;
         }
         Err(Error::unavailable("the command's receipt stayed busy"))
     }

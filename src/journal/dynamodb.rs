@@ -7,7 +7,7 @@ use aws_sdk_dynamodb::types::{ConditionCheck, Get, Put, TransactGetItem, Transac
 
 use super::{Append, Head, Journal, receipt_is_taken, wrong_version};
 use crate::aws::{self, from_attributes, to_attribute, to_attributes};
-use crate::projection::RECEIPT_PREFIX;
+use crate::projection::{RECEIPT_PREFIX, receipt_sort_key};
 use crate::store::{Limits, Page};
 use crate::{Error, ErrorKind, Event, Item, Layout, Result, StreamId, Value};
 
@@ -33,9 +33,8 @@ impl DynamoDbJournal {
         Item::new().with(partition_name, partition).with(sort_name, sort)
     }
 
-    /// No layout takes this sort key for a version, so a receipt is never read as an event.
     fn receipt_keys(&self, key: &str) -> Item {
-        let sort = if self.layout.key_schema().2 { Value::from(-1) } else { "receipt".into() };
+        let sort = receipt_sort_key(self.layout.key_schema().2);
         self.keys((format!("{RECEIPT_PREFIX}{key}").into(), sort))
     }
 

@@ -112,7 +112,10 @@ impl Lanes<'_> {
         let late = |_| {
             Error::new(
                 ErrorKind::Deadline,
-                format_args!("`{name}` has not reached position {} yet; `status` says why", place.position),
+                format_args!(
+                    "`{name}` has not reached position {} yet; if `follow` is running, `status` says why",
+                    place.position
+                ),
             )
         };
         tokio::time::timeout(patience, reached).await.map_err(late)?

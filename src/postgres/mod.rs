@@ -66,7 +66,7 @@ impl Postgres {
         self.settings().connect().await
     }
 
-    /// For tests: removes every row, event and cursor in the schema.
+    /// For tests: removes every row, event and cursor in the schema. Start new engines after it.
     ///
     /// It fails if row-level security would hide any row from it.
     pub async fn reset(&self) -> Result<()> {

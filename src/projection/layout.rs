@@ -7,7 +7,14 @@ pub(crate) const RECEIPT_PREFIX: &str = "rowfold-receipt:";
 
 /// No projection sees such an item.
 pub(crate) fn is_receipt(keys: &Item) -> bool {
-    keys.iter().any(|(_, key)| key.as_str().is_some_and(|key| key.starts_with(RECEIPT_PREFIX)))
+    let name = |key: &Value| key.as_str()?.strip_prefix(RECEIPT_PREFIX).map(str::len);
+    keys.iter().any(|(_, key)| name(key) == Some(32))
+        && keys.iter().any(|(_, key)| [true, false].map(receipt_sort_key).contains(key))
+}
+
+/// No layout takes it for a version.
+pub(crate) fn receipt_sort_key(is_number: bool) -> Value {
+    if is_number { Value::from(-1) } else { "receipt".into() }
 }
 
 /// How events are stored as DynamoDB items. Items of any other shape are not events, and are ignored.

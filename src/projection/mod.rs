@@ -28,7 +28,7 @@ pub(crate) use fold::Source;
 pub use fold::{Fold, FoldSpec, KeyedBy, Step};
 pub(crate) use fold_def::FoldDef;
 pub use layout::{DataEncoding, Layout};
-pub(crate) use layout::{RECEIPT_PREFIX, is_receipt};
+pub(crate) use layout::{RECEIPT_PREFIX, is_receipt, receipt_sort_key};
 #[cfg(feature = "postgres")]
 pub use script::Script;
 #[cfg(feature = "postgres")]

@@ -332,3 +332,10 @@ async fn old_events_are_lifted_one_version_at_a_time_and_newer_ones_refused() {
         "has schema version 4, and this code knows 3",
     );
 }
+
+#[test]
+fn a_trial_takes_a_whole_event_and_a_layout_names_its_sort_key() {
+    let (mut trial, event) = (rowfold::Trial::new(Words::BY_STREAM), said("a", 7, "reject"));
+    assert!(matches!(trial.apply_stored(&event), Ok(Some(rowfold::Step::Reject(_)))));
+    assert_eq!(rowfold::Layout::default().number_sort_key("n").write(&event).get("n"), Some(&7.into()));
+}

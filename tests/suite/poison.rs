@@ -45,6 +45,7 @@ fn a_halted_shard_is_found_parked_fixed_and_redriven() {
     let project = project.with("ROWFOLD_ON_POISON", "park");
     assert!(Function::start(&project, "accounts").deliver(stuck, 1).is_empty());
     assert_eq!((project.rows("balance"), project.parked().len()), (balances(4), 6));
+    assert_has(project.run("verify --settle 0").exits(1).stderr, "6 inputs halted or parked");
     assert_has(project.run("redrive").exits(1).stderr, "account#9 version 5");
 
     dynamo.put("events", &deposit("9", 5, 1));

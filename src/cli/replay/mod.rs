@@ -17,9 +17,11 @@ use super::args::Replay;
 use super::output::{counted, progress, tell};
 use super::session::{Session, Tables};
 use crate::engine::Start;
+use crate::engine::folds::Stream;
 use crate::engine::notes::{Holding, Note};
 use crate::engine::route::Batch;
 use crate::feed::{files, shards};
+use crate::journal::Journal;
 use crate::spool::Spool;
 use crate::{App, Engine, Error, Event, Input, Outcome, Result};
 
@@ -109,6 +111,7 @@ impl Run<'_> {
         if origin.is_some() && self.engine.journal.is_none() {
             batch.holding = Holding::NotesButEarly;
         }
+        self.check_journal(&batch).await?;
         let mut report = self.engine.commit_batch(batch, None).await;
         if let Some((_, error)) = report.failures().find(|(_, error)| error.is_transient()) {
             return Err(error.clone().context("the replay stopped, and is safe to run again"));
@@ -145,6 +148,25 @@ impl Run<'_> {
             self.bar.set_message(counted(self.totals.records, "record"));
         }
         Ok(())
+    }
+
+    /// A Postgres journal is its own feed. A checkpoint beyond its end would pass over the events that
+    /// get those versions later.
+    async fn check_journal(&self, batch: &Batch) -> Result<()> {
+        let Ok(lanes) = self.engine.lanes() else { return Ok(()) };
+        let check = |stream: &Stream| {
+            let (id, last) = (stream.id.clone(), stream.last_arrival());
+            async move {
+                match last > self.engine.retry(|| lanes.journal.last_version(&id)).await? {
+                    true => Err(Error::misuse(format_args!(
+                        "the journal has no version {} of `{id}`, and a replay appends nothing; append it and run `follow`, or replay into another store with no --events",
+                        last.unwrap_or_default()
+                    ))),
+                    false => Ok(()),
+                }
+            }
+        };
+        futures_util::future::try_join_all(batch.streams.iter().map(check)).await.map(drop)
     }
 
     /// In order this time, so whatever still fails has a hole before it.

@@ -55,6 +55,10 @@ impl Stream {
         });
     }
 
+    pub fn last_arrival(&self) -> Option<u64> {
+        self.arrivals.last().map(|arrival| arrival.event.version)
+    }
+
     pub(super) fn arrival(&self, version: u64) -> Option<&Arrival> {
         self.arrivals
             .binary_search_by_key(&version, |arrival| arrival.event.version)

@@ -208,7 +208,12 @@ impl Engine {
         leads.map(|leads| leads.give_up(&mut audit)).transpose()?;
         match marked {
             Some(generation) if audit.refused > 0 => {
-                self.set_mark(generation, Flaw::NeedsRepair, "a repair could not mend it").await?
+                self.set_mark(
+                    generation,
+                    Flaw::NeedsRepair,
+                    "a repair could not mend it, so first remove the cause that `verify` names",
+                )
+                .await?
             }
             Some(_) if audit.unchecked == 0 => drop(self.clear_marks(&marks).await?),
             _ => {}

@@ -173,9 +173,10 @@ fn no_projection_sees_a_receipt_in_the_table_of_events_on_dynamodb() {
     });
     let project =
         Project::views("CREATE VIEW n AS SELECT count(*) AS n FROM events").on(&dynamo, &["events"]);
+    dynamo.put("events", &rowfold::Item::new().with("pk", "rowfold-receipt:of the user's").with("sk", -1));
     project.ok("backfill n");
     project.ok("verify --settle 0");
-    assert_eq!(project.rows("n"), [rowfold::Item::new().with("n", 1)]);
+    assert_eq!(project.rows("n"), [rowfold::Item::new().with("n", 2)]);
 }
 
 #[tokio::test]
@@ -198,7 +199,9 @@ async fn a_version_counts_events_in_a_layout_that_starts_at_zero() {
 async fn a_fact_is_a_stream_of_one_on_dynamodb_and_the_rest() {
     on_every_journal(async |engine, journal| {
         let record = async |word: &str| {
-            engine.record("talk", "webhook-7", &Talked::Said { word: word.into() }, Trace::default()).await
+            engine
+                .record_fact("talk", "webhook-7", &Talked::Said { word: word.into() }, Trace::default())
+                .await
         };
         journal.lost_replies.store(1, Relaxed);
         assert!(!record("paid").await.unwrap().is_duplicate);

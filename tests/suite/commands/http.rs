@@ -111,3 +111,27 @@ async fn every_error_is_a_problem_with_its_status_and_appends_nothing() {
     }
     assert_eq!(ada("GET /talks/a%2Fb", "").json()["state"], "1xxxxxxxxxxx");
 }
+
+#[tokio::test]
+async fn a_repeat_is_known_by_its_body_and_only_a_key_invites_one() {
+    let (address, journal) = server().await;
+    let roll =
+        || call(address, "POST /talks/a/roll", &["User: ada", JSON, "Idempotency-Key: k"], "{}").json();
+    let first = roll();
+    assert_eq!((&first["version"], &roll()), (&json!(1), &first));
+    assert_eq!(
+        call(address, "POST /talks/a/say", &["User: ada", JSON, "Idempotency-Key: j"], r#"{"words":"1"}"#)
+            .status,
+        200
+    );
+    let other_spelling = r#"{"words": "1", "unknown": true}"#;
+    assert_eq!(
+        call(address, "POST /talks/a/say", &["User: ada", JSON, "Idempotency-Key: j"], other_spelling).json()
+            ["version"],
+        2
+    );
+    journal.is_down.store(true, std::sync::atomic::Ordering::Relaxed);
+    let (keyed, bare) = (say(address, "1", &["Idempotency-Key: k"]), say(address, "1", &[]));
+    assert_eq!((keyed.status, keyed.header("Retry-After")), (503, Some("1")));
+    assert_eq!((bare.status, bare.header("Retry-After")), (500, None));
+}

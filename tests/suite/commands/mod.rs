@@ -6,7 +6,7 @@ mod http;
 mod storage;
 
 use std::ops::RangeInclusive;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -28,6 +28,16 @@ enum Ask {
     Quote { from: String },
     /// Says how long the text is.
     Measure,
+    /// Says a number, which is drawn as the command is read unless it is given.
+    Roll {
+        #[serde(default = "roll")]
+        number: u64,
+    },
+}
+
+fn roll() -> u64 {
+    static ROLLS: AtomicU64 = AtomicU64::new(0);
+    ROLLS.fetch_add(1, Relaxed)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,6 +101,7 @@ impl Aggregate for Talker {
         match ask {
             _ if text.ends_with('!') => Err("it has been shouted down".into()),
             Ask::Measure => Ok(Ask::Say { words: text.len().to_string() }),
+            Ask::Roll { number } => Ok(Ask::Say { words: number.to_string() }),
             ask => Ok(ask),
         }
     }
@@ -105,7 +116,7 @@ impl Aggregate for Talker {
         let words = match ask {
             Ask::Say { words } => words,
             Ask::Quote { from } => decision.state_of(from).unwrap(),
-            Ask::Measure => panic!("it was not preprocessed"),
+            _ => panic!("it was not preprocessed"),
         };
         for word in words.split_whitespace() {
             assert_ne!(word, "panic");
@@ -126,6 +137,7 @@ struct Meddled {
     /// The streams that the rival appends `x` to, one before each commit.
     rivals: Mutex<Vec<&'static str>>,
     lost_replies: AtomicU64,
+    is_down: AtomicBool,
 }
 
 impl Meddled {
@@ -158,6 +170,9 @@ impl Journal for Meddled {
     }
 
     async fn commit(&self, append: &Append<'_>) -> Result<()> {
+        if self.is_down.load(Relaxed) {
+            return Err(Error::new(ErrorKind::Unavailable, "it timed out"));
+        }
         let rival = self.rivals.lock().unwrap().pop();
         if let Some(id) = rival {
             self.journal
@@ -181,7 +196,12 @@ impl Journal for Meddled {
 }
 
 async fn engine_on(app: App, journal: Arc<dyn Journal>) -> (Engine, Arc<Meddled>) {
-    let journal = Arc::new(Meddled { journal, rivals: Mutex::default(), lost_replies: 0.into() });
+    let journal = Arc::new(Meddled {
+        journal,
+        rivals: Mutex::default(),
+        lost_replies: 0.into(),
+        is_down: false.into(),
+    });
     let builder = Engine::builder(app, Arc::new(MemoryStore::new())).journal(journal.clone());
     (builder.provision().fold_after_commands().start().await.unwrap(), journal)
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rowfold::command::{Aggregate, AggregateSpec, Decision, Request};
 use rowfold::jobs::{Attempt, Handler};
 use rowfold::journal::{Journal, MemoryJournal, PostgresJournal};
 use rowfold::store::{MemoryStore, PostgresStore, Space, Store};
@@ -10,6 +11,7 @@ use rowfold::{App, BoxError, Effect, Engine, ErrorKind, Event, Item, Trace};
 use serde::{Deserialize, Serialize};
 
 use super::{Talked, Talker, in_memory, say, text_of};
+use crate::formats::Idle;
 use crate::jobs::{Mail, effects::GOSSIP, on_every_store};
 use crate::support::assert_has;
 use crate::support::cluster::Cluster;
@@ -194,13 +196,75 @@ async fn a_conflict_in_the_callers_transaction_is_retried_with_no_sleep() {
     let (mut ours, mut theirs) = (ours.transaction().await.unwrap(), theirs.transaction().await.unwrap());
     engine.execute_in(&mut theirs, &talker, say("a", "theirs")).await.unwrap();
     let release = async {
-        while cluster.sql("SELECT count(*) FROM pg_locks WHERE NOT granted").await == ["0"] {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+        until_somebody_waits(&cluster).await;
         theirs.commit().await.unwrap();
     };
     let (executed, ()) = tokio::join!(engine.execute_in(&mut ours, &talker, say("a", "ours")), release);
     assert_eq!(executed.unwrap().state, "theirsours");
     let counts = &engine.command_counts()[0];
     assert_eq!((counts.retries, counts.backed_off), (1, Duration::ZERO));
+}
+
+async fn until_somebody_waits(cluster: &Cluster) {
+    while cluster.sql("SELECT count(*) FROM pg_locks WHERE NOT granted").await == ["0"] {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_is_not_held_up_by_a_repeat_that_waits_for_it_and_fills_the_pool() {
+    let (cluster, talker, app) = (Cluster::private(), Talker::new(), App::new().script(Idle).inline("idle"));
+    let postgres = rowfold::Postgres::new(&format!("{}&pool_size=1", cluster.url())).unwrap();
+    let journal = Arc::new(PostgresJournal::open(postgres, &app).await.unwrap());
+    let engine = Engine::builder(app, Arc::new(MemoryStore::new())).journal(journal).start().await.unwrap();
+    let (mut client, request) = (cluster.client().await, say("a", "2").id("two"));
+    let mut transaction = client.transaction().await.unwrap();
+    engine.execute_in(&mut transaction, &talker, say("a", "1")).await.unwrap();
+    let ours = async {
+        until_somebody_waits(&cluster).await;
+        engine.execute_in(&mut transaction, &talker, request.clone()).await.unwrap();
+        transaction.commit().await.unwrap();
+    };
+    let (repeat, ()) = tokio::join!(engine.execute(&talker, request.clone()), ours);
+    assert_eq!(repeat.map(|repeat| (repeat.state, repeat.is_duplicate)), Ok(("12".into(), true)));
+    assert_eq!(cluster.sql("SELECT sum(deadlocks) FROM pg_stat_database").await, ["0"]);
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Forgetful {
+    #[serde(skip_serializing)]
+    count: u32,
+}
+
+impl Aggregate for Forgetful {
+    type State = Self;
+    type Command = ();
+    type Event = Talked;
+
+    fn spec(&self) -> AggregateSpec {
+        AggregateSpec::new("talk").state_stored(Posted::KIND)
+    }
+
+    fn initial(&self) -> Self {
+        self.clone()
+    }
+
+    fn evolve(&self, Self { count }: Self, _: &Event<Talked>) -> Self {
+        Self { count: count + 1 }
+    }
+
+    fn decide(&self, _: &Self, (): &(), decision: &mut Decision<'_, Self>) -> Result<(), BoxError> {
+        decision.emit(&Talked::Said { word: "a".into() });
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_state_that_could_not_be_loaded_is_not_committed() {
+    let ((engine, _), aggregate) = (in_memory(App::new()).await, Forgetful { count: 0 });
+    assert_has(
+        engine.execute(&aggregate, Request::new("a", ())).await.err().unwrap(),
+        "could not be read back",
+    );
+    assert_eq!(engine.load(&aggregate, "a").await.unwrap().version, 0);
 }

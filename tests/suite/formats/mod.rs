@@ -105,7 +105,7 @@ async fn items_in_dynamodb_carry_on() {
     }
 }
 
-struct Idle;
+pub struct Idle;
 
 #[rowfold::async_trait]
 impl Script for Idle {

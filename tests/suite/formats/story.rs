@@ -108,7 +108,10 @@ impl Aggregate for Counter {
 
 /// What is delivered, by projection. `stuck` saves a checkpoint and fails, and then resumes from it.
 #[derive(Clone, Default)]
-struct Outside(Arc<Mutex<BTreeMap<String, Vec<(Option<u64>, Json)>>>>);
+struct Outside(Arc<Mutex<BTreeMap<String, Vec<Delivery>>>>);
+
+/// A sequence and a note.
+type Delivery = (Option<u64>, Json);
 
 impl Handler for Outside {
     type Effect = Note;

@@ -391,3 +391,57 @@ fn a_published_view_announces_what_backfill_and_repair_change_on_dynamodb() {
         assert_has(App::new().sql(&VIEW.replace("sqs:out", target)).err().unwrap(), cause);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_kills_its_worker_is_the_one_that_goes_dead() {
+    #[derive(Serialize, Deserialize)]
+    struct Once(u32);
+
+    impl rowfold::Effect for Once {
+        const KIND: &str = "once";
+        const MAX_ATTEMPTS: u32 = 1;
+    }
+
+    impl View for Once {
+        type Item = Stock;
+        type Contribution = ();
+        type Row = Stock;
+
+        fn spec(&self) -> ViewSpec {
+            Stocks.spec()
+        }
+
+        fn contribute(&self, _: Stock) -> Result<Option<(Key, ())>, BoxError> {
+            Ok(Some((Key::single(), ())))
+        }
+
+        fn add(&self, _: &mut Stock, (): &()) {}
+
+        fn retract(&self, _: &mut Stock, (): &()) {}
+
+        fn emit(&self, _: Option<&Stock>, _: Option<&Stock>, effects: &mut Effects) {
+            (1..=100).for_each(|nth| effects.emit(&Self(nth)));
+        }
+    }
+
+    impl rowfold::jobs::Handler for Once {
+        type Effect = Self;
+
+        async fn handle(&self, Self(nth): Self, _: &rowfold::jobs::Attempt<'_>) -> Result<(), BoxError> {
+            if nth == self.0 { std::future::pending().await } else { Ok(()) }
+        }
+    }
+    let (app, born) = (App::new().view(Once(0)).handler(Once(3)), tokio::time::Instant::now());
+    let builder = Engine::builder(app, Arc::new(MemoryStore::new()))
+        .clock(move || jiff::Timestamp::UNIX_EPOCH + born.elapsed());
+    let (engine, change) = (
+        builder.start().await.unwrap(),
+        record("shelves", "INSERT", 1, &item(json!({ "id": "a", "count": 1 }))),
+    );
+    let second = std::time::Duration::from_secs(1);
+    assert!(tokio::time::timeout(second, engine.apply_batch(inputs(&[change]))).await.is_err());
+    tokio::time::sleep(60 * second).await;
+    engine.work_until_idle().await;
+    let (state, first) = jobs(&engine).await.remove(0);
+    assert_eq!((state, first.sequence), (JobState::Dead, Some(3)));
+}

@@ -7,6 +7,7 @@ use super::{PATIENCE, builder, following, logged, start, words_and_log};
 use crate::support::assert_has;
 use crate::support::cluster::Cluster;
 use crate::support::probe::{Said, Words, said, sentences};
+use crate::support::program::Project;
 
 #[tokio::test]
 async fn inline_projections_commit_and_roll_back_with_the_callers_transaction() {
@@ -147,4 +148,14 @@ async fn nothing_can_pass_an_inline_script_by_or_run_it_twice() {
         "changed between inline and not",
     );
     assert_eq!(logged(&cluster).await, "x");
+}
+
+#[test]
+fn a_replay_takes_no_event_that_the_journal_lacks() {
+    let cluster = Cluster::start();
+    let project =
+        Project::accounts().with("ROWFOLD_STORE", &cluster.url()).with("ROWFOLD_EVENTS", &cluster.url());
+    project.write("feed", crate::support::deposit("a", 1, 2).to_string());
+    assert_has(project.run("replay feed").exits(2).stderr, "the journal has no version 1 of `account#a`");
+    assert_eq!(project.rows("balance"), []);
 }
