@@ -127,7 +127,7 @@ pub(super) enum Command {
         batch_size: u32,
     },
     /// Let a Postgres journal go on after a restore into another cluster
-    Rebase,
+    AcceptRestore,
     /// Erase what a stream's events say, in the journal and in the rows
     Forget {
         /// As <kind>#<id>

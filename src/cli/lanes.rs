@@ -1,4 +1,4 @@
-//! The commands for a Postgres journal: `follow`, `rerun` and `rebase`; and `forget`, for any journal.
+//! The commands for a Postgres journal: `follow`, `rerun` and `accept-restore`; and `forget`, for any journal.
 
 use super::Exit;
 use super::output::{counted, progress, span, tell};
@@ -76,15 +76,18 @@ pub(super) async fn rerun(
     Ok(finish(session, lanes.rerun(name, from, batch_size as usize).await?))
 }
 
-pub(super) async fn rebase(session: &Session, app: &App) -> Result<Exit> {
+pub(super) async fn accept_restore(session: &Session, app: &App) -> Result<Exit> {
     let postgres = session
         .config
         .postgres_journal()
         .ok_or_else(|| Error::misuse("name the journal with --events postgres://..."))?;
-    let was_needed = PostgresJournal::new(postgres.clone(), app).rebase().await?;
-    let sentence =
-        if was_needed { "Rebased: appends and lanes can go on" } else { "The journal needs no rebase" };
-    session.say(Item::new().with("rebased", was_needed), sentence);
+    let was_needed = PostgresJournal::new(postgres.clone(), app).accept_restore().await?;
+    let sentence = if was_needed {
+        "The restore is accepted: appends and lanes can go on"
+    } else {
+        "The journal has not moved to another cluster"
+    };
+    session.say(Item::new().with("accepted", was_needed), sentence);
     Ok(Exit::Done)
 }
 

@@ -101,7 +101,7 @@ async fn dispatch(app: App, Arguments { command, options }: Arguments) -> Result
             lanes::rerun(session, app, &name, from.unwrap_or(0), batch_size).await
         }
         Command::Watermark { name, to } => manage::watermark(session, app, &name, to).await,
-        Command::Rebase => lanes::rebase(session, &app).await,
+        Command::AcceptRestore => lanes::accept_restore(session, &app).await,
         Command::Forget { stream } => lanes::forget(session, app, &stream).await,
         Command::Drop { name } => manage::drop(session, app, &name).await,
     };

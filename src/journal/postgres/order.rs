@@ -72,7 +72,7 @@ pub(crate) struct Outlook {
 
 pub(super) fn restored() -> Error {
     Error::misuse(
-        "the journal was restored into another cluster, where new events could sort before old ones; run `rowfold rebase` once",
+        "the journal was restored into another cluster, where new events could sort before old ones; run `rowfold accept-restore` once",
     )
 }
 
@@ -83,7 +83,7 @@ fn seconds(seconds: Option<i64>) -> Option<Duration> {
 impl PostgresJournal {
     /// After a restore into another cluster, lets new events sort after the old ones again. No event
     /// and no cursor changes. Gives false if there was no need.
-    pub async fn rebase(&self) -> Result<bool> {
+    pub async fn accept_restore(&self) -> Result<bool> {
         let sql = format!(
             "UPDATE {{s}}.rowfold_journal
              SET cluster = (SELECT system_identifier FROM pg_control_system()),

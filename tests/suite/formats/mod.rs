@@ -157,7 +157,7 @@ async fn a_postgres_dump_carries_on() {
     for dump in stores("postgres.sql", today) {
         let cluster = restore(&dump).await;
         let (story, journal) = on_postgres(&cluster);
-        assert!(journal.rebase().await.unwrap());
+        assert!(journal.accept_restore().await.unwrap());
         story.carry_on().await;
         assert_eq!(run_script(&story).await, 1);
         let engine = story.engine(2, Vec::new()).await.unwrap();

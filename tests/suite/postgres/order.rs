@@ -86,7 +86,7 @@ async fn a_rollback_a_jump_and_a_dropped_connection_stall_nothing() {
 }
 
 #[tokio::test]
-async fn a_restore_into_a_younger_cluster_is_noticed_and_rebased() {
+async fn a_restore_into_a_younger_cluster_is_noticed_and_accepted() {
     let (old, young) = (Cluster::private(), Cluster::private());
     old.sql("DO $$ BEGIN FOR n IN 1..5000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$").await;
     let engine = start(&old, words_and_log(&old)).await;
@@ -99,10 +99,10 @@ async fn a_restore_into_a_younger_cluster_is_noticed_and_rebased() {
 
     let engine = start(&young, words_and_log(&young)).await;
     let lanes = engine.lanes().unwrap();
-    assert_has(lanes.catch_up().await.unwrap_err(), "run `rowfold rebase`");
-    assert_has(lanes.append(&[said("b", 1, "z")]).await.unwrap_err(), "run `rowfold rebase`");
+    assert_has(lanes.catch_up().await.unwrap_err(), "run `rowfold accept-restore`");
+    assert_has(lanes.append(&[said("b", 1, "z")]).await.unwrap_err(), "run `rowfold accept-restore`");
     let project = Project::views("").with("ROWFOLD_EVENTS", &young.url());
-    assert_eq!([0, 1].map(|_| project.ok("rebase --json").json()["rebased"].clone()), [true, false]);
+    assert_eq!([0, 1].map(|_| project.ok("accept-restore --json").json()["accepted"].clone()), [true, false]);
     lanes.append(&[said("b", 1, "z")]).await.unwrap();
     let _ = lanes.catch_up().await.unwrap();
     assert_eq!(
