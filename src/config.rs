@@ -7,7 +7,7 @@ use std::sync::Arc;
 use aws_sdk_dynamodb::Client;
 use tokio::sync::OnceCell;
 
-use crate::engine::route::EVENTS;
+use crate::engine::router::EVENTS;
 use crate::journal::{DynamoDbJournal, Journal, MemoryJournal};
 use crate::source::DynamoDbTables;
 use crate::store::{DynamoDbStore, MemoryStore, Store};

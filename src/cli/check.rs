@@ -9,7 +9,7 @@ use super::session::{Session, Tables, state_of};
 use super::{Exit, filter, mapping};
 use crate::config::Url;
 use crate::engine::Start;
-use crate::engine::route::EVENTS;
+use crate::engine::router::EVENTS;
 use crate::history::State;
 use crate::projection::ViewDef;
 use crate::store::MemoryStore;

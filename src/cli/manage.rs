@@ -123,13 +123,16 @@ pub(super) async fn backfill(
         }
     }
     let bar = progress(None);
-    let shown = bar.clone();
-    options = options
-        .on_progress(move |done| shown.set_message(counted(done, if is_view { "item" } else { "stream" })));
+    let (shown, unit) = (bar.clone(), if is_view { "item" } else { "stream" });
+    options = options.on_progress(move |done| {
+        shown.set_position(done);
+        shown.set_message(counted(done, unit));
+    });
     options = from.iter().fold(options, |options, from| options.export(from));
     options = segment.into_iter().fold(options, Backfill::segment);
     options = max_units.into_iter().fold(options, Backfill::max_units);
     let result = engine.backfill(&name, &options).await;
+    let read = bar.position();
     bar.finish_and_clear();
     let (ending, sentence) = match result? {
         Backfilled::Complete => ("complete", format!("`{name}` is complete")),
@@ -144,7 +147,8 @@ pub(super) async fn backfill(
             ),
         ),
     };
-    session.say(Item::new().with("name", &name).with("backfill", ending), sentence);
+    let sentence = format!("Read {}. {sentence}", counted(read, unit));
+    session.say(Item::new().with("name", &name).with("backfill", ending).with("read", read), sentence);
     if ending == "complete" {
         warn_unless_live(&engine, &name).await?;
     }

@@ -4,11 +4,11 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::Engine;
+use super::batch::Batch;
 use super::cells::Cells;
 use super::drive::Driver;
 use super::folds::Folds;
 use super::report::{Outcome, Report};
-use super::route::Batch;
 use super::views::Views;
 use super::work::{Progress, Work};
 use crate::{Error, ErrorKind, Input, Result, StreamId};

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::cache::Cache;
 use super::outbox::JobOptions;
-use super::route::{Router, Table};
+use super::router::{Router, Table};
 use super::turn::Heat;
 use super::{Clock, Engine, OnPoison, Start};
 use crate::journal::Journal;

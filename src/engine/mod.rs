@@ -1,6 +1,7 @@
 //! Groups inputs, plans their writes and commits them. docs/architecture.md has the map.
 
 mod apply;
+pub(crate) mod batch;
 mod builder;
 mod cache;
 mod cells;
@@ -16,7 +17,8 @@ pub(crate) mod reconcile;
 mod register;
 pub(crate) mod registry;
 mod report;
-pub(crate) mod route;
+mod route;
+pub(crate) mod router;
 mod turn;
 pub(crate) mod views;
 pub(crate) mod work;
@@ -53,7 +55,7 @@ type Clock = Arc<dyn Fn() -> jiff::Timestamp + Send + Sync>;
 /// ```
 pub struct Engine {
     pub(crate) app: Arc<App>,
-    pub(crate) router: Arc<route::Router>,
+    pub(crate) router: Arc<router::Router>,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) journal: Option<Arc<dyn Journal>>,
     pub(crate) sources: Option<Arc<dyn SourceTables>>,

@@ -309,6 +309,6 @@ impl Engine {
 
     /// An expired item is gone from its table.
     pub(crate) fn can_reread(&self, note: &Note) -> bool {
-        self.sources.is_some() && note.subject.starts_with(super::route::ITEM)
+        self.sources.is_some() && note.subject.starts_with(super::router::ITEM)
     }
 }

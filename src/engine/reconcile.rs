@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::batch::Seen;
 use super::io::contended;
 use super::registry::{Catalog, Flaw};
-use super::route::Seen;
 use super::{Engine, Start};
 use crate::store::Commit;
 use crate::{Error, Result, Text};

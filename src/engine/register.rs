@@ -86,8 +86,6 @@ impl Engine {
     }
 
     pub(crate) fn adopt(&self, catalog: &Catalog) -> Vec<u64> {
-        let watermarks = self.app.views.iter().map(|view| catalog.projections.get(&*view.name)?.watermark);
-        *self.watermarks.lock().unwrap_or_else(PoisonError::into_inner) = watermarks.collect();
         let generation = |own: Own<'_>| {
             let entry = catalog
                 .projections
@@ -96,7 +94,15 @@ impl Engine {
             entry.map_or(0, |entry| entry.generation)
         };
         let generations: Vec<_> = self.own().filter(|own| own.view.is_some()).map(generation).collect();
-        self.generations.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&generations);
+        let mut known = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut watermarks = self.watermarks.lock().unwrap_or_else(PoisonError::into_inner);
+        // Batches share an engine, and a slow one may bring an older catalog than another has.
+        let watermark = |(index, view): (usize, &ViewDef)| {
+            let seen = watermarks.get(index).filter(|_| known.get(index) == generations.get(index));
+            catalog.projections.get(&*view.name)?.watermark.max(seen.copied().flatten())
+        };
+        *watermarks = self.app.views.iter().enumerate().map(watermark).collect();
+        known.clone_from(&generations);
         generations
     }
 

@@ -1,137 +1,21 @@
 //! Routes each input to the projections that want it, and groups by stream and by item. Pure, so it
 //! can run on another thread while the batch before is committed.
 
-use std::sync::Arc;
-
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 use smallvec::{SmallVec, smallvec};
 
+use super::batch::{Batch, Seen};
 use super::folds::{Arrival, Stream};
-use super::notes::{Holding, Note, Trouble};
+use super::notes::{Note, Trouble};
 use super::report::{About, Outcome};
+use super::router::{EVENTS, Router};
 use super::views::{ItemChange, Origin};
-use super::work::Progress;
-use crate::feed::{Change, ChangeKind, Decoder, Input, Order, Position, Unreadable};
+use crate::feed::{Change, ChangeKind, Input, Order, Position, Unreadable};
 use crate::projection::is_receipt;
-use crate::value::encode_parts;
-use crate::{App, Error, Event, Item, Result, StreamId, Text, Value};
-
-/// What the keys of items' ledger entries start with.
-pub(crate) const ITEM: &str = "item#";
-
-/// The name that binds the table whose records are events.
-pub(crate) const EVENTS: &str = "events";
+use crate::{Error, Event, StreamId, Text};
 
 type Ordered<K, V> = IndexMap<K, V, foldhash::fast::RandomState>;
-
-pub(crate) struct Router {
-    pub app: Arc<App>,
-    pub names: Arc<[Text]>,
-    pub tables: Vec<Table>,
-    /// Every binding of a name to a real table, whether or not a view reads it.
-    pub bindings: Vec<(Text, Text)>,
-    /// The real name of the table that holds events, if it is known.
-    pub events_table: Option<Text>,
-    /// Whether records from a table that nothing reads are counted rather than failed.
-    pub passes_unread: bool,
-    pub keeps_payloads: bool,
-}
-
-/// A table that views read.
-pub(crate) struct Table {
-    pub name: Text,
-    pub real_name: Text,
-    /// What its items' ledger entries are listed under.
-    pub ledger: Text,
-    pub views: Vec<u32>,
-    prefix: Text,
-}
-
-impl Table {
-    pub fn new(app: &App, name: &Text, real_name: &str) -> Result<Self> {
-        let views =
-            (0..).zip(&app.views).filter(|(_, view)| view.table == name).map(|(index, _)| index).collect();
-        let prefix = encode_parts(ITEM.trim_end_matches('#'), [&name.clone().into()])?;
-        Ok(Self { name: name.clone(), real_name: real_name.into(), ledger: ledger_of(name), views, prefix })
-    }
-
-    /// The partition key of an item's ledger entry.
-    pub fn entry(&self, keys: &Item) -> Result<Text> {
-        encode_parts(&self.prefix, keys.sorted().into_iter().map(|(_, value)| value))
-    }
-
-    /// Each expiry has an entry of its own, so it outlasts overtaking its insert and the reuse of its key.
-    fn expiry_entry(&self, keys: &Item, position: &Position) -> Result<Text> {
-        // Not the stream's label: the same record has none when it comes from `get-records`.
-        let [table, sequence] = [Value::from(&*self.name), position.to_string().into()];
-        encode_parts(
-            "expired",
-            [&table].into_iter().chain(keys.sorted().into_iter().map(|(_, value)| value)).chain([&sequence]),
-        )
-    }
-}
-
-pub(crate) fn ledger_of(table: &str) -> Text {
-    Text::from("items:") + table
-}
-
-/// A table that a batch has records of.
-pub(super) struct Seen {
-    /// What views call it.
-    pub name: Text,
-    /// Whether a record gave its real name.
-    pub is_named: bool,
-    pub feeds: SmallVec<[Text; 1]>,
-    pub has_expiry: bool,
-}
-
-/// Inputs, ready to be committed.
-#[derive(Default)]
-pub(crate) struct Batch {
-    pub streams: Vec<Stream>,
-    pub items: Vec<ItemChange>,
-    pub(super) seen: Vec<Seen>,
-    pub(super) progress: Progress,
-    /// Whether events from the journal are only counted when all goes well with them.
-    pub is_quiet: bool,
-    pub holding: Holding,
-}
-
-impl Batch {
-    pub fn with_holding(holding: Holding) -> Self {
-        Self { holding, ..Self::default() }
-    }
-
-    /// Adds a stream, to be read to the end of the journal. Its events are only counted.
-    pub fn catch_up(&mut self, stream: StreamId, discarded: &[u64]) {
-        self.is_quiet = true;
-        let stream = self.add_stream(stream);
-        (stream.to_the_end, stream.discarded) = (true, discarded.into());
-    }
-
-    /// Keeps the batch's events from every fold but one.
-    pub fn for_fold(self, fold: usize) -> Self {
-        self.for_folds(&[fold])
-    }
-
-    pub fn for_folds(mut self, folds: &[usize]) -> Self {
-        self.streams.iter_mut().for_each(|stream| stream.only_folds = folds.into());
-        self
-    }
-
-    pub fn add_item(&mut self, mut item: ItemChange) {
-        item.subject = self.progress.report.add_subject(item.entry.clone());
-        self.items.push(item);
-    }
-
-    pub fn add_stream(&mut self, id: StreamId) -> &mut Stream {
-        let subject = self.progress.report.add_subject(id.to_text());
-        let index = self.streams.len();
-        self.streams.push(Stream::new(id, subject));
-        &mut self.streams[index]
-    }
-}
 
 /// The newest change to an item so far.
 struct Newest {
@@ -153,16 +37,6 @@ pub(crate) struct Routing<'a> {
 }
 
 impl Router {
-    /// Skips the attributes that nobody reads, unless a record may have to be parked whole.
-    pub fn decoder(&self) -> Decoder {
-        let reads = self.app.views.iter().map(|view| view.reads.as_ref()).collect::<Option<Vec<_>>>();
-        let reads = reads.filter(|_| self.app.folds.is_empty() && !self.keeps_payloads);
-        let attributes =
-            reads.map(|reads| reads.into_iter().flatten().cloned().collect::<indexmap::IndexSet<_>>());
-        let events = (!self.app.folds.is_empty()).then(|| self.app.layout.clone());
-        Decoder { attributes: attributes.map(|names| names.into_iter().collect()), events, identify: false }
-    }
-
     pub fn start(&self) -> Routing<'_> {
         Routing {
             router: self,
@@ -177,33 +51,6 @@ impl Router {
         let mut routing = self.start();
         inputs.into_iter().for_each(|input| routing.push(input));
         routing.finish()
-    }
-
-    pub fn real_name<'a>(&'a self, table: &'a str) -> &'a str {
-        self.bindings.iter().find(|(name, _)| name == table).map_or(table, |(_, real)| real)
-    }
-
-    pub fn name_of<'a>(&'a self, real_name: &'a str) -> &'a str {
-        self.bindings.iter().find(|(_, real)| real == real_name).map_or(real_name, |(name, _)| name)
-    }
-
-    pub fn table_of(&self, view: usize) -> usize {
-        self.tables.iter().position(|table| table.views.contains(&(view as u32))).unwrap_or(0)
-    }
-
-    /// An item's state for one view alone, from anywhere but the feed.
-    pub fn item_for(
-        &self,
-        view: usize,
-        keys: &Item,
-        origin: Origin,
-        position: Position,
-        image: Option<&Item>,
-    ) -> Result<ItemChange> {
-        let table = self.table_of(view);
-        let mut change = ItemChange::new(table, self.tables[table].entry(keys)?, keys, origin, position);
-        change.offer(&self.app, [view as u32], keys, Ok(image));
-        Ok(change)
     }
 
     fn is_read(&self, stream: &StreamId) -> bool {

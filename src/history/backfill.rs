@@ -8,11 +8,12 @@ use tokio::time::Instant;
 
 use super::Target;
 use super::refold::History;
+use crate::engine::batch::Batch;
 use crate::engine::format;
 use crate::engine::io::Cursor;
 use crate::engine::reconcile::LACKED;
 use crate::engine::registry::{Flaw, SeenMark};
-use crate::engine::route::{Batch, ITEM};
+use crate::engine::router::ITEM;
 use crate::engine::views::{Entry, ItemChange, Origin};
 use crate::feed::Position;
 use crate::source::SourceItem;
@@ -164,6 +165,7 @@ impl Engine {
             .map(|record| format::decode::<Progress>(&address, &record))
             .transpose()?;
         progress = saved.filter(|saved| goes_with(saved, &progress)).unwrap_or(progress);
+        (options.on_progress)(progress.done);
         while !progress.is_finished() {
             job.take_page(&mut source, &mut progress).await?;
             self.force(&[Write::put(

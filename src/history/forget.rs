@@ -1,9 +1,9 @@
 //! Erases what one stream's events say, in the journal and in all that was made from them.
 
 use super::refold::History;
+use crate::engine::batch::Batch;
 use crate::engine::folds::PAGE;
 use crate::engine::notes::{Holding, Note, Shelf};
-use crate::engine::route::Batch;
 use crate::store::{Address, Expect, Range, Space, Write};
 use crate::value::encode_parts;
 use crate::{Engine, Error, ErrorKind, Event, Item, Result, StreamId};

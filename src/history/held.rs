@@ -6,10 +6,10 @@ use jiff::Timestamp;
 
 use super::Target;
 use super::refold::History;
+use crate::engine::batch::Batch;
 use crate::engine::folds::checkpoint;
 use crate::engine::notes::{Holding, Note, Shelf};
 use crate::engine::registry::{Catalog, Flaw};
-use crate::engine::route::Batch;
 use crate::engine::views::{Entry, Origin};
 use crate::feed::Order;
 use crate::store::{Address, Expect, Range, Record, Space, Write};
@@ -174,7 +174,7 @@ impl Engine {
     pub async fn redrive(&self, name: Option<&str>) -> Result<Redriven> {
         name.map(|name| self.target(name)).transpose()?;
         let (catalog, mut redriven) = (self.catalog().await?, Redriven::default());
-        self.adopt(&catalog);
+        let generations = self.adopt(&catalog);
         for partition in Shelf::Held.partitions() {
             let mut range = Range::new(Space::State, partition);
             while let Some(mut open) =
@@ -202,6 +202,11 @@ impl Engine {
                 redriven
                     .errors
                     .extend(errors.into_iter().take(20_usize.saturating_sub(redriven.errors.len())));
+            }
+        }
+        for (view, generation) in generations.into_iter().enumerate() {
+            if generation > 0 && redriven.cleared > 0 {
+                Box::pin(self.expire(view, generation)).await?;
             }
         }
         Ok(redriven)

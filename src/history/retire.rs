@@ -5,7 +5,7 @@ use crate::engine::folds::checkpoint;
 use crate::engine::io::{Cursor, contended};
 use crate::engine::notes::{Note, Shelf};
 use crate::engine::registry::{Flaw, Registered, SCRIPTS, cursor_address};
-use crate::engine::route::ledger_of;
+use crate::engine::router::ledger_of;
 use crate::engine::views::Entry;
 use crate::engine::work::Stamp;
 use crate::store::{Address, Commit, Expect, Range, Record, Space, Write};

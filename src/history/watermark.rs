@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::Target;
+use crate::engine::batch::Batch;
 use crate::engine::io::{Cursor, contended};
-use crate::engine::route::Batch;
 use crate::engine::views::annex::{Annex, write_of};
 use crate::engine::views::{Entry, ItemChange, Origin};
 use crate::feed::Position;
@@ -59,7 +59,7 @@ impl Engine {
     }
 
     /// Empties the slots that have expired. Their rows and annexes then go as after any retraction.
-    /// Backfill and repair end with this, since the watermark may have passed what they wrote.
+    /// Backfill, repair and redrive end with this, since the watermark may have passed what they wrote.
     pub(super) async fn expire(&self, index: usize, generation: u64) -> Result<()> {
         let Some(horizon) = self.horizon_now(index).await? else { return Ok(()) };
         let (view, table, mut cursor) = (&self.app.views[index], self.router.table_of(index), Cursor::Start);

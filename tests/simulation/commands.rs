@@ -11,7 +11,7 @@ use rowfold::{BoxError, Engine, ErrorKind, Event, StreamId};
 use serde::{Deserialize, Serialize};
 
 use crate::model::Code;
-use crate::scenarios::calmly;
+use crate::run::calmly;
 use crate::world::World;
 
 const PURSES: usize = 3;

@@ -6,16 +6,16 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::{join, join_all, join3};
+use futures_util::future::{join, join_all, join3, join4};
 use rowfold::history::Backfill;
 use rowfold::jobs::{Attempt, Handler, Job, JobCounts, JobOptions, NewJob};
 use rowfold::store::{Action, Record, Space};
-use rowfold::{App, BoxError, Effect, Engine, Item, Value};
+use rowfold::{App, BoxError, Effect, Engine, StreamId};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::model::{PUBLISHED, Told};
-use crate::scenarios::{Run, attempt, calmly};
+use crate::run::{Run, attempt, calmly, insist, sorted};
 use crate::world::World;
 
 const LEASE_MS: usize = 600;
@@ -34,18 +34,38 @@ pub struct Inbox {
     /// For each chore: how many attempts have started, and the last checkpoint that was confirmed.
     chores: BTreeMap<u64, (u32, u32)>,
     finished_chores: BTreeSet<u64>,
+    /// Whether an operator removes the [doomed](is_doomed) effects, which leaves gaps in their rows.
+    has_removals: bool,
     /// Handlers' panics are caught, so what they find wrong is kept here.
     pub wrongs: Vec<String>,
 }
 
+fn forgotten() -> StreamId {
+    StreamId::new("a", "0")
+}
+
+/// An effect that may be forgotten or discarded. It is then delivered late, or never.
+fn is_doomed(told: &Told) -> bool {
+    told.stream == forgotten().to_string() || told.nth == 1
+}
+
+fn told_by(job: &Job) -> Option<Told> {
+    (job.kind == Told::KIND).then(|| job.data.parse().unwrap())
+}
+
 impl Inbox {
     fn receive(&mut self, job: &Job) {
+        let told = told_by(job).filter(|_| self.has_removals);
+        if told.as_ref().is_some_and(is_doomed) {
+            return;
+        }
         let (firsts, sequence) =
             (self.rows.entry(job.row.clone().unwrap().into()).or_default(), job.sequence.unwrap());
-        match firsts.get(sequence as usize - 1) {
+        let last = firsts.last().and_then(|last| last.sequence).unwrap_or(0);
+        match firsts.iter().find(|first| first.sequence == job.sequence) {
             Some(first) if (&first.id, &first.data) == (&job.id, &job.data) => {}
-            None if sequence as usize == firsts.len() + 1 => firsts.push(job.clone()),
-            first => self.wrongs.push(format!("after {} of its row, and {first:?}: {job:?}", firsts.len())),
+            None if sequence == last + 1 || (told.is_some() && sequence > last) => firsts.push(job.clone()),
+            first => self.wrongs.push(format!("after {last} of its row, and {first:?}: {job:?}")),
         }
     }
 
@@ -151,7 +171,7 @@ async fn enqueue_chores(world: &Arc<World>) {
     for id in 0..CHORES {
         let job =
             NewJob::new(&Chore(id)).and_then(|job| job.id(&id.to_string())?.priority(id as i32 % 2)).unwrap();
-        while attempt(world, async |engine| engine.enqueue(job.clone()).await).await.is_none() {}
+        insist(world, async |engine| engine.enqueue(job.clone()).await).await;
     }
 }
 
@@ -173,10 +193,7 @@ pub async fn drain(world: &Arc<World>) {
 async fn expect_delivered(world: &Arc<World>, is_undamaged: bool) {
     drain(world).await;
     let state = world.state();
-    let (inbox, sorted) = (&state.inbox, |mut rows: Vec<Item>| {
-        rows.sort_by_key(|row| ["g", "id"].map(|key| row.get(key).map(Value::to_string)));
-        rows
-    });
+    let inbox = &state.inbox;
     assert_eq!(inbox.wrongs, [""; 0]);
     assert_eq!(inbox.finished_chores, (0..CHORES).collect());
     for fold in FOLDS {
@@ -198,7 +215,7 @@ async fn expect_delivered(world: &Arc<World>, is_undamaged: bool) {
             assert!(told.is_sorted(), "a stream's effects on one row of `{fold}` are out of order");
             got.append(&mut told);
         }
-        let mut expected: Vec<_> = expected.collect();
+        let mut expected: Vec<_> = expected.filter(|told| !(inbox.has_removals && is_doomed(told))).collect();
         [&mut got, &mut expected].into_iter().for_each(|told| told.sort());
         assert_eq!(got, expected, "the effects of `{fold}`");
     }
@@ -252,4 +269,47 @@ pub async fn run(run: &mut Run) {
     }
     expect_delivered(&world, false).await;
     assert_eq!(world.state().inbox.chores, attempts, "a job ran again for an id that had been used");
+}
+
+async fn listed(world: &Arc<World>) -> Vec<Job> {
+    let list = async |engine: &Engine| {
+        let mut jobs = Vec::new();
+        engine.each_job(|status| jobs.push(status.job)).await.map(|()| jobs)
+    };
+    insist(world, list).await
+}
+
+/// Effects are forgotten and discarded out of parcels that workers hold, and that hold others too.
+pub async fn removals(run: &mut Run) {
+    let (world, stream) = (run.world.clone(), forgotten());
+    world.state().has_ttl = false;
+    world.state().inbox.has_removals = true;
+    let forgets = async {
+        for _ in 0..2 {
+            world.dice.pause(1500).await;
+            let count =
+                world.state().truth.events.iter().filter(|event| event.stream == stream).count() as u64;
+            if count > 0 {
+                insist(&world, async |engine| engine.forget(&stream).await).await;
+                let is_forgotten = |told: &Told| told.stream == stream.to_string() && told.version <= count;
+                assert_eq!(listed(&world).await.iter().filter_map(told_by).find(is_forgotten), None);
+            }
+        }
+    };
+    let discards = async {
+        for _ in 0..12 {
+            world.dice.pause(300).await;
+            let mut jobs = listed(&world).await;
+            jobs.retain(|job| told_by(job).as_ref().is_some_and(is_doomed));
+            let Some(Job { id, .. }) = jobs.get(world.dice.below(jobs.len().max(1))) else { continue };
+            let discard = async |engine: &Engine| match engine.discard_job(id).await {
+                Err(error) if error.to_string().contains("may have been completed") => Ok(()),
+                result => result,
+            };
+            insist(&world, discard).await;
+            assert!(listed(&world).await.iter().all(|job| job.id != *id), "a discarded job came back");
+        }
+    };
+    beside_machines(run, join4(world.write(90), forgets, discards, enqueue_chores(&world))).await;
+    expect_delivered(&world, true).await;
 }

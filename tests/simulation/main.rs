@@ -5,10 +5,14 @@
 //! notices when a rule of the engine is broken.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests report by panicking")]
 
+mod annexes;
 mod commands;
 mod faults;
+mod feeds;
+mod history;
 mod jobs;
 mod model;
+mod run;
 mod scenarios;
 mod workers;
 mod world;
@@ -57,6 +61,8 @@ tests! {
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
     a_forgotten_stream_stays_forgotten: Forget,
     extremes_ranks_and_rolling_windows_stay_exact: Annexes,
+    expired_state_goes_whole_and_stays_gone: Retention,
     effects_are_stored_once_and_first_delivered_in_order: Effects,
+    removing_jobs_loses_and_reorders_no_others: Removals,
     each_command_is_committed_once_on_the_state_that_it_saw: Commands,
 }

@@ -28,6 +28,17 @@ const ANNEXED_SQL: &str = "
     CREATE VIEW trail AS SELECT g, id, sum(x) OVER (PARTITION BY g ORDER BY to_timestamp(id + x, 'seconds')
         RANGE BETWEEN INTERVAL '4 seconds' PRECEDING AND CURRENT ROW) AS x FROM things;";
 
+/// Views whose state expires, `RETENTION` seconds behind the watermark.
+pub const EXPIRING: [&str; 2] = ["spans", "recent"];
+pub const RETENTION: i64 = 4;
+const EXPIRING_SQL: &str = "
+    CREATE VIEW spans WITH (retention = '4 seconds') AS
+        SELECT time_bucket(INTERVAL '3 seconds', to_timestamp(id + x, 'seconds')) AS start, count(*) AS n,
+            first(x, id) AS first_x, last(x, id) AS last_x FROM things GROUP BY start;
+    CREATE VIEW recent WITH (retention = '4 seconds') AS
+        SELECT g, id, sum(x) OVER (PARTITION BY g ORDER BY to_timestamp(id + x, 'seconds')
+            RANGE BETWEEN INTERVAL '4 seconds' PRECEDING AND CURRENT ROW) AS x FROM things;";
+
 pub const PUBLISHED: [&str; 5] = ["groups", "total", "large", "board", "trail"];
 
 /// What is left of a forgotten event.
@@ -42,6 +53,7 @@ fn erase(event: &mut Event) {
 pub struct Code {
     pub has_late_views: bool,
     pub has_annexes: bool,
+    pub has_retention: bool,
     /// The folds emit, and the views are published.
     pub has_effects: bool,
     /// The folds fail on the amount 7, and the Rust view on the value 3.
@@ -61,7 +73,10 @@ impl Code {
                     [SQL, ANNEXED_SQL].into_iter().find_map(|sql| sql.split_once(&start)?.1.split_once(';'));
                 format!("{start} WITH (publish = 'sqs:changes') {};", statement.unwrap().0)
             });
-            return App::new().fold(Digest(self)).fold(ByDay(self)).sql(&sql.concat()).unwrap();
+            return App::new().fold(Digest(self)).fold(ByDay(self)).erase(erase).sql(&sql.concat()).unwrap();
+        }
+        if self.has_retention {
+            return App::new().sql(EXPIRING_SQL).unwrap();
         }
         if self.has_annexes {
             return App::new().sql(&ANNEXED_SQL.replace("{padding}", &".".repeat(600))).unwrap();
@@ -247,6 +262,8 @@ pub struct Truth {
     pub events: Vec<Happening>,
     pub things: BTreeMap<i64, Thing>,
     pub expired: Vec<Thing>,
+    /// The second before which buckets and windows have expired.
+    pub horizon: i64,
 }
 
 fn grouped<'a>(
@@ -293,13 +310,25 @@ impl Truth {
             "board" => {
                 grouped(things, |thing| thing.g, |g, xs| json!({ "g": g, "x": xs.iter().sum::<i64>() }))
             }
-            "trail" => {
+            "spans" => {
+                let row = |start, xs: &[i64]| {
+                    let time = jiff::Timestamp::from_second(start).unwrap().to_string();
+                    json!({ "start": time, "n": xs.len(), "first_x": xs.first(), "last_x": xs.last() })
+                };
+                let start = |thing: &Thing| (thing.id + thing.x) / 3 * 3;
+                grouped(things.filter(|thing| start(thing) >= self.horizon), start, row)
+            }
+            "trail" | "recent" => {
                 let reaches = |from: &Thing, to: &Thing| {
                     from.g == to.g && (0..=4).contains(&(to.id + to.x - from.id - from.x))
                 };
                 let sum =
                     |to| things.clone().filter(|from| reaches(from, to)).map(|from| from.x).sum::<i64>();
-                things.clone().map(|thing| json!({ "g": thing.g, "id": thing.id, "x": sum(thing) })).collect()
+                things
+                    .clone()
+                    .filter(|thing| thing.id + thing.x >= self.horizon)
+                    .map(|thing| json!({ "g": thing.g, "id": thing.id, "x": sum(thing) }))
+                    .collect()
             }
             fold => self
                 .folded(fold, code.bonus)

@@ -49,6 +49,8 @@ fn a_view_of_a_full_dynamodb_table_is_incomplete_until_every_segment_is_done() {
         );
     }
     assert_eq!((project.rows("total"), project.ok("rows total").stderr), (total(60, 120), String::new()));
+    assert_has(project.ok("backfill total").stdout, "Read 60 items. `total` is complete");
+    assert_eq!(project.ok("backfill total --json").json()["read"], 60);
     assert_has(project.run("backfill total --segment 3/3").exits(2).stderr, "count from 0");
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use indicatif::ProgressBar;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
-use crate::engine::route::{Batch, Router};
+use crate::engine::batch::Batch;
+use crate::engine::router::Router;
 use crate::feed::{Piece, Pointer, files};
 use crate::{Error, Input, Result, Text};
 

@@ -19,7 +19,7 @@ use super::Engine;
 use super::cells::{CellId, Cells};
 use super::notes::{Note, Trouble};
 use super::report::{About, Outcome};
-use super::route::Table;
+use super::router::Table;
 use super::work::{Draft, Progress, Stamp, Step, Work};
 use crate::projection::Share;
 use crate::store::{Address, Expect};
@@ -205,6 +205,12 @@ impl Work for Views<'_> {
         if images.len() != keys.len() {
             return Err(Error::misuse("the source's `get` must answer for every key"));
         }
+        // A reread may replace a slot that a later horizon has emptied, and its change may be overtaken
+        // by the time that it is delivered again. So it goes by a horizon that is no older than the entry.
+        for view in &self.tables[table].views {
+            engine.horizon_now(*view as usize).await?;
+        }
+        let watermarks = engine.watermarks();
         for ((index, keys), image) in reads.into_iter().zip(&keys).zip(images) {
             let item = &mut self.items[index];
             let views = std::mem::take(&mut item.offers).into_iter().map(|offer| offer.view);
@@ -215,7 +221,7 @@ impl Work for Views<'_> {
                     .and_then(|record| Entry::read(&cell.address, record).ok()?.position.at()),
             );
             item.offer(self.app, views, keys, Ok(image.as_ref()));
-            item.drop_expired(self.app, self.watermarks);
+            item.drop_expired(self.app, &watermarks);
             if let Origin::Reread { read_at, .. } = &mut item.origin {
                 *read_at = Some(Expect::unchanged(cells[index as CellId].record.as_deref()));
             }

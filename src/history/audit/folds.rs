@@ -2,11 +2,11 @@
 
 use super::sheets::{Part, Sheets, address_of, group_of, is_set};
 use super::{Mode, Reckoning, Records, Subject, refusal, refusals};
+use crate::engine::batch::Batch;
 use crate::engine::folds::checkpoint;
 use crate::engine::format;
 use crate::engine::io::Cursor;
 use crate::engine::notes::Holding;
-use crate::engine::route::Batch;
 use crate::engine::work::Stamp;
 use crate::history::refold::{History, evolve};
 use crate::projection::FoldDef;

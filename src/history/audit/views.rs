@@ -3,9 +3,10 @@
 use super::sheets::{Part, Sheets, bytes, is_set, pack, unpack};
 use super::tally::Tallying;
 use super::{Reckoning, Records, Subject, refusals};
+use crate::engine::batch::Batch;
 use crate::engine::io::Cursor;
 use crate::engine::notes::Holding;
-use crate::engine::route::{Batch, ITEM, Table};
+use crate::engine::router::{ITEM, Table};
 use crate::engine::views::annex::{Annex, owner_of};
 use crate::engine::views::{Entry, ItemChange, OfferKind, OpenRow, Origin};
 use crate::engine::work::Stamp;

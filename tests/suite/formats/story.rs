@@ -9,17 +9,16 @@ use rowfold::command::{Aggregate, AggregateSpec, Decision, Request};
 use rowfold::history::{Backfill, Backfilled, State};
 use rowfold::jobs::{Attempt, Handler, JobOptions, NewJob};
 use rowfold::journal::Journal;
-use rowfold::source::{SourceItem, SourceTables};
-use rowfold::store::{Action, Page, Segment, Store};
+use rowfold::store::{Action, Segment, Store};
 use rowfold::time::Timestamp;
 use rowfold::{
     App, BoxError, Effect, Engine, Error, ErrorKind, Event, Fold, FoldSpec, Item, Key, OnPoison, Result,
-    Step, StreamId, async_trait,
+    Step, StreamId,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::support::probe::probe;
+use crate::support::probe::{Things, probe};
 use crate::support::{expiry, inputs, item, items, record};
 
 const VIEWS: &str = "
@@ -139,31 +138,6 @@ fn thing(id: u64, x: u64, day: u64) -> Item {
     item(
         json!({ "id": id, "g": "a", "x": x, "at": format!("2026-01-0{day}T00:00:00Z"), "note": id.to_string().repeat(600) }),
     )
-}
-
-struct Things(Vec<Item>);
-
-#[async_trait]
-impl SourceTables for Things {
-    async fn key_names(&self, _: &str) -> Result<Vec<String>> {
-        Ok(vec!["id".into()])
-    }
-
-    async fn get(&self, _: &str, keys: &[&Item]) -> Result<Vec<Option<Item>>> {
-        Ok(keys
-            .iter()
-            .map(|keys| self.0.iter().find(|thing| thing.get("id") == keys.get("id")).cloned())
-            .collect())
-    }
-
-    async fn scan(&self, _: &str, segment: Segment, _: Option<&str>, _: usize) -> Result<Page<SourceItem>> {
-        let things =
-            self.0.iter().filter(|thing| segment.holds(thing.get("id").unwrap().to_string().as_bytes()));
-        Ok(Page {
-            items: things.filter_map(|thing| SourceItem::new(thing.clone(), &["id"])).collect(),
-            next: None,
-        })
-    }
 }
 
 pub struct Story {

@@ -1,10 +1,11 @@
-//! A store that lets a test step into each commit, and a small fold to run on it.
+//! A store that lets a test step into each commit, and a small table and fold to run on it.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use rowfold::store::{Address, Commit, Limits, Page, Range, Record, Space, Store, Write};
+use rowfold::source::{SourceItem, SourceTables};
+use rowfold::store::{Address, Commit, Limits, Page, Range, Record, Segment, Space, Store, Write};
 use rowfold::{BoxError, Event, Fold, FoldSpec, Item, Key, KeyedBy, Result, Step, StreamId};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,32 @@ impl Store for Probe {
 
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
         (self.commit)(self.store.clone(), writes.to_vec()).await
+    }
+}
+
+/// A source table that never changes, keyed by `id`.
+pub struct Things(pub Vec<Item>);
+
+#[async_trait]
+impl SourceTables for Things {
+    async fn key_names(&self, _: &str) -> Result<Vec<String>> {
+        Ok(vec!["id".into()])
+    }
+
+    async fn get(&self, _: &str, keys: &[&Item]) -> Result<Vec<Option<Item>>> {
+        Ok(keys
+            .iter()
+            .map(|keys| self.0.iter().find(|thing| thing.get("id") == keys.get("id")).cloned())
+            .collect())
+    }
+
+    async fn scan(&self, _: &str, segment: Segment, _: Option<&str>, _: usize) -> Result<Page<SourceItem>> {
+        let things =
+            self.0.iter().filter(|thing| segment.holds(thing.get("id").unwrap().to_string().as_bytes()));
+        Ok(Page {
+            items: things.filter_map(|thing| SourceItem::new(thing.clone(), &["id"])).collect(),
+            next: None,
+        })
     }
 }
 
