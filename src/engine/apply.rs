@@ -95,7 +95,7 @@ impl Engine {
             self.outwait(&progress.unwritten).await?;
             for view in touched.iter().copied().filter(|view| self.app.views[*view].logic.rolling().is_some())
             {
-                self.drain(view, generations[view], self.app.views[view].horizon(watermarks[view])).await?;
+                self.drain(view, generations[view]).await?;
             }
             if watches_registry? {
                 self.reconcile(&seen, &generations).await?;

@@ -75,7 +75,8 @@ impl Backfill {
         self
     }
 
-    /// Is told after each page how many items or streams are done.
+    /// Is told at the start and after each page how many items or streams are done, in this run and
+    /// those that it resumes.
     pub fn on_progress(mut self, tell: impl Fn(u64) + Send + Sync + 'static) -> Self {
         self.on_progress = Arc::new(tell);
         self

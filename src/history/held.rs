@@ -205,7 +205,7 @@ impl Engine {
             }
         }
         for (view, generation) in generations.into_iter().enumerate() {
-            if generation > 0 && redriven.cleared > 0 {
+            if generation > 0 && name.is_none_or(|name| self.app.views[view].name == name) {
                 Box::pin(self.expire(view, generation)).await?;
             }
         }

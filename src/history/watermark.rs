@@ -1,6 +1,6 @@
 //! A view's watermark, which says what is late and what may expire.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::Target;
 use crate::engine::batch::Batch;
@@ -9,7 +9,7 @@ use crate::engine::views::annex::{Annex, write_of};
 use crate::engine::views::{Entry, ItemChange, Origin};
 use crate::feed::Position;
 use crate::projection::Share;
-use crate::store::{Address, Commit, Space};
+use crate::store::{Address, Commit, Expect, Record, Space, Write};
 use crate::time::{self, Timestamp};
 use crate::{Engine, Error, Result};
 
@@ -66,7 +66,7 @@ impl Engine {
         while let Some(page) =
             self.next_of(Space::State, &self.router.tables[table].ledger, &mut cursor).await?
         {
-            let (mut batch, mut hidden) = (Batch::default(), HashMap::<_, Vec<_>>::new());
+            let (mut batch, mut hidden) = (Batch::default(), BTreeMap::<_, Vec<_>>::new());
             for (address, record) in &page {
                 let entry = Entry::read(address, record)?;
                 let share = entry.slot(generation).map_or(&[][..], |slot| slot.share);
@@ -91,6 +91,7 @@ impl Engine {
                 }
             }
             for (head, times) in &hidden {
+                self.renew_token(head).await?;
                 self.force(&[write_of(
                     Annex { view, generation, row: head }.dirty_note(times, self.stamp()),
                 )])
@@ -98,10 +99,23 @@ impl Engine {
             }
             self.commit_batch(batch, None).await.into_result()?;
         }
-        if view.logic.rolling().is_some() {
-            self.drain(index, generation, Some(horizon)).await
-        } else {
-            Ok(())
+        if view.logic.rolling().is_some() { self.drain(index, generation).await } else { Ok(()) }
+    }
+
+    /// Stops the commits of drains that have read this head, and may go by an older horizon.
+    async fn renew_token(&self, head: &Address) -> Result<()> {
+        let Some(record) = self.get_one(head).await? else { return Ok(()) };
+        let (token, as_read) = (self.stamp().token, Expect::Token(record.token));
+        let renewal = [Write::put(head.clone(), as_read, Record { token, ..Record::clone(&record) })];
+        for attempt in self.attempts() {
+            // Anyone else's write does as well.
+            if self.send(&renewal, token).await? == Commit::Done
+                || !as_read.holds(self.get_one(head).await?.as_deref())
+            {
+                return Ok(());
+            }
+            self.pause(attempt.min(5)).await;
         }
+        Err(contended(&format!("the windows of `{head}`")))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use crate::{Error, Result};
 
@@ -25,12 +25,15 @@ impl<I, O> Shuttle<I, O> {
         send: impl Fn(Vec<I>) -> F,
     ) -> Result<O> {
         let waiting = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let dropped = || Err(Error::unavailable("the request that carried this one was given up"));
         let (reply, mut answer) = oneshot::channel();
         waiting().push((input, reply));
         tokio::task::yield_now().await;
         loop {
-            if let Ok(answer) = answer.try_recv() {
-                return answer;
+            match answer.try_recv() {
+                Ok(answer) => return answer,
+                Err(TryRecvError::Closed) => return dropped(),
+                Err(TryRecvError::Empty) => {}
             }
             let (inputs, replies): (Vec<_>, Vec<_>) = {
                 let mut waiting = waiting();
@@ -41,7 +44,6 @@ impl<I, O> Shuttle<I, O> {
                 waiting.drain(..count).unzip()
             };
             if inputs.is_empty() {
-                let dropped = || Err(Error::unavailable("the request that carried this one was given up"));
                 return answer.await.unwrap_or_else(|_| dropped());
             }
             let answers = send(inputs)
@@ -50,5 +52,23 @@ impl<I, O> Shuttle<I, O> {
             // Whoever asked may have stopped waiting.
             replies.into_iter().zip(answers).for_each(|(reply, answer)| drop(reply.send(answer)));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::poll;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_fails_for_now_if_the_one_that_carried_it_is_dropped() {
+        let shuttle = Shuttle::<u8, u8>::default();
+        let call = |input| Box::pin(shuttle.call(input, |inputs| inputs.len(), |_| std::future::pending()));
+        let (mut carrier, mut carried) = (call(1), call(2));
+        assert!(poll!(&mut carrier).is_pending() && poll!(&mut carried).is_pending());
+        assert!(poll!(&mut carrier).is_pending());
+        drop(carrier);
+        assert!(carried.await.is_err_and(|error| error.is_transient()));
     }
 }

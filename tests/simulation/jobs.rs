@@ -34,8 +34,9 @@ pub struct Inbox {
     /// For each chore: how many attempts have started, and the last checkpoint that was confirmed.
     chores: BTreeMap<u64, (u32, u32)>,
     finished_chores: BTreeSet<u64>,
-    /// Whether an operator removes the [doomed](is_doomed) effects, which leaves gaps in their rows.
-    has_removals: bool,
+    /// The effects that an operator has set about removing, and those that are known to be gone.
+    doomed: Removed,
+    gone: Removed,
     /// Handlers' panics are caught, so what they find wrong is kept here.
     pub wrongs: Vec<String>,
 }
@@ -44,27 +45,47 @@ fn forgotten() -> StreamId {
     StreamId::new("a", "0")
 }
 
-/// An effect that may be forgotten or discarded. It is then delivered late, or never.
-fn is_doomed(told: &Told) -> bool {
-    told.stream == forgotten().to_string() || told.nth == 1
+#[derive(Clone, Default)]
+struct Removed {
+    /// The last version of the [forgotten] stream whose effects are.
+    through: u64,
+    /// Each with its fold.
+    discarded: BTreeSet<(String, Told)>,
 }
 
-fn told_by(job: &Job) -> Option<Told> {
-    (job.kind == Told::KIND).then(|| job.data.parse().unwrap())
+impl Removed {
+    fn has(&self, fold: &str, told: &Told) -> bool {
+        (told.stream == forgotten().to_string() && told.version <= self.through)
+            || self.discarded.contains(&(fold.into(), told.clone()))
+    }
+
+    fn has_job(&self, job: &Job) -> bool {
+        told_by(job).is_some_and(|(fold, told)| self.has(&fold, &told))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.through == 0 && self.discarded.is_empty()
+    }
+}
+
+/// A fold's effect, with the fold's name.
+fn told_by(job: &Job) -> Option<(String, Told)> {
+    (job.kind == Told::KIND).then(|| (job.projection.clone().unwrap().into(), job.data.parse().unwrap()))
 }
 
 impl Inbox {
     fn receive(&mut self, job: &Job) {
-        let told = told_by(job).filter(|_| self.has_removals);
-        if told.as_ref().is_some_and(is_doomed) {
+        // A worker that held a removed job may deliver it late. Otherwise it leaves a gap in its row.
+        if self.doomed.has_job(job) {
             return;
         }
+        let may_have_gaps = job.kind == Told::KIND && !self.doomed.is_empty();
         let (firsts, sequence) =
             (self.rows.entry(job.row.clone().unwrap().into()).or_default(), job.sequence.unwrap());
         let last = firsts.last().and_then(|last| last.sequence).unwrap_or(0);
         match firsts.iter().find(|first| first.sequence == job.sequence) {
             Some(first) if (&first.id, &first.data) == (&job.id, &job.data) => {}
-            None if sequence == last + 1 || (told.is_some() && sequence > last) => firsts.push(job.clone()),
+            None if sequence == last + 1 || (may_have_gaps && sequence > last) => firsts.push(job.clone()),
             first => self.wrongs.push(format!("after {last} of its row, and {first:?}: {job:?}")),
         }
     }
@@ -215,8 +236,11 @@ async fn expect_delivered(world: &Arc<World>, is_undamaged: bool) {
             assert!(told.is_sorted(), "a stream's effects on one row of `{fold}` are out of order");
             got.append(&mut told);
         }
-        let mut expected: Vec<_> = expected.filter(|told| !(inbox.has_removals && is_doomed(told))).collect();
-        [&mut got, &mut expected].into_iter().for_each(|told| told.sort());
+        let mut expected: Vec<_> = expected.collect();
+        for told in [&mut got, &mut expected] {
+            told.retain(|told| !inbox.doomed.has(fold, told));
+            told.sort();
+        }
         assert_eq!(got, expected, "the effects of `{fold}`");
     }
     for view in PUBLISHED {
@@ -271,45 +295,53 @@ pub async fn run(run: &mut Run) {
     assert_eq!(world.state().inbox.chores, attempts, "a job ran again for an id that had been used");
 }
 
+/// The jobs in the queue, among which none that was removed may have come back.
 async fn listed(world: &Arc<World>) -> Vec<Job> {
+    let gone = world.state().inbox.gone.clone();
     let list = async |engine: &Engine| {
         let mut jobs = Vec::new();
         engine.each_job(|status| jobs.push(status.job)).await.map(|()| jobs)
     };
-    insist(world, list).await
+    let jobs = insist(world, list).await;
+    assert_eq!(jobs.iter().find(|job| gone.has_job(job)), None, "a removed job is in the queue");
+    jobs
 }
 
 /// Effects are forgotten and discarded out of parcels that workers hold, and that hold others too.
 pub async fn removals(run: &mut Run) {
     let (world, stream) = (run.world.clone(), forgotten());
     world.state().has_ttl = false;
-    world.state().inbox.has_removals = true;
+    let last_version =
+        || world.state().truth.events.iter().filter(|event| event.stream == stream).count() as u64;
     let forgets = async {
         for _ in 0..2 {
             world.dice.pause(1500).await;
-            let count =
-                world.state().truth.events.iter().filter(|event| event.stream == stream).count() as u64;
-            if count > 0 {
+            if let before @ 1.. = last_version() {
+                world.state().inbox.doomed.through = u64::MAX;
                 insist(&world, async |engine| engine.forget(&stream).await).await;
-                let is_forgotten = |told: &Told| told.stream == stream.to_string() && told.version <= count;
-                assert_eq!(listed(&world).await.iter().filter_map(told_by).find(is_forgotten), None);
+                let (after, mut state) = (last_version(), world.state());
+                (state.inbox.gone.through, state.inbox.doomed.through) = (before, after);
             }
+            listed(&world).await;
         }
     };
     let discards = async {
         for _ in 0..12 {
             world.dice.pause(300).await;
-            let mut jobs = listed(&world).await;
-            jobs.retain(|job| told_by(job).as_ref().is_some_and(is_doomed));
-            let Some(Job { id, .. }) = jobs.get(world.dice.below(jobs.len().max(1))) else { continue };
-            let discard = async |engine: &Engine| match engine.discard_job(id).await {
+            let jobs = listed(&world).await;
+            let Some(job) = jobs.get(world.dice.below(jobs.len().max(1))) else { continue };
+            let Some(effect) = told_by(job) else { continue };
+            let discard = async |engine: &Engine| match engine.discard_job(&job.id).await {
                 Err(error) if error.to_string().contains("may have been completed") => Ok(()),
                 result => result,
             };
+            world.state().inbox.doomed.discarded.insert(effect.clone());
             insist(&world, discard).await;
-            assert!(listed(&world).await.iter().all(|job| job.id != *id), "a discarded job came back");
+            world.state().inbox.gone.discarded.insert(effect);
+            listed(&world).await;
         }
     };
     beside_machines(run, join4(world.write(90), forgets, discards, enqueue_chores(&world))).await;
+    listed(&world).await;
     expect_delivered(&world, true).await;
 }

@@ -21,6 +21,7 @@ mod jobs;
 mod lambda;
 mod poison;
 mod postgres;
+mod retention;
 mod sql_oracle;
 mod support;
 mod time;

@@ -1,28 +1,27 @@
 //! Views over time, aggregates that survive deletes, and leaderboards.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rowfold::history::{Fill, HeldState, Stretch};
-use rowfold::store::{Action, Commit, Expect, MemoryStore, Space, Store, Write};
+use rowfold::store::{MemoryStore, Space, Store};
 use rowfold::time::{self, Timestamp};
-use rowfold::{App, BoxError, Engine, Item, Key, OnPoison, Value, View, ViewSpec};
+use rowfold::{App, BoxError, Engine, Item, Key, Value, View, ViewSpec};
 use serde_json::{Value as Json, json};
 
 use crate::support::dynamo::Dynamo;
-use crate::support::probe::{Things, probe};
 use crate::support::program::Project;
 use crate::support::{assert_has, engine_for, inputs, item, items, lines, record, shared};
 
 /// Items as they are put, with sequence numbers from `first`.
-fn puts(first: usize, things: Json) -> Vec<Json> {
+pub fn puts(first: usize, things: Json) -> Vec<Json> {
     items(things).iter().enumerate().map(|(n, thing)| record("t", "MODIFY", first + n, thing)).collect()
 }
 
-fn removal(sequence: usize, id: usize) -> Json {
+pub fn removal(sequence: usize, id: usize) -> Json {
     record("t", "REMOVE", sequence, &item(json!({ "id": id })))
 }
 
-async fn apply(engine: &Engine, records: &[Json]) {
+pub async fn apply(engine: &Engine, records: &[Json]) {
     engine.apply_batch(inputs(records)).await.into_result().unwrap();
 }
 
@@ -192,10 +191,10 @@ fn a_leaderboard_stays_right_when_leaders_fall_on_sqlite_postgres_and_dynamodb()
     }
 }
 
-const HOURS: &str = "CREATE VIEW v WITH (lateness = '1 hour', retention = '5 hours') AS
+pub const HOURS: &str = "CREATE VIEW v WITH (lateness = '1 hour', retention = '5 hours') AS
                      SELECT time_bucket(INTERVAL '1 hour', at) AS hour, sum(x) AS x FROM t GROUP BY hour;";
 
-fn at_hour(id: u32, hour: u32, x: u32) -> Json {
+pub fn at_hour(id: u32, hour: u32, x: u32) -> Json {
     json!({ "id": id, "at": format!("2026-01-01T{hour:02}:10:00Z"), "x": x })
 }
 
@@ -279,66 +278,6 @@ fn backfill_verify_and_repair_leave_expired_state_expired() {
             );
         }
     }
-}
-
-async fn hours_over(table: &Json, store: Arc<dyn Store>) -> Engine {
-    let builder = Engine::builder(App::new().sql(HOURS).unwrap(), store).on_poison(OnPoison::Park);
-    builder.sources(Arc::new(Things(items(table.clone())))).start().await.unwrap()
-}
-
-/// An engine whose first commit stalls, while another takes these records and expires the early hours.
-async fn stalled(table: &Json, store: Arc<dyn Store>, records: Vec<Json>) -> Engine {
-    let meanwhile = Mutex::new(Some((hours_over(table, store.clone()).await, records)));
-    let stalling = probe(store.clone(), store.limits(), move |store, writes| {
-        let meanwhile = meanwhile.lock().unwrap().take();
-        async move {
-            if let Some((other, records)) = meanwhile {
-                apply(&other, &records).await;
-                other.advance_watermark("v", time::parse("2026-01-01T12:00:00Z")?).await?;
-            }
-            store.commit(&writes).await
-        }
-    });
-    hours_over(table, stalling).await
-}
-
-#[tokio::test]
-async fn a_stalled_worker_that_rereads_an_item_revives_no_bucket() {
-    let (store, table) = (Arc::new(MemoryStore::new()), json!([at_hour(1, 1, 2)]));
-    let engine = hours_over(&table, store.clone()).await;
-    // For a while after a repair, changes are reread from the table.
-    assert_eq!(engine.repair("v").await.unwrap().unchecked, 0);
-    assert_eq!(engine.rows("v").await.unwrap().len(), 1);
-
-    let (older, newer) = (puts(1, table.clone()), puts(2, table.clone()));
-    assert!(!stalled(&table, store, newer).await.apply_batch(inputs(&older)).await.is_complete());
-    apply(&engine, &older).await;
-    assert_eq!(engine.rows("v").await.unwrap(), []);
-}
-
-#[tokio::test]
-async fn a_stalled_redrive_revives_no_bucket() {
-    let (store, table) = (Arc::new(MemoryStore::new()), json!([at_hour(1, 1, 2)]));
-    let (engine, mut overflowing) = (hours_over(&table, store.clone()).await, puts(1, table.clone()));
-    overflowing[0]["dynamodb"]["NewImage"]["x"]["N"] = "1e60".into();
-    apply(&engine, &puts(2, json!([at_hour(2, 1, 1)]))).await;
-    apply(&engine, &overflowing).await;
-    assert_eq!(engine.status().await.unwrap()[0].parked, 1);
-    apply(&engine, &[removal(3, 2)]).await;
-
-    assert_eq!(stalled(&table, store, Vec::new()).await.redrive(None).await.unwrap().remaining, 0);
-    assert_eq!(engine.rows("v").await.unwrap(), []);
-}
-
-#[tokio::test]
-async fn a_late_reply_from_the_registry_sets_no_watermark_back() {
-    let store = Arc::new(MemoryStore::new());
-    let engine = hours_over(&json!([]), store.clone()).await;
-    let (address, earlier) = store.list(Space::State, "registry", None).await.unwrap().items.remove(0);
-    let noon = engine.advance_watermark("v", time::parse("2026-01-01T12:00:00Z").unwrap()).await.unwrap();
-    let as_it_was = Write { address, expect: Expect::Anything, action: Action::Put(earlier) };
-    assert_eq!(store.commit(&[as_it_was]).await.unwrap(), Commit::Done);
-    assert_eq!(engine.watermark("v").await.unwrap(), Some(noon));
 }
 
 #[tokio::test]

@@ -64,7 +64,7 @@ impl Engine {
         Ok(view.horizon(self.watermarks()[index]))
     }
 
-    pub(crate) async fn drain(&self, index: usize, generation: u64, mut horizon: Option<i64>) -> Result<()> {
+    pub(crate) async fn drain(&self, index: usize, generation: u64) -> Result<()> {
         let (view, mut range) =
             (&self.app.views[index], Range::new(Space::State, dirty_partition(generation)));
         while let Some(page) = Some(self.next_in(&mut range).await?).filter(|page| !page.is_empty()) {
@@ -74,16 +74,8 @@ impl Engine {
                 });
                 let times: Vec<_> = times.flatten().filter_map(|time| time.as_number()?.to_i64()).collect();
                 if let Some((head, rolling)) = parent_of(&notes[0].1).zip(view.logic.rolling()) {
-                    let (annex, stretches) =
-                        (Annex { view, generation, row: &head }, stretches(times, rolling.reach()));
-                    // By an old horizon, rows would be made from windows that have lost readings to expiry.
-                    loop {
-                        self.drain_head(annex, stretches.clone(), horizon).await?;
-                        match self.horizon_now(index).await? {
-                            now if now > horizon => horizon = now,
-                            _ => break,
-                        }
-                    }
+                    let annex = Annex { view, generation, row: &head };
+                    self.drain_head(index, annex, stretches(times, rolling.reach())).await?;
                 }
                 let mut done: Vec<_> = notes.iter().map(|(address, _)| address.clone()).collect();
                 for _ in 0..3 {
@@ -102,15 +94,17 @@ impl Engine {
     /// A stretch that was right at any moment after the change is done: later changes have their own notes.
     async fn drain_head(
         &self,
+        view: usize,
         annex: Annex<'_>,
         mut stretches: Vec<RangeInclusive<i64>>,
-        horizon: Option<i64>,
     ) -> Result<()> {
         for attempt in self.attempts() {
             if let Some((head, rolling)) = self.settled_row(annex.row).await?.zip(annex.view.logic.rolling())
             {
                 // The view has been dropped and added again, and its rows are no longer ours to write.
                 let head = head.filter(|head| head.meta.count("generation") <= Some(annex.generation));
+                // Expiry changes the head, so the head's token guards a horizon that is read after it.
+                let horizon = self.horizon_now(view).await?;
                 while let Some(stretch) = stretches.last() {
                     if head.is_some()
                         && !self.recompute(annex, rolling, head.as_deref(), stretch, horizon).await?

@@ -182,12 +182,17 @@ impl Views<'_> {
                     item.origin = Origin::REREAD;
                 }
             }
-            Origin::Feed if order == Order::Same => self.settle(
-                index,
-                |view| is_current(view) && !has_expired(view),
-                &Outcome::Duplicate,
-                progress,
-            ),
+            Origin::Feed if order == Order::Same => {
+                if self.has_source && entry.may_be_undone_by(&item.position) {
+                    item.origin = Origin::REREAD;
+                }
+                self.settle(
+                    index,
+                    |view| is_current(view) && !has_expired(view),
+                    &Outcome::Duplicate,
+                    progress,
+                )
+            }
             Origin::Feed if self.has_source && entry.may_be_undone_by(&item.position) => {
                 item.origin = Origin::REREAD
             }

@@ -12,6 +12,7 @@ use crate::engine::views::annex::parent_of;
 use crate::engine::views::refill::check;
 use crate::spool::{Groups, Spool};
 use crate::store::{Action, Address, Commit, Expect, Record, Space, Token, Write};
+use crate::value::stable_hash;
 use crate::{Engine, Item, Result, Text};
 
 const CHUNK: usize = 200;
@@ -69,6 +70,14 @@ impl Case {
             audit.add(Finding::new(&self.address, cause, self.reckoning.expected.clone(), actual));
         }
     }
+}
+
+/// The records of one commit share a token, and two rounds may each see another part of it.
+fn signature_of<'a>(records: impl Iterator<Item = (&'a Address, Token)>) -> u64 {
+    let hash = |(address, token): (&Address, Token)| {
+        stable_hash(&[address.pk.as_bytes(), address.sk.as_bytes(), &token.0.to_be_bytes()].concat())
+    };
+    records.map(hash).fold(0, u64::wrapping_add)
 }
 
 pub(super) struct Round<'a, S> {
@@ -169,8 +178,8 @@ impl<S: Subject> Round<'_, S> {
             }
             line = groups.next_item()?;
         }
-        let mut signature =
-            row.iter().chain(annex.values()).fold(0, |sum: u64, record| sum.wrapping_add(record.token.0));
+        let records = row.iter().map(|row| (&address, row)).chain(&annex);
+        let mut signature = signature_of(records.map(|(address, record)| (address, record.token)));
         let (mut is_lagging, mut is_picked) = (false, false);
         let (mut owners, mut refusal, mut failure) = (Vec::new(), None, Ok(()));
         let rest = std::iter::from_fn(|| groups.next_item().map_err(|error| failure = Err(error)).ok()?);
@@ -329,5 +338,16 @@ impl<S: Subject> Round<'_, S> {
             // A row that has moved goes unstamped, and so unwritten, until the next round.
             self.engine.send_each(writes, stamp.token).await?;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_parts_of_one_commit_do_not_confirm_each_other() {
+        let seen = |pk| signature_of([(&Address::state(pk, "#"), Token(7))].into_iter());
+        assert_ne!(seen("dirty note"), seen("reading"));
     }
 }

@@ -1,0 +1,145 @@
+//! Writers that stall or die while a watermark moves must leave expired state expired.
+
+use std::sync::{Arc, Mutex};
+
+use rowfold::store::{Action, Commit, Expect, MemoryStore, Space, Store, Write};
+use rowfold::time::Timestamp;
+use rowfold::{App, Engine, Error, ErrorKind, OnPoison};
+use serde_json::{Value as Json, json};
+
+use crate::support::probe::{Things, probe};
+use crate::support::{assert_has, inputs, items};
+use crate::time::{HOURS, apply, at_hour, puts, removal};
+
+const ROLLING: &str = "CREATE VIEW v WITH (retention = '5 hours') AS SELECT id, sum(x) OVER (ORDER BY at
+                       RANGE BETWEEN INTERVAL '2 hours' PRECEDING AND CURRENT ROW) AS x FROM t;";
+
+/// The watermark that expires what is before 07:00.
+fn noon() -> Timestamp {
+    "2026-01-01T12:00:00Z".parse().unwrap()
+}
+
+fn writes_rows(writes: &[Write]) -> bool {
+    writes.iter().any(|write| write.address.space == Space::Rows && !matches!(write.action, Action::Check))
+}
+
+/// A view `v`, over a table whose one item will have expired by noon.
+struct Scene {
+    sql: &'static str,
+    table: Json,
+    store: Arc<dyn Store>,
+}
+
+impl Scene {
+    async fn new(sql: &'static str) -> (Self, Engine) {
+        let scene = Self { sql, table: json!([at_hour(1, 6, 2)]), store: Arc::new(MemoryStore::new()) };
+        let engine = scene.engine_on(scene.store.clone()).await;
+        (scene, engine)
+    }
+
+    async fn engine_on(&self, store: Arc<dyn Store>) -> Engine {
+        let builder = Engine::builder(App::new().sql(self.sql).unwrap(), store).on_poison(OnPoison::Park);
+        builder.sources(Arc::new(Things(items(self.table.clone())))).start().await.unwrap()
+    }
+
+    /// A store whose first such commit stalls, while another engine takes these records and advances to noon.
+    async fn stalling(
+        &self,
+        store: Arc<dyn Store>,
+        at: fn(&[Write]) -> bool,
+        records: Vec<Json>,
+    ) -> Arc<dyn Store> {
+        let meanwhile = Mutex::new(Some((self.engine_on(self.store.clone()).await, records)));
+        probe(store, self.store.limits(), move |store, writes| {
+            let meanwhile = meanwhile.lock().unwrap().take_if(|_| at(&writes));
+            async move {
+                if let Some((other, records)) = meanwhile {
+                    apply(&other, &records).await;
+                    other.advance_watermark("v", noon()).await?;
+                }
+                store.commit(&writes).await
+            }
+        })
+    }
+
+    /// A store whose writer dies once it has sent this many commits with rows in them.
+    fn dying_after(&self, count: usize) -> Arc<dyn Store> {
+        let left = Mutex::new(0..count);
+        probe(self.store.clone(), self.store.limits(), move |store, writes| {
+            let is_dead = writes_rows(&writes) && left.lock().unwrap().next().is_none();
+            async move {
+                if is_dead {
+                    Err(Error::new(ErrorKind::Misuse, "it died"))
+                } else {
+                    store.commit(&writes).await
+                }
+            }
+        })
+    }
+}
+
+#[tokio::test]
+async fn a_stalled_worker_that_rereads_an_item_revives_no_bucket() {
+    let (scene, engine) = Scene::new(HOURS).await;
+    // For a while after a repair, changes are reread from the table.
+    assert_eq!(engine.repair("v").await.unwrap().unchecked, 0);
+    assert_eq!(engine.rows("v").await.unwrap().len(), 1);
+
+    let (older, newer) = (puts(1, scene.table.clone()), puts(2, scene.table.clone()));
+    let stalled = scene.engine_on(scene.stalling(scene.store.clone(), |_| true, newer).await).await;
+    assert!(!stalled.apply_batch(inputs(&older)).await.is_complete());
+    apply(&engine, &older).await;
+    assert_eq!(engine.rows("v").await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_stalled_drain_revives_no_window() {
+    let (scene, engine) = Scene::new(ROLLING).await;
+    let (records, is_drain) = (puts(1, scene.table.clone()), |writes: &[Write]| {
+        matches!(writes[0].action, Action::Check) && writes_rows(writes)
+    });
+    let stalled = scene.engine_on(scene.stalling(scene.dying_after(2), is_drain, Vec::new()).await).await;
+    assert!(!stalled.apply_batch(inputs(&records)).await.is_complete());
+    apply(&engine, &records).await;
+    assert_eq!(engine.rows("v").await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_redrive_that_stalled_and_died_is_finished_by_the_next() {
+    let (scene, engine) = Scene::new(HOURS).await;
+    let mut overflowing = puts(1, scene.table.clone());
+    overflowing[0]["dynamodb"]["NewImage"]["x"]["N"] = "1e60".into();
+    for records in [puts(2, json!([at_hour(2, 6, 1)])), overflowing, vec![removal(3, 2)]] {
+        apply(&engine, &records).await;
+    }
+    assert_eq!(engine.status().await.unwrap()[0].parked, 1);
+
+    let stalled = scene.engine_on(scene.stalling(scene.dying_after(1), writes_rows, Vec::new()).await).await;
+    assert_has(stalled.redrive(None).await.unwrap_err(), "it died");
+    assert_eq!(engine.redrive(None).await.unwrap().remaining, 0);
+    assert_eq!(engine.rows("v").await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_repeat_does_not_undo_a_repair_whose_bucket_is_expiring() {
+    let (scene, engine) = Scene::new(HOURS).await;
+    let outdated = puts(1, json!([at_hour(1, 9, 2)]));
+    apply(&engine, &outdated).await;
+    assert_eq!(engine.repair("v").await.unwrap().unchecked, 0);
+    let dying = scene.engine_on(scene.dying_after(0)).await;
+    assert_has(dying.advance_watermark("v", noon()).await.unwrap_err(), "it died");
+
+    apply(&engine, &outdated).await;
+    engine.advance_watermark("v", noon()).await.unwrap();
+    assert_eq!(engine.rows("v").await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_late_reply_from_the_registry_sets_no_watermark_back() {
+    let (Scene { store, .. }, engine) = Scene::new(HOURS).await;
+    let (address, earlier) = store.list(Space::State, "registry", None).await.unwrap().items.remove(0);
+    engine.advance_watermark("v", noon()).await.unwrap();
+    let as_it_was = Write { address, expect: Expect::Anything, action: Action::Put(earlier) };
+    assert_eq!(store.commit(&[as_it_was]).await.unwrap(), Commit::Done);
+    assert_eq!(engine.watermark("v").await.unwrap(), Some(noon()));
+}
