@@ -172,7 +172,7 @@ impl Engine {
     /// It is read anew from the journal or the table, since the fix may have been made there.
     /// Failing that, the stored copy is used.
     pub async fn redrive(&self, name: Option<&str>) -> Result<Redriven> {
-        name.map(|name| self.target(name)).transpose()?;
+        let target = name.map(|name| self.target(name)).transpose()?;
         let (catalog, mut redriven) = (self.catalog().await?, Redriven::default());
         let generations = self.adopt(&catalog);
         for partition in Shelf::Held.partitions() {
@@ -204,8 +204,14 @@ impl Engine {
                     .extend(errors.into_iter().take(20_usize.saturating_sub(redriven.errors.len())));
             }
         }
+        // A stored copy reaches every view of its table.
+        let is_reached = |view| match target {
+            Some(Target::View(named)) => self.router.table_of(named) == self.router.table_of(view),
+            Some(Target::Fold(_)) => false,
+            None => true,
+        };
         for (view, generation) in generations.into_iter().enumerate() {
-            if generation > 0 && name.is_none_or(|name| self.app.views[view].name == name) {
+            if generation > 0 && is_reached(view) {
                 Box::pin(self.expire(view, generation)).await?;
             }
         }

@@ -25,21 +25,34 @@ fn writes_rows(writes: &[Write]) -> bool {
 
 /// A view `v`, over a table whose one item will have expired by noon.
 struct Scene {
-    sql: &'static str,
+    sql: String,
     table: Json,
     store: Arc<dyn Store>,
 }
 
 impl Scene {
-    async fn new(sql: &'static str) -> (Self, Engine) {
-        let scene = Self { sql, table: json!([at_hour(1, 6, 2)]), store: Arc::new(MemoryStore::new()) };
+    async fn new(sql: &str) -> (Self, Engine) {
+        let scene =
+            Self { sql: sql.into(), table: json!([at_hour(1, 6, 2)]), store: Arc::new(MemoryStore::new()) };
         let engine = scene.engine_on(scene.store.clone()).await;
         (scene, engine)
     }
 
     async fn engine_on(&self, store: Arc<dyn Store>) -> Engine {
-        let builder = Engine::builder(App::new().sql(self.sql).unwrap(), store).on_poison(OnPoison::Park);
+        let builder = Engine::builder(App::new().sql(&self.sql).unwrap(), store).on_poison(OnPoison::Park);
         builder.sources(Arc::new(Things(items(self.table.clone())))).start().await.unwrap()
+    }
+
+    /// The item overflows a sum, and would fit now that its neighbour has gone.
+    async fn park_the_item(&self, engine: &Engine) {
+        let mut overflowing = puts(1, self.table.clone());
+        overflowing[0]["dynamodb"]["NewImage"]["x"]["N"] = "1e60".into();
+        for records in [puts(2, json!([at_hour(2, 6, 1)])), overflowing, vec![removal(3, 2)]] {
+            apply(engine, &records).await;
+        }
+        for view in engine.status().await.unwrap() {
+            assert_eq!(view.parked, 1);
+        }
     }
 
     /// A store whose first such commit stalls, while another engine takes these records and advances to noon.
@@ -107,17 +120,64 @@ async fn a_stalled_drain_revives_no_window() {
 #[tokio::test]
 async fn a_redrive_that_stalled_and_died_is_finished_by_the_next() {
     let (scene, engine) = Scene::new(HOURS).await;
-    let mut overflowing = puts(1, scene.table.clone());
-    overflowing[0]["dynamodb"]["NewImage"]["x"]["N"] = "1e60".into();
-    for records in [puts(2, json!([at_hour(2, 6, 1)])), overflowing, vec![removal(3, 2)]] {
-        apply(&engine, &records).await;
-    }
-    assert_eq!(engine.status().await.unwrap()[0].parked, 1);
+    scene.park_the_item(&engine).await;
 
     let stalled = scene.engine_on(scene.stalling(scene.dying_after(1), writes_rows, Vec::new()).await).await;
     assert_has(stalled.redrive(None).await.unwrap_err(), "it died");
     assert_eq!(engine.redrive(None).await.unwrap().remaining, 0);
     assert_eq!(engine.rows("v").await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_stalled_redrive_of_one_view_revives_no_bucket_in_another() {
+    let sql = format!("{HOURS} CREATE VIEW total AS SELECT sum(x) AS x FROM t;");
+    let (scene, engine) = Scene::new(&sql).await;
+    scene.park_the_item(&engine).await;
+
+    // With no source, a redrive offers the stored record to every view of the table.
+    let stalling = scene.stalling(scene.store.clone(), writes_rows, Vec::new()).await;
+    let stalled = Engine::builder(App::new().sql(&sql).unwrap(), stalling).start().await.unwrap();
+    assert_eq!(stalled.redrive(Some("total")).await.unwrap().cleared, 1);
+    assert_eq!(engine.rows("v").await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_repeat_after_a_repair_drains_what_a_half_visible_commit_left() {
+    let (mut scene, engine) = Scene::new(ROLLING).await;
+    scene.table = json!([at_hour(1, 6, 2), at_hour(2, 7, 1)]);
+    assert_eq!(scene.engine_on(scene.store.clone()).await.repair("v").await.unwrap().unchecked, 0);
+    scene.table[0] = at_hour(1, 6, 5);
+
+    // A worker dies while only the ledger entry of its commit shows.
+    let (change, unseen) = (puts(1, json!([scene.table[0]])), Arc::new(Mutex::new(Vec::new())));
+    let rest = unseen.clone();
+    let dying = probe(scene.store.clone(), scene.store.limits(), move |store, mut writes| {
+        let is_torn = writes_rows(&writes);
+        if is_torn {
+            *rest.lock().unwrap() = writes.split_off(1);
+        }
+        async move {
+            if is_torn {
+                assert_eq!(store.commit(&writes).await?, Commit::Done);
+            }
+            Err(Error::new(ErrorKind::Misuse, "it died"))
+        }
+    });
+    assert!(!scene.engine_on(dying).await.apply_batch(inputs(&change)).await.is_complete());
+    assert!(writes_rows(&unseen.lock().unwrap()));
+
+    // The rest shows once another commit has had to wait for it.
+    let waiting = probe(scene.store.clone(), scene.store.limits(), move |store, writes| {
+        let rest = std::mem::take(&mut *unseen.lock().unwrap());
+        async move {
+            if !rest.is_empty() {
+                assert_eq!(store.commit(&rest).await?, Commit::Done);
+            }
+            store.commit(&writes).await
+        }
+    });
+    apply(&scene.engine_on(waiting).await, &change).await;
+    assert_eq!(engine.rows("v").await.unwrap(), items(json!([{ "id": 1, "x": 5 }, { "id": 2, "x": 6 }])));
 }
 
 #[tokio::test]

@@ -216,8 +216,9 @@ impl Views<'_> {
         if let Origin::Reread { read_at, .. } = item.origin
             && read_at != Some(Expect::unchanged(cells[index as CellId].record.as_deref()))
         {
-            self.reads.extend((!item.offers.is_empty()).then_some(index));
-            return false;
+            let is_settled = item.offers.is_empty();
+            self.reads.extend((!is_settled).then_some(index));
+            return is_settled;
         }
         let failed = item.offers.iter().filter_map(|offer| match &offer.kind {
             OfferKind::Failed(error) => Some((offer.view, Outcome::Failed((**error).clone()))),
