@@ -1,7 +1,9 @@
 //! Writers that stall or die while a watermark moves must leave expired state expired.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use rowfold::history::Cause;
 use rowfold::store::{Action, Commit, Expect, MemoryStore, Space, Store, Write};
 use rowfold::time::Timestamp;
 use rowfold::{App, Engine, Error, ErrorKind, OnPoison};
@@ -192,6 +194,23 @@ async fn a_repeat_does_not_undo_a_repair_whose_bucket_is_expiring() {
     apply(&engine, &outdated).await;
     engine.advance_watermark("v", noon()).await.unwrap();
     assert_eq!(engine.rows("v").await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn verify_calls_an_unfinished_expiry_lag_and_repair_finishes_it() {
+    for sql in [HOURS, ROLLING] {
+        let (scene, engine) = Scene::new(sql).await;
+        apply(&engine, &puts(1, scene.table.clone())).await;
+        let dying = scene.engine_on(scene.dying_after(0)).await;
+        assert_has(dying.advance_watermark("v", noon()).await.unwrap_err(), "it died");
+
+        let findings = engine.verify("v", Duration::ZERO).await.unwrap().findings;
+        let causes: Vec<_> = findings.into_iter().map(|finding| finding.cause).collect();
+        assert_eq!(causes, [Cause::Lag], "{sql}");
+        assert_eq!(engine.repair("v").await.unwrap().unchecked, 0);
+        assert_eq!(engine.rows("v").await.unwrap(), []);
+        assert!(engine.verify("v", Duration::ZERO).await.unwrap().is_clean());
+    }
 }
 
 #[tokio::test]

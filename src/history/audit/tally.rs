@@ -1,5 +1,7 @@
 //! What a view's row and its annex should be, by their shares, and whether they are.
 
+use std::collections::BTreeSet;
+
 use super::sheets::Part;
 use super::{Reckoning, Records};
 use crate::engine::views::annex::{Annex, body_of, dirty_partition, write_of};
@@ -17,6 +19,10 @@ pub(super) struct Tallying<'a> {
 
 fn says_the_same(a: &Record, b: &Record) -> bool {
     (&a.owner, &a.columns, &a.meta) == (&b.owner, &b.columns, &b.meta)
+}
+
+fn readings_of(closed: &Closed) -> Vec<&Item> {
+    closed.annex.iter().filter_map(|(_, reading)| reading.as_ref()).collect()
 }
 
 fn fixes(wanted: &Records, actual: &Records) -> Vec<Write> {
@@ -39,14 +45,28 @@ impl Tallying<'_> {
         let mut records: Records =
             changes.into_iter().filter_map(|(address, record)| Some((address, record?))).collect();
         if let Some(rolling) = self.annex.view.logic.rolling() {
-            let readings: Vec<_> = closed.annex.iter().filter_map(|(_, reading)| reading.as_ref()).collect();
-            for (key, row) in
-                rolling.rows(&readings, &|time| time == i64::MIN || Some(time) >= self.horizon)?
-            {
+            for (key, row) in rolling.rows(&readings_of(closed), &|time| !self.has_expired(time))? {
                 records.insert(Address::row(key), self.annex.window_row(row?, self.stamp));
             }
         }
         Ok(records)
+    }
+
+    fn has_expired(&self, time: i64) -> bool {
+        time != i64::MIN && Some(time) < self.horizon
+    }
+
+    /// The rows of windows that an advance of the watermark has yet to remove.
+    fn overdue(&self, closed: &Closed, actual: &Records) -> Result<BTreeSet<Address>> {
+        let Some(rolling) = self.annex.view.logic.rolling().filter(|_| self.horizon.is_some()) else {
+            return Ok(BTreeSet::new());
+        };
+        let expired = rolling.rows(&readings_of(closed), &|time| self.has_expired(time))?;
+        Ok(expired
+            .into_iter()
+            .map(|(key, _)| Address::row(key))
+            .filter(|row| actual.contains_key(row))
+            .collect())
     }
 
     /// How a row's inputs are split between it and its annex depends on its past. This takes them
@@ -140,9 +160,11 @@ impl Tallying<'_> {
         let wanted = self.records(&ledger_closed)?;
 
         // Until a dirty note is drained, the rows of windows are only behind.
-        let is_pending = actual.keys().any(|address| address.pk == dirty_partition(generation));
+        let is_dirty = actual.keys().any(|address| address.pk == dirty_partition(generation));
+        let overdue = self.overdue(&ledger_closed, &actual)?;
         let counts = |(address, record): &(&Address, &Record)| {
-            !is_pending || (record.owner != view.name && address.pk != dirty_partition(generation))
+            !overdue.contains(address)
+                && (!is_dirty || (record.owner != view.name && address.pk != dirty_partition(generation)))
         };
         let is_true = self.normalized(&key, row, actual.clone()).is_some_and(|(contents, records)| {
             let (ours, theirs): (Vec<_>, Vec<_>) =
@@ -159,13 +181,13 @@ impl Tallying<'_> {
         };
         let expected =
             if view.logic.rolling().is_some() { self.records(&source_closed)? } else { Records::new() };
-        let addresses: std::collections::BTreeSet<_> = expected.keys().chain(actual.keys()).collect();
+        let addresses: BTreeSet<_> = expected.keys().chain(actual.keys()).collect();
         let window_rows = addresses
             .into_iter()
             .map(|address| (address.clone(), shown(&expected, address), shown(&actual, address)));
         Ok(Reckoning {
             is_true: is_true && (stored.is_some() || row.is_none_or(|row| row.columns.is_empty())),
-            is_pending,
+            is_pending: is_dirty || !overdue.is_empty(),
             by_ledger: by_ledger.map(|contents| contents.into_record(view, generation, row, self.stamp)),
             annex_fixes: fixes(&wanted, &actual),
             window_rows: window_rows.filter(|(_, expected, actual)| expected != actual).collect(),
