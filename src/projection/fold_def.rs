@@ -59,7 +59,7 @@ pub(crate) struct Evolved {
 pub(super) fn step<F: Fold>(fold: &F, row: Option<&Item>, event: &Event<F::Event>) -> Result<Step<F::Row>> {
     let row = match row {
         Some(row) => from_map(row)
-            .map_err(|error| error.context("the stored row does not fit the fold; rebuild it"))?,
+            .map_err(|error| error.context("the stored row does not fit the fold; rebuild or repair it"))?,
         None => fold.initial(event),
     };
     fold.evolve(row, event).map_err(Error::poison)
