@@ -91,31 +91,28 @@ impl Engine {
                 }
             }
             for (head, times) in &hidden {
-                self.renew_token(head).await?;
-                self.force(&[write_of(
-                    Annex { view, generation, row: head }.dirty_note(times, self.stamp()),
-                )])
-                .await?;
+                self.make_dirty(Annex { view, generation, row: head }, times).await?;
             }
             self.commit_batch(batch, None).await.into_result()?;
         }
         if view.logic.rolling().is_some() { self.drain(index, generation).await } else { Ok(()) }
     }
 
-    /// Stops the commits of drains that have read this head, and may go by an older horizon.
-    async fn renew_token(&self, head: &Address) -> Result<()> {
-        let Some(record) = self.get_one(head).await? else { return Ok(()) };
-        let (token, as_read) = (self.stamp().token, Expect::Token(record.token));
-        let renewal = [Write::put(head.clone(), as_read, Record { token, ..Record::clone(&record) })];
+    /// The head's new token stops the commits of drains that may go by an older horizon. The note
+    /// goes with it, so that it cannot land after a later call has drained.
+    async fn make_dirty(&self, annex: Annex<'_>, times: &[i64]) -> Result<()> {
         for attempt in self.attempts() {
-            // Anyone else's write does as well.
-            if self.send(&renewal, token).await? == Commit::Done
-                || !as_read.holds(self.get_one(head).await?.as_deref())
-            {
+            let (Some(head), stamp) = (self.get_one(annex.row).await?, self.stamp()) else { return Ok(()) };
+            let renewed = Record { token: stamp.token, ..Record::clone(&head) };
+            let writes = [
+                Write::put(annex.row.clone(), Expect::Token(head.token), renewed),
+                write_of(annex.dirty_note(times, stamp)),
+            ];
+            if self.send(&writes, stamp.token).await? == Commit::Done {
                 return Ok(());
             }
             self.pause(attempt.min(5)).await;
         }
-        Err(contended(&format!("the windows of `{head}`")))
+        Err(contended(&format!("the windows of `{}`", annex.row)))
     }
 }

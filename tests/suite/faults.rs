@@ -3,13 +3,15 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use rowfold::store::{Commit, Limits, MemoryStore, SqliteStore, Store};
+use rowfold::history::State;
+use rowfold::jobs::Job;
+use rowfold::store::{Action, Commit, Expect, Limits, MemoryStore, Space, SqliteStore, Store, Write};
 use rowfold::{App, Engine, Error, ErrorKind, OnPoison};
 use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
 
 use crate::support::dynamo::Dynamo;
-use crate::support::probe::{Words, probe, said, sentences};
+use crate::support::probe::{Things, Words, probe, said, sentences};
 use crate::support::proxy::{Reply, Request, cancellation, proxy, refusal};
 use crate::support::{assert_has, inputs, item, items, record};
 
@@ -21,6 +23,75 @@ async fn start(app: App, store: Arc<dyn Store>) -> Engine {
 
 fn things(ids: std::ops::Range<u64>) -> Vec<Json> {
     ids.map(|id| record("t", "INSERT", id + 1, &item(json!({ "id": id, "x": id })))).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tie_that_is_cut_off_between_views_is_still_in_doubt_when_it_comes_again() {
+    let sql: String = (0..4).map(|n| format!("CREATE VIEW v{n} AS SELECT sum(x) AS x FROM t;")).collect();
+    let [older, newer] = ["1", "2"].map(|x| {
+        let (keys, image) = (json!({ "id": { "N": "1" } }), json!({ "id": { "N": "1" }, "x": { "N": x } }));
+        let body =
+            json!({ "Keys": keys, "NewImage": image, "ApproximateCreationDateTime": 1_767_225_600_000_u64 });
+        [json!({ "eventID": x, "eventName": "MODIFY", "tableName": "t", "dynamodb": body })]
+    });
+    let mut limits = Limits::DYNAMODB;
+    limits.commit_writes = 3;
+    for has_source in [true, false] {
+        let (store, allowed) = (Arc::new(MemoryStore::new()), Arc::new(AtomicUsize::new(usize::MAX)));
+        let left = allowed.clone();
+        let store = probe(store, limits, move |store, writes| {
+            let is_allowed = left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+            async move {
+                match is_allowed {
+                    true => store.commit(&writes).await,
+                    false => Err(Error::new(ErrorKind::Unavailable, "no reply")),
+                }
+            }
+        });
+        let mut builder = Engine::builder(App::new().sql(&sql).unwrap(), store);
+        if has_source {
+            // The table has moved on again, so that the reread changes every row.
+            builder = builder.sources(Arc::new(Things(items(json!([{ "id": 1, "x": 3 }])))));
+        }
+        let engine = builder.start().await.unwrap();
+        engine.apply_batch(inputs(&newer)).await.into_result().unwrap();
+        allowed.store(1, SeqCst);
+        assert!(!engine.apply_batch(inputs(&older)).await.is_complete());
+        allowed.store(usize::MAX, SeqCst);
+        engine.apply_batch(inputs(&older)).await.into_result().unwrap();
+
+        for view in engine.status().await.unwrap() {
+            match has_source {
+                true => assert_eq!(engine.rows(&view.name).await.unwrap(), items(json!([{ "x": 3 }]))),
+                false => assert_eq!(view.state, State::NeedsRepair, "{}", view.name),
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_warm_worker_announces_the_removal_of_a_row_that_was_deleted_by_hand() {
+    const COPY: &str = "CREATE VIEW copy WITH (publish = 'sqs:out') AS SELECT id FROM t";
+    let store = Arc::new(MemoryStore::new());
+    let warm = start(App::new().sql(COPY).unwrap(), store.clone()).await;
+    let other = start(App::new().sql(COPY).unwrap(), store.clone()).await;
+    let apply = async |engine: &Engine, name, sequence| {
+        let change = record("t", name, sequence, &item(json!({ "id": 1 })));
+        engine.apply_batch(inputs(&[change])).await.into_result().unwrap();
+    };
+    apply(&warm, "INSERT", 1).await;
+    apply(&warm, "REMOVE", 2).await;
+    apply(&other, "INSERT", 3).await;
+    let (address, _) = store.list(Space::Rows, "copy", None).await.unwrap().items.remove(0);
+    let by_hand = Write { address, expect: Expect::Anything, action: Action::Delete };
+    assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+    apply(&warm, "REMOVE", 4).await;
+
+    let mut messages = Vec::new();
+    warm.each_job(|status| messages.push(status.job)).await.unwrap();
+    messages.sort_by_key(|job| job.sequence);
+    let has_row = |job: Job| job.data.into_item().unwrap().remove("new").unwrap().into_item().is_some();
+    assert_eq!(messages.into_iter().map(has_row).collect::<Vec<_>>(), [true, false, true, false]);
 }
 
 #[tokio::test(start_paused = true)]

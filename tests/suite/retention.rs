@@ -214,6 +214,27 @@ async fn verify_calls_an_unfinished_expiry_lag_and_repair_finishes_it() {
 }
 
 #[tokio::test]
+async fn the_last_request_of_a_killed_advance_leaves_nothing_to_drain() {
+    let (scene, engine) = Scene::new(ROLLING).await;
+    apply(&engine, &puts(1, scene.table.clone())).await;
+    let under_way = Arc::new(Mutex::new(Vec::new()));
+    let request = under_way.clone();
+    let dying = probe(scene.store.clone(), scene.store.limits(), move |store, writes| {
+        let is_last = writes.iter().any(|write| write.address.pk.starts_with("dirty#"));
+        request.lock().unwrap().clone_from(&writes);
+        async move {
+            if is_last { Err(Error::new(ErrorKind::Misuse, "it died")) } else { store.commit(&writes).await }
+        }
+    });
+    assert_has(scene.engine_on(dying).await.advance_watermark("v", noon()).await.unwrap_err(), "it died");
+
+    engine.advance_watermark("v", noon()).await.unwrap();
+    let request = under_way.lock().unwrap().clone();
+    assert_ne!(scene.store.commit(&request).await.unwrap(), Commit::Done);
+    assert!(engine.verify("v", Duration::ZERO).await.unwrap().is_clean());
+}
+
+#[tokio::test]
 async fn a_late_reply_from_the_registry_sets_no_watermark_back() {
     let (Scene { store, .. }, engine) = Scene::new(HOURS).await;
     let (address, earlier) = store.list(Space::State, "registry", None).await.unwrap().items.remove(0);

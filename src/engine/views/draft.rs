@@ -59,6 +59,9 @@ impl Views<'_> {
             task.moves
                 .iter()
                 .try_for_each(|moved| self.set_slot(task.item, *moved, &mut entry, &mut sheet))?;
+            if task.takes_position && self.leaves_a_doubt(task.item, &entry) {
+                entry.repaired = stamp.now.as_second().cast_unsigned();
+            }
             match self.split[task.item] {
                 true => drop(shared.insert(task.item, entry)),
                 false => changes.push(close(task.item, entry)),
@@ -116,6 +119,18 @@ impl Views<'_> {
             .iter()
             .map(|step| (step.task.item, step.task.moves.iter().map(|moved| moved.view).collect()));
         Ok(Draft { changes, riders: sheet.riders, has_failure: false, outcomes: outcomes.collect() })
+    }
+
+    /// Whether slots are left behind a change that may not be the item's newest. Its repeat would
+    /// find its own position in the entry, and must not be trusted to fill them.
+    fn leaves_a_doubt(&self, index: usize, entry: &Entry<'_>) -> bool {
+        let item = &self.items[index];
+        let is_behind = |view: &u32| {
+            let generation = self.generations[*view as usize];
+            generation > 0 && !entry.slot(generation).is_some_and(|slot| slot.is_current)
+        };
+        (item.is_in_doubt || matches!(item.origin, Origin::Reread { .. }))
+            && self.tables[item.table].views.iter().any(is_behind)
     }
 
     fn set_slot<'a>(
@@ -251,7 +266,12 @@ fn announce(
             if let Action::Put(row) = action { Some(row) } else { None },
         )?;
         let (record, parcel) = line.close(stamp)?;
-        lines.extend(record.map(|record| (id, Action::Put(record.into()))));
+        match record {
+            Some(record) => lines.push((id, Action::Put(record.into()))),
+            // The line may be from the cache, and a missing row has no token to vouch for it.
+            None if cells[*row].record.is_none() => lines.push((id, Action::Check)),
+            None => {}
+        }
         riders.extend(parcel);
     }
     Ok(lines)

@@ -18,8 +18,8 @@ const CLOCK_SKEW: u64 = 300;
 pub(crate) struct Entry<'a> {
     /// The item's newest change.
     pub position: Position,
-    /// When a repair last took the item from its table, in epoch seconds, or zero. Changes made
-    /// before that may still come, and would undo it.
+    /// When a repair last took the item from its table, or a tie was settled for only some views, in
+    /// epoch seconds, or zero. Changes made before that may still come, and would undo it.
     pub repaired: u64,
     /// The item's key attributes, encoded.
     pub keys: &'a [u8],

@@ -183,8 +183,10 @@ impl Views<'_> {
                 }
             }
             Origin::Feed if order == Order::Same => {
-                if self.has_source && entry.may_be_undone_by(&item.position) {
-                    item.origin = Origin::REREAD;
+                match (entry.may_be_undone_by(&item.position), self.has_source) {
+                    (true, true) => item.origin = Origin::REREAD,
+                    (true, false) => item.is_in_doubt = true,
+                    (false, _) => {}
                 }
                 self.settle(
                     index,
