@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use rowfold::history::State;
 use rowfold::jobs::Job;
-use rowfold::store::{Action, Commit, Expect, Limits, MemoryStore, Space, SqliteStore, Store, Write};
-use rowfold::{App, Engine, Error, ErrorKind, OnPoison};
+use rowfold::store::{Action, Commit, Expect, Limits, MemoryStore, Record, Space, SqliteStore, Store, Write};
+use rowfold::{App, Engine, Error, ErrorKind, Item, OnPoison};
 use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
 
@@ -25,15 +25,56 @@ fn things(ids: std::ops::Range<u64>) -> Vec<Json> {
     ids.map(|id| record("t", "INSERT", id + 1, &item(json!({ "id": id, "x": id })))).collect()
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_tie_that_is_cut_off_between_views_is_still_in_doubt_when_it_comes_again() {
-    let sql: String = (0..4).map(|n| format!("CREATE VIEW v{n} AS SELECT sum(x) AS x FROM t;")).collect();
-    let [older, newer] = ["1", "2"].map(|x| {
+/// Two Kinesis records of one item and one time, which set its `x` to 1 and then to 2.
+fn tie() -> [[Json; 1]; 2] {
+    ["1", "2"].map(|x| {
         let (keys, image) = (json!({ "id": { "N": "1" } }), json!({ "id": { "N": "1" }, "x": { "N": x } }));
         let body =
             json!({ "Keys": keys, "NewImage": image, "ApproximateCreationDateTime": 1_767_225_600_000_u64 });
         [json!({ "eventID": x, "eventName": "MODIFY", "tableName": "t", "dynamodb": body })]
-    });
+    })
+}
+
+#[tokio::test]
+async fn a_tie_that_a_worker_with_fewer_views_took_is_still_in_doubt_for_the_others() {
+    const HEADS: &str = "CREATE VIEW heads AS SELECT count(*) AS n FROM t;";
+    let (store, table) =
+        (Arc::new(MemoryStore::new()), Arc::new(Things(items(json!([{ "id": 1, "x": 2 }])))));
+    let start = async |sql: &str| {
+        let builder = Engine::builder(App::new().sql(sql).unwrap(), store.clone());
+        builder.sources(table.clone()).start().await.unwrap()
+    };
+    let (both, rolled_back) = (start(&format!("{HEADS}{TOTAL}")).await, start(HEADS).await);
+    let [older, newer] = tie();
+    for (engine, records) in [(&both, &newer), (&rolled_back, &older), (&both, &older)] {
+        engine.apply_batch(inputs(records)).await.into_result().unwrap();
+    }
+    assert_eq!(both.rows("total").await.unwrap(), items(json!([{ "n": 1, "x": 2 }])));
+}
+
+#[tokio::test]
+async fn an_old_repeat_does_not_undo_the_repair_of_a_damaged_entry() {
+    let (app, store) =
+        (App::new().sql(&format!("{TOTAL} WHERE x > 0")).unwrap(), Arc::new(MemoryStore::new()));
+    let states = items(json!([{ "id": 1, "x": 1 }, { "id": 1, "x": 0 }]));
+    let builder = Engine::builder(app, store.clone()).cache_bytes(0);
+    let engine = builder.sources(Arc::new(Things(states[1..].into()))).start().await.unwrap();
+    let changes = [record("t", "INSERT", 1, &states[0]), record("t", "MODIFY", 2, &states[1])];
+    engine.apply_batch(inputs(&changes)).await.into_result().unwrap();
+    let (address, entry) = store.list(Space::State, "items:t", None).await.unwrap().items.remove(0);
+    let damaged = Record { meta: entry.meta.clone().with("entry", "?"), ..Record::clone(&entry) };
+    let by_hand = Write { address, expect: Expect::Anything, action: Action::Put(damaged.into()) };
+    assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+
+    assert_eq!(engine.repair("total").await.unwrap().unchecked, 0);
+    engine.apply_batch(inputs(&changes[..1])).await.into_result().unwrap();
+    assert_eq!(engine.rows("total").await.unwrap(), items(json!([{ "n": 0, "x": null }])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tie_that_is_cut_off_between_views_is_still_in_doubt_when_it_comes_again() {
+    let sql: String = (0..4).map(|n| format!("CREATE VIEW v{n} AS SELECT sum(x) AS x FROM t;")).collect();
+    let [older, newer] = tie();
     let mut limits = Limits::DYNAMODB;
     limits.commit_writes = 3;
     for has_source in [true, false] {
@@ -72,26 +113,32 @@ async fn a_tie_that_is_cut_off_between_views_is_still_in_doubt_when_it_comes_aga
 #[tokio::test]
 async fn a_warm_worker_announces_the_removal_of_a_row_that_was_deleted_by_hand() {
     const COPY: &str = "CREATE VIEW copy WITH (publish = 'sqs:out') AS SELECT id FROM t";
-    let store = Arc::new(MemoryStore::new());
-    let warm = start(App::new().sql(COPY).unwrap(), store.clone()).await;
-    let other = start(App::new().sql(COPY).unwrap(), store.clone()).await;
-    let apply = async |engine: &Engine, name, sequence| {
-        let change = record("t", name, sequence, &item(json!({ "id": 1 })));
-        engine.apply_batch(inputs(&[change])).await.into_result().unwrap();
-    };
-    apply(&warm, "INSERT", 1).await;
-    apply(&warm, "REMOVE", 2).await;
-    apply(&other, "INSERT", 3).await;
-    let (address, _) = store.list(Space::Rows, "copy", None).await.unwrap().items.remove(0);
-    let by_hand = Write { address, expect: Expect::Anything, action: Action::Delete };
-    assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
-    apply(&warm, "REMOVE", 4).await;
+    // A repair that has begun leaves a record with no columns in its place.
+    for is_stamped in [false, true] {
+        let store = Arc::new(MemoryStore::new());
+        let warm = start(App::new().sql(COPY).unwrap(), store.clone()).await;
+        let other = start(App::new().sql(COPY).unwrap(), store.clone()).await;
+        let apply = async |engine: &Engine, name, sequence| {
+            let change = record("t", name, sequence, &item(json!({ "id": 1 })));
+            engine.apply_batch(inputs(&[change])).await.into_result().unwrap();
+        };
+        apply(&warm, "INSERT", 1).await;
+        apply(&warm, "REMOVE", 2).await;
+        apply(&other, "INSERT", 3).await;
+        let (address, row) = store.list(Space::Rows, "copy", None).await.unwrap().items.remove(0);
+        let stamp =
+            Record { columns: Item::new(), meta: Item::new().with("format", 1), ..Record::clone(&row) };
+        let action = if is_stamped { Action::Put(stamp.into()) } else { Action::Delete };
+        let by_hand = Write { address, expect: Expect::Anything, action };
+        assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+        apply(&warm, "REMOVE", 4).await;
 
-    let mut messages = Vec::new();
-    warm.each_job(|status| messages.push(status.job)).await.unwrap();
-    messages.sort_by_key(|job| job.sequence);
-    let has_row = |job: Job| job.data.into_item().unwrap().remove("new").unwrap().into_item().is_some();
-    assert_eq!(messages.into_iter().map(has_row).collect::<Vec<_>>(), [true, false, true, false]);
+        let mut messages = Vec::new();
+        warm.each_job(|status| messages.push(status.job)).await.unwrap();
+        messages.sort_by_key(|job| job.sequence);
+        let has_row = |job: Job| job.data.into_item().unwrap().remove("new").unwrap().into_item().is_some();
+        assert_eq!(messages.into_iter().map(has_row).collect::<Vec<_>>(), [true, false, true, false]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -59,7 +59,7 @@ impl Views<'_> {
             task.moves
                 .iter()
                 .try_for_each(|moved| self.set_slot(task.item, *moved, &mut entry, &mut sheet))?;
-            if task.takes_position && self.leaves_a_doubt(task.item, &entry) {
+            if task.takes_position && self.leaves_a_doubt(task, &entry) {
                 entry.repaired = stamp.now.as_second().cast_unsigned();
             }
             match self.split[task.item] {
@@ -123,14 +123,16 @@ impl Views<'_> {
 
     /// Whether slots are left behind a change that may not be the item's newest. Its repeat would
     /// find its own position in the entry, and must not be trusted to fill them.
-    fn leaves_a_doubt(&self, index: usize, entry: &Entry<'_>) -> bool {
-        let item = &self.items[index];
+    fn leaves_a_doubt(&self, task: &Task, entry: &Entry<'_>) -> bool {
+        let item = &self.items[task.item];
         let is_behind = |view: &u32| {
             let generation = self.generations[*view as usize];
             generation > 0 && !entry.slot(generation).is_some_and(|slot| slot.is_current)
         };
-        (item.is_in_doubt || matches!(item.origin, Origin::Reread { .. }))
-            && self.tables[item.table].views.iter().any(is_behind)
+        // The entry may also have slots of views that this worker lacks.
+        (task.is_tie || item.is_in_doubt || matches!(item.origin, Origin::Reread { .. }))
+            && (self.tables[item.table].views.iter().any(is_behind)
+                || entry.slots.iter().any(|slot| !slot.is_current))
     }
 
     fn set_slot<'a>(
@@ -181,7 +183,7 @@ impl Views<'_> {
             sheet.marks.insert(
                 view,
                 format!(
-                    "two changes to `{}` have the same time, and there is no table to reread",
+                    "there is no telling which change to `{}` is its newest, and no table to reread",
                     item.entry
                 ),
             );
@@ -198,7 +200,8 @@ impl Views<'_> {
             }
             _ => {}
         }
-        if matches!(item.origin, Origin::Reread { rewrites: true, .. }) && from.or(to).is_some() {
+        // Even if no row moves: the entry may have lost its position, and so outrank no old repeat.
+        if matches!(item.origin, Origin::Reread { rewrites: true, .. }) {
             entry.repaired = sheet.stamp.now.as_second().cast_unsigned();
         }
         let is_current = match item.origin {
@@ -268,8 +271,10 @@ fn announce(
         let (record, parcel) = line.close(stamp)?;
         match record {
             Some(record) => lines.push((id, Action::Put(record.into()))),
-            // The line may be from the cache, and a missing row has no token to vouch for it.
-            None if cells[*row].record.is_none() => lines.push((id, Action::Check)),
+            // The line may be from the cache, and nothing vouches for it if the row is missing.
+            None if cells[*row].record.as_ref().is_none_or(|row| row.columns.is_empty()) => {
+                lines.push((id, Action::Check))
+            }
             None => {}
         }
         riders.extend(parcel);

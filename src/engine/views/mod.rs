@@ -58,6 +58,8 @@ const MAX_REFILLS: u32 = 30;
 pub(super) struct Task {
     item: usize,
     takes_position: bool,
+    /// Whether there is no telling its change's order against the entry's.
+    is_tie: bool,
     moves: SmallVec<[Move; 6]>,
 }
 

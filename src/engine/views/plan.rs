@@ -134,7 +134,10 @@ impl Views<'_> {
                 footprint.extend((!footprint.contains(&row)).then_some(row));
             }
             let takes_position = matches!(order, Order::Newer | Order::Unclear);
-            Step { cells: footprint, task: Task { item: index, takes_position, moves } }
+            Step {
+                cells: footprint,
+                task: Task { item: index, takes_position, is_tie: order == Order::Unclear, moves },
+            }
         };
         match self.split[index] {
             true => steps.extend(moves.into_iter().map(|moved| step(smallvec![moved]))),
