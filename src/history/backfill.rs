@@ -313,7 +313,8 @@ impl Job<'_> {
                 let mut batch = Batch::default();
                 for (address, record) in chunk {
                     let entry = Entry::read(address, record)?;
-                    if entry.slot(generation).is_none_or(|slot| doubts_all || !slot.is_current) {
+                    let is_behind = entry.slot(generation).is_none_or(|slot| doubts_all || !slot.is_current);
+                    if is_behind && !entry.is_blank() {
                         batch.add_item(self.change(view, &entry.keys()?, Origin::REREAD, None)?);
                     }
                 }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rowfold::history::State;
 use rowfold::jobs::Job;
@@ -54,21 +55,25 @@ async fn a_tie_that_a_worker_with_fewer_views_took_is_still_in_doubt_for_the_oth
 
 #[tokio::test]
 async fn an_old_repeat_does_not_undo_the_repair_of_a_damaged_entry() {
-    let (app, store) =
-        (App::new().sql(&format!("{TOTAL} WHERE x > 0")).unwrap(), Arc::new(MemoryStore::new()));
     let states = items(json!([{ "id": 1, "x": 1 }, { "id": 1, "x": 0 }]));
-    let builder = Engine::builder(app, store.clone()).cache_bytes(0);
-    let engine = builder.sources(Arc::new(Things(states[1..].into()))).start().await.unwrap();
-    let changes = [record("t", "INSERT", 1, &states[0]), record("t", "MODIFY", 2, &states[1])];
-    engine.apply_batch(inputs(&changes)).await.into_result().unwrap();
-    let (address, entry) = store.list(Space::State, "items:t", None).await.unwrap().items.remove(0);
-    let damaged = Record { meta: entry.meta.clone().with("entry", "?"), ..Record::clone(&entry) };
-    let by_hand = Write { address, expect: Expect::Anything, action: Action::Put(damaged.into()) };
-    assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+    // The item leaves the view, or the table.
+    for (last, table) in [("MODIFY", &states[1..]), ("REMOVE", &[])] {
+        let (app, store) =
+            (App::new().sql(&format!("{TOTAL} WHERE x > 0")).unwrap(), Arc::new(MemoryStore::new()));
+        let builder = Engine::builder(app, store.clone()).cache_bytes(0);
+        let engine = builder.sources(Arc::new(Things(table.into()))).start().await.unwrap();
+        let changes = [record("t", "INSERT", 1, &states[0]), record("t", last, 2, &states[1])];
+        engine.apply_batch(inputs(&changes)).await.into_result().unwrap();
+        let (address, entry) = store.list(Space::State, "items:t", None).await.unwrap().items.remove(0);
+        let damaged = Record { meta: entry.meta.clone().with("entry", "?"), ..Record::clone(&entry) };
+        let by_hand = Write { address, expect: Expect::Anything, action: Action::Put(damaged.into()) };
+        assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
 
-    assert_eq!(engine.repair("total").await.unwrap().unchecked, 0);
-    engine.apply_batch(inputs(&changes[..1])).await.into_result().unwrap();
-    assert_eq!(engine.rows("total").await.unwrap(), items(json!([{ "n": 0, "x": null }])));
+        assert_eq!(engine.repair("total").await.unwrap().unchecked, 0);
+        assert!(engine.verify("total", Duration::ZERO).await.unwrap().is_clean());
+        engine.apply_batch(inputs(&changes[..1])).await.into_result().unwrap();
+        assert_eq!(engine.rows("total").await.unwrap(), items(json!([{ "n": 0, "x": null }])), "{last}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

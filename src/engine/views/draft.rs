@@ -53,6 +53,9 @@ impl Views<'_> {
                 (None, Some(record)) => Entry::read(&cell.address, record)?,
                 (None, None) => Entry { keys: self.items[task.item].encoded_keys(), ..Entry::default() },
             };
+            if entry.is_blank() {
+                entry.keys = self.items[task.item].encoded_keys();
+            }
             if task.takes_position {
                 entry.advance(&self.items[task.item].position);
             }

@@ -13,6 +13,8 @@ const CURRENT: u8 = 1;
 const REJECTED: u8 = 2;
 /// In seconds, between an operator's machine and DynamoDB.
 const CLOCK_SKEW: u64 = 300;
+/// An empty item, encoded.
+const NO_KEYS: &[u8] = &[0];
 
 #[derive(Clone, Default)]
 pub(crate) struct Entry<'a> {
@@ -39,6 +41,15 @@ pub(crate) struct Slot<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// What takes the place of a damaged entry. Its position is lost, so it doubts every change so far.
+    pub fn blank(stamp: Stamp) -> Self {
+        Self { repaired: stamp.now.as_second().cast_unsigned(), keys: NO_KEYS, ..Self::default() }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.keys == NO_KEYS
+    }
+
     pub fn read(address: &Address, record: &'a Record) -> Result<Self> {
         format::check(address, record)?;
         let parse = || {

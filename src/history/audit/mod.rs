@@ -22,9 +22,11 @@ use super::Target;
 use super::refold::History;
 use crate::engine::Start;
 use crate::engine::registry::Flaw;
+use crate::engine::router::Table;
+use crate::engine::views::Entry;
 use crate::engine::work::Stamp;
 use crate::spool::Spool;
-use crate::store::{Address, Expect, Record, Write};
+use crate::store::{Action, Address, Expect, Record, Write};
 use crate::{Engine, Error, Item, Report, Result, StreamId, Text, Verdict};
 
 const ROUNDS: usize = 5;
@@ -221,23 +223,29 @@ impl Engine {
         Ok(audit)
     }
 
-    /// Deletes those of these ledger entries that cannot be read. Every view of their table, or with
+    /// Clears those of these ledger entries that cannot be read. Every view of their table, or with
     /// no table every fold, may have had a slot in one, and needs repair in its turn.
     async fn forget_damaged(
         &self,
         origins: &[(Text, Item)],
-        table: Option<&str>,
+        table: Option<&Table>,
         is_damaged: impl Fn(&Address, &Record) -> bool,
     ) -> Result<()> {
         // They are read by their keys, since one that was written by hand may be in no listing.
         let addresses: Vec<_> = origins.iter().map(|(entry, _)| Address::state(entry.clone(), "#")).collect();
         let entries = self.get(&addresses).await?;
-        let delete = |(address, entry): (Address, Option<std::sync::Arc<Record>>)| {
-            entry
-                .filter(|entry| is_damaged(&address, entry))
-                .map(|entry| Write::delete(address, Expect::Token(entry.token)))
+        let stamp = self.stamp();
+        let clear = |(address, entry): (Address, Option<std::sync::Arc<Record>>)| {
+            let expect = Expect::Token(entry.filter(|entry| is_damaged(&address, entry))?.token);
+            // With no entry at all, an old repeat could revive an item that is gone.
+            let blank = table.map(|table| Entry::blank(stamp).to_record(&table.ledger, stamp));
+            Some(Write {
+                address,
+                expect,
+                action: blank.map_or(Action::Delete, |blank| Action::Put(blank.into())),
+            })
         };
-        let writes: Vec<_> = addresses.into_iter().zip(entries).filter_map(delete).collect();
+        let writes: Vec<_> = addresses.into_iter().zip(entries).filter_map(clear).collect();
         if writes.is_empty() {
             return Ok(());
         }
@@ -245,9 +253,10 @@ impl Engine {
             // A fold that has only run in Lambda is not in the registry yet, and could not be marked.
             self.register(Start::Worker).await?;
         }
+        let table = table.map(|table| &*table.name);
         for (_, entry) in self.catalog().await?.live().filter(|(_, entry)| entry.table.as_deref() == table) {
             self.set_mark(entry.generation, Flaw::NeedsRepair, "a damaged ledger entry was removed").await?;
         }
-        self.send_each(writes, self.stamp().token).await.map(drop)
+        self.send_each(writes, stamp.token).await.map(drop)
     }
 }

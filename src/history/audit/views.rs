@@ -240,7 +240,7 @@ impl Subject for ViewAudit<'_> {
         let is_damaged = |address: &Address, entry: &Record| {
             self.entry_line(address, entry).is_ok_and(|line| is_set(&line, "is_damaged"))
         };
-        self.engine.forget_damaged(&origins, Some(&self.table.name), is_damaged).await?;
+        self.engine.forget_damaged(&origins, Some(self.table), is_damaged).await?;
         let mut batch = Batch::with_holding(Holding::Nothing);
         let origin = Origin::Reread { read_at: None, rewrites: true };
         for keys in origins.iter().filter_map(|(_, lead)| unpack(lead, "keys")) {
