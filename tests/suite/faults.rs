@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rowfold::history::State;
+use rowfold::history::{Backfill, State};
 use rowfold::jobs::Job;
 use rowfold::store::{Action, Commit, Expect, Limits, MemoryStore, Record, Space, SqliteStore, Store, Write};
 use rowfold::{App, Engine, Error, ErrorKind, Item, OnPoison};
@@ -12,11 +12,13 @@ use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
 
 use crate::support::dynamo::Dynamo;
-use crate::support::probe::{Things, Words, probe, said, sentences};
+use crate::support::probe::{Emptied, Things, Words, probe, said, sentences};
 use crate::support::proxy::{Reply, Request, cancellation, proxy, refusal};
 use crate::support::{assert_has, inputs, item, items, record};
 
 const TOTAL: &str = "CREATE VIEW total AS SELECT count(*) AS n, sum(x) AS x FROM t";
+const HEADS: &str = "CREATE VIEW heads AS SELECT count(*) AS n FROM t;";
+const NEW_YEAR: i64 = 1_767_225_600;
 
 async fn start(app: App, store: Arc<dyn Store>) -> Engine {
     Engine::builder(app, store).on_poison(OnPoison::Park).start().await.unwrap()
@@ -26,19 +28,38 @@ fn things(ids: std::ops::Range<u64>) -> Vec<Json> {
     ids.map(|id| record("t", "INSERT", id + 1, &item(json!({ "id": id, "x": id })))).collect()
 }
 
-/// Two Kinesis records of one item and one time, which set its `x` to 1 and then to 2.
+/// A Kinesis record that sets the `x` of one item, at this epoch second.
+fn kinesis(x: &str, second: i64) -> [Json; 1] {
+    let (keys, image) = (json!({ "id": { "N": "1" } }), json!({ "id": { "N": "1" }, "x": { "N": x } }));
+    let body = json!({ "Keys": keys, "NewImage": image, "ApproximateCreationDateTime": second * 1000 });
+    [json!({ "eventID": x, "eventName": "MODIFY", "tableName": "t", "dynamodb": body })]
+}
+
+/// Two records of one time, which set `x` to 1 and then to 2.
 fn tie() -> [[Json; 1]; 2] {
-    ["1", "2"].map(|x| {
-        let (keys, image) = (json!({ "id": { "N": "1" } }), json!({ "id": { "N": "1" }, "x": { "N": x } }));
-        let body =
-            json!({ "Keys": keys, "NewImage": image, "ApproximateCreationDateTime": 1_767_225_600_000_u64 });
-        [json!({ "eventID": x, "eventName": "MODIFY", "tableName": "t", "dynamodb": body })]
-    })
+    ["1", "2"].map(|x| kinesis(x, NEW_YEAR))
+}
+
+#[tokio::test]
+async fn a_doubt_ends_although_a_view_stays_behind() {
+    let (store, table) =
+        (Arc::new(MemoryStore::new()), Arc::new(Things(items(json!([{ "id": 1, "x": 2 }])))));
+    let apply = async |sql: &str, x, later: i64| {
+        let builder = Engine::builder(App::new().sql(sql).unwrap(), store.clone()).sources(table.clone());
+        let builder = builder.clock(move || jiff::Timestamp::from_second(NEW_YEAR + later).unwrap());
+        let engine = builder.start().await.unwrap();
+        engine.apply_batch(inputs(&kinesis(x, NEW_YEAR + later))).await.into_result().unwrap();
+        engine.rows("total").await.unwrap()
+    };
+    apply(&format!("{HEADS}{TOTAL}"), "2", 0).await;
+    apply(TOTAL, "1", 0).await;
+    // The table never changes, so `x` shows whether it was reread.
+    assert_eq!(apply(TOTAL, "3", 200).await, items(json!([{ "n": 1, "x": 2 }])));
+    assert_eq!(apply(TOTAL, "4", 400).await, items(json!([{ "n": 1, "x": 4 }])));
 }
 
 #[tokio::test]
 async fn a_tie_that_a_worker_with_fewer_views_took_is_still_in_doubt_for_the_others() {
-    const HEADS: &str = "CREATE VIEW heads AS SELECT count(*) AS n FROM t;";
     let (store, table) =
         (Arc::new(MemoryStore::new()), Arc::new(Things(items(json!([{ "id": 1, "x": 2 }])))));
     let start = async |sql: &str| {
@@ -54,6 +75,61 @@ async fn a_tie_that_a_worker_with_fewer_views_took_is_still_in_doubt_for_the_oth
 }
 
 #[tokio::test]
+async fn the_repeat_of_a_settled_tie_is_not_trusted_to_fill_a_new_view() {
+    let (store, table) =
+        (Arc::new(MemoryStore::new()), Arc::new(Things(items(json!([{ "id": 1, "x": 2 }])))));
+    let start = async |sql: &str| {
+        let builder = Engine::builder(App::new().sql(sql).unwrap(), store.clone());
+        builder.sources(table.clone()).start().await.unwrap()
+    };
+    let ([older, newer], first) = (tie(), start(HEADS).await);
+    for records in [&newer, &older] {
+        first.apply_batch(inputs(records)).await.into_result().unwrap();
+    }
+    let both = start(&format!("{HEADS}{TOTAL}")).await;
+    both.apply_batch(inputs(&older)).await.into_result().unwrap();
+    assert_eq!(both.rows("total").await.unwrap(), items(json!([{ "n": 1, "x": 2 }])));
+}
+
+#[tokio::test]
+async fn the_repeat_of_a_kinesis_expiry_is_kept_and_not_looked_for_in_the_table() {
+    let [mut expiry] = kinesis("1", NEW_YEAR);
+    expiry["dynamodb"]["OldImage"] = expiry["dynamodb"].as_object_mut().unwrap().remove("NewImage").unwrap();
+    expiry["eventName"] = "REMOVE".into();
+    expiry["userIdentity"] = json!({ "type": "Service", "principalId": "dynamodb.amazonaws.com" });
+    let (store, mut sql) = (Arc::new(MemoryStore::new()), String::new());
+    for name in ["first", "second"] {
+        sql += &format!("CREATE VIEW {name} WITH (expired = 'keep') AS SELECT sum(x) AS x FROM t;");
+        let builder = Engine::builder(App::new().sql(&sql).unwrap(), store.clone());
+        let engine = builder.sources(Arc::new(Things(Vec::new()))).start().await.unwrap();
+        engine.apply_batch(inputs(&[expiry.clone()])).await.into_result().unwrap();
+        assert_eq!(engine.rows(name).await.unwrap(), items(json!([{ "x": 1 }])), "{name}");
+    }
+}
+
+async fn damage_the_only_entry(store: &MemoryStore) {
+    let (address, entry) = store.list(Space::State, "items:t", None).await.unwrap().items.remove(0);
+    let damaged = Record { meta: entry.meta.clone().with("entry", "?"), ..Record::clone(&entry) };
+    let by_hand = Write { address, expect: Expect::Anything, action: Action::Put(damaged.into()) };
+    assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+}
+
+#[tokio::test]
+async fn an_old_scan_does_not_undo_the_repair_of_a_damaged_entry() {
+    let (store, gone) = (Arc::new(MemoryStore::new()), item(json!({ "id": 1, "x": 1 })));
+    let builder = |sql: &str| Engine::builder(App::new().sql(sql).unwrap(), store.clone()).cache_bytes(0);
+    let engine = builder(HEADS).sources(Arc::new(Things(Vec::new()))).start().await.unwrap();
+    engine.apply_batch(inputs(&[record("t", "REMOVE", 2, &gone)])).await.into_result().unwrap();
+    damage_the_only_entry(&store).await;
+    assert_eq!(engine.repair("heads").await.unwrap().unchecked, 0);
+
+    let builder = builder(&format!("{HEADS}{TOTAL}")).sources(Arc::new(Emptied(Things(vec![gone]))));
+    let engine = builder.start().await.unwrap();
+    let _ = engine.backfill("total", &Backfill::default()).await.unwrap();
+    assert_eq!(engine.rows("total").await.unwrap(), items(json!([{ "n": 0, "x": null }])));
+}
+
+#[tokio::test]
 async fn an_old_repeat_does_not_undo_the_repair_of_a_damaged_entry() {
     let states = items(json!([{ "id": 1, "x": 1 }, { "id": 1, "x": 0 }]));
     // The item leaves the view, or the table.
@@ -64,10 +140,7 @@ async fn an_old_repeat_does_not_undo_the_repair_of_a_damaged_entry() {
         let engine = builder.sources(Arc::new(Things(table.into()))).start().await.unwrap();
         let changes = [record("t", "INSERT", 1, &states[0]), record("t", last, 2, &states[1])];
         engine.apply_batch(inputs(&changes)).await.into_result().unwrap();
-        let (address, entry) = store.list(Space::State, "items:t", None).await.unwrap().items.remove(0);
-        let damaged = Record { meta: entry.meta.clone().with("entry", "?"), ..Record::clone(&entry) };
-        let by_hand = Write { address, expect: Expect::Anything, action: Action::Put(damaged.into()) };
-        assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+        damage_the_only_entry(&store).await;
 
         assert_eq!(engine.repair("total").await.unwrap().unchecked, 0);
         assert!(engine.verify("total", Duration::ZERO).await.unwrap().is_clean());

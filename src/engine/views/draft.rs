@@ -62,7 +62,11 @@ impl Views<'_> {
             task.moves
                 .iter()
                 .try_for_each(|moved| self.set_slot(task.item, *moved, &mut entry, &mut sheet))?;
-            if task.takes_position && self.leaves_a_doubt(task, &entry) {
+            // A doubt that still holds is not renewed, or a busy item's would never end.
+            if task.takes_position
+                && !entry.may_be_undone_by(&entry.position)
+                && self.leaves_a_doubt(task, &entry)
+            {
                 entry.repaired = stamp.now.as_second().cast_unsigned();
             }
             match self.split[task.item] {

@@ -8,6 +8,7 @@ use crate::Result;
 use crate::engine::cells::{Basis, CellId, Cells};
 use crate::engine::outbox::Line;
 use crate::engine::report::Outcome;
+use crate::engine::router::ITEM;
 use crate::engine::work::{Progress, Step};
 use crate::feed::{Order, Position};
 use crate::projection::Share;
@@ -186,9 +187,13 @@ impl Views<'_> {
                 }
             }
             Origin::Feed if order == Order::Same => {
+                // An entry forgets a tie once its slots are all current. A kept expiry has no ties.
+                let may_have_lost_a_tie =
+                    matches!(item.position, Position::Kinesis { .. }) && item.entry.starts_with(ITEM);
                 match (entry.may_be_undone_by(&item.position), self.has_source) {
                     (true, true) => item.origin = Origin::REREAD,
                     (true, false) => item.is_in_doubt = true,
+                    (false, true) if may_have_lost_a_tie => item.origin = Origin::REREAD,
                     (false, _) => {}
                 }
                 self.settle(
@@ -203,7 +208,9 @@ impl Views<'_> {
             }
             Origin::Feed => {}
             Origin::Expiry => self.settle(index, |view| !has_expired(view), &Outcome::Duplicate, progress),
-            Origin::Snapshot if entry.position != Position::Snapshot && self.has_source => {
+            Origin::Snapshot
+                if (entry.position != Position::Snapshot || entry.repaired > 0) && self.has_source =>
+            {
                 item.origin = Origin::REREAD;
                 self.settle(index, is_current, &Outcome::Overtaken, progress);
             }

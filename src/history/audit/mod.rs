@@ -255,7 +255,7 @@ impl Engine {
         }
         let table = table.map(|table| &*table.name);
         for (_, entry) in self.catalog().await?.live().filter(|(_, entry)| entry.table.as_deref() == table) {
-            self.set_mark(entry.generation, Flaw::NeedsRepair, "a damaged ledger entry was removed").await?;
+            self.set_mark(entry.generation, Flaw::NeedsRepair, "a damaged ledger entry was cleared").await?;
         }
         self.send_each(writes, stamp.token).await.map(drop)
     }

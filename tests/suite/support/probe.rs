@@ -83,6 +83,30 @@ impl SourceTables for Things {
     }
 }
 
+/// A source table that was emptied after its scan had read these.
+pub struct Emptied(pub Things);
+
+#[async_trait]
+impl SourceTables for Emptied {
+    async fn key_names(&self, table: &str) -> Result<Vec<String>> {
+        self.0.key_names(table).await
+    }
+
+    async fn get(&self, _: &str, keys: &[&Item]) -> Result<Vec<Option<Item>>> {
+        Ok(vec![None; keys.len()])
+    }
+
+    async fn scan(
+        &self,
+        table: &str,
+        segment: Segment,
+        at: Option<&str>,
+        most: usize,
+    ) -> Result<Page<SourceItem>> {
+        self.0.scan(table, segment, at, most).await
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Said {
     pub word: String,
