@@ -410,3 +410,39 @@ async fn sixteen_workers_on_one_dynamodb_row_are_exact_despite_mixed_reasons() {
     assert_eq!(engines[0].rows("total").await.unwrap(), items(json!([{ "n": 10_000, "x": 9999 * 5000 }])));
     assert_eq!(transactions.lock().unwrap().1, 16 * 7, "one transaction to a batch");
 }
+
+#[tokio::test]
+async fn a_repair_does_not_trust_a_wrong_row_that_agrees_with_half_a_commit() {
+    let (store, unseen) = (Arc::new(MemoryStore::new()), Arc::new(Mutex::new(Vec::new())));
+    let app = || App::new().sql(HEADS).unwrap();
+    start(app(), store.clone()).await.apply_batch(inputs(&things(0..2))).await.into_result().unwrap();
+    let (address, _) = store.list(Space::Rows, "heads", None).await.unwrap().items.remove(0);
+    let by_hand = Write { address, expect: Expect::Anything, action: Action::Delete };
+    assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+
+    // Two more items show in the row at once, but in the ledger only by the repair's next commit.
+    let held_back = unseen.clone();
+    let tearing = probe(store.clone(), Limits::DYNAMODB, move |store, writes| {
+        let (rows, entries): (Vec<_>, _) =
+            writes.into_iter().partition(|write| write.address.space == Space::Rows);
+        *held_back.lock().unwrap() = entries;
+        async move { store.commit(&rows).await }
+    });
+    let worker = Arc::new(Mutex::new(Some(start(app(), tearing).await)));
+    let racing = probe(store.clone(), Limits::DYNAMODB, move |store, writes| {
+        let entries = std::mem::take(&mut *unseen.lock().unwrap());
+        let worker = worker.lock().unwrap().take_if(|_| writes[0].address.space == Space::Rows);
+        async move {
+            assert_eq!(store.commit(&entries).await?, Commit::Done);
+            let commit = store.commit(&writes).await;
+            if let Some(worker) = worker {
+                worker.apply_batch(inputs(&things(2..4))).await.into_result().unwrap();
+            }
+            commit
+        }
+    });
+    let table = Arc::new(Things(items(json!([{ "id": 0 }, { "id": 1 }]))));
+    let engine = Engine::builder(app(), racing).sources(table).start().await.unwrap();
+    assert_eq!(engine.repair("heads").await.unwrap().unchecked, 0);
+    assert_eq!(engine.rows("heads").await.unwrap(), items(json!([{ "n": 4 }])));
+}

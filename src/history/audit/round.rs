@@ -235,6 +235,7 @@ impl<S: Subject> Round<'_, S> {
     ) -> Result<()> {
         let Reckoning { is_true, is_pending, by_ledger, annex_fixes, refusal, .. } = &case.reckoning;
         let is_true = &(*is_true && !is_pending);
+        let is_suspect = stamp.is_some();
         let stamp = stamp.filter(|stamp| case.row.as_ref().is_some_and(|row| row.token == *stamp));
         if refusal.is_some() {
             case.report(self.audit);
@@ -286,7 +287,8 @@ impl<S: Subject> Round<'_, S> {
                 }
                 Commit::Conflict(_) => Self::carry(&case, next)?,
             }
-        } else if !is_true || has_moved {
+        } else if !is_true || has_moved || (is_suspect && stamp.is_none()) {
+            // Only a stamp clears a suspect: its sum may agree by chance with a commit that is half seen.
             to_stamp.push(&group_of(&case.address), &Item::new())?;
             Self::carry(&case, next)?;
         } else if case.is_lagging {
