@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use rowfold::history::{Backfill, State};
 use rowfold::jobs::Job;
-use rowfold::store::{Action, Commit, Expect, Limits, MemoryStore, Record, Space, SqliteStore, Store, Write};
+use rowfold::store::{
+    Action, Address, Commit, Expect, Limits, MemoryStore, Record, Space, SqliteStore, Store, Write,
+};
 use rowfold::{App, Engine, Error, ErrorKind, Item, OnPoison};
 use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
@@ -40,12 +42,17 @@ fn tie() -> [[Json; 1]; 2] {
     ["1", "2"].map(|x| kinesis(x, NEW_YEAR))
 }
 
+/// An engine whose table is as the [`tie`] leaves it.
+fn after_the_tie(sql: &str, store: Arc<MemoryStore>) -> rowfold::EngineBuilder {
+    let table = Things(items(json!([{ "id": 1, "x": 2 }])));
+    Engine::builder(App::new().sql(sql).unwrap(), store).sources(Arc::new(table))
+}
+
 #[tokio::test]
 async fn a_doubt_ends_although_a_view_stays_behind() {
-    let (store, table) =
-        (Arc::new(MemoryStore::new()), Arc::new(Things(items(json!([{ "id": 1, "x": 2 }])))));
+    let store = Arc::new(MemoryStore::new());
     let apply = async |sql: &str, x, later: i64| {
-        let builder = Engine::builder(App::new().sql(sql).unwrap(), store.clone()).sources(table.clone());
+        let builder = after_the_tie(sql, store.clone());
         let builder = builder.clock(move || jiff::Timestamp::from_second(NEW_YEAR + later).unwrap());
         let engine = builder.start().await.unwrap();
         engine.apply_batch(inputs(&kinesis(x, NEW_YEAR + later))).await.into_result().unwrap();
@@ -60,12 +67,8 @@ async fn a_doubt_ends_although_a_view_stays_behind() {
 
 #[tokio::test]
 async fn a_tie_that_a_worker_with_fewer_views_took_is_still_in_doubt_for_the_others() {
-    let (store, table) =
-        (Arc::new(MemoryStore::new()), Arc::new(Things(items(json!([{ "id": 1, "x": 2 }])))));
-    let start = async |sql: &str| {
-        let builder = Engine::builder(App::new().sql(sql).unwrap(), store.clone());
-        builder.sources(table.clone()).start().await.unwrap()
-    };
+    let store = Arc::new(MemoryStore::new());
+    let start = async |sql: &str| after_the_tie(sql, store.clone()).start().await.unwrap();
     let (both, rolled_back) = (start(&format!("{HEADS}{TOTAL}")).await, start(HEADS).await);
     let [older, newer] = tie();
     for (engine, records) in [(&both, &newer), (&rolled_back, &older), (&both, &older)] {
@@ -76,12 +79,8 @@ async fn a_tie_that_a_worker_with_fewer_views_took_is_still_in_doubt_for_the_oth
 
 #[tokio::test]
 async fn the_repeat_of_a_settled_tie_is_not_trusted_to_fill_a_new_view() {
-    let (store, table) =
-        (Arc::new(MemoryStore::new()), Arc::new(Things(items(json!([{ "id": 1, "x": 2 }])))));
-    let start = async |sql: &str| {
-        let builder = Engine::builder(App::new().sql(sql).unwrap(), store.clone());
-        builder.sources(table.clone()).start().await.unwrap()
-    };
+    let store = Arc::new(MemoryStore::new());
+    let start = async |sql: &str| after_the_tie(sql, store.clone()).start().await.unwrap();
     let ([older, newer], first) = (tie(), start(HEADS).await);
     for records in [&newer, &older] {
         first.apply_batch(inputs(records)).await.into_result().unwrap();
@@ -107,11 +106,15 @@ async fn the_repeat_of_a_kinesis_expiry_is_kept_and_not_looked_for_in_the_table(
     }
 }
 
+async fn by_hand(store: &MemoryStore, address: Address, action: Action) {
+    let write = Write { address, expect: Expect::Anything, action };
+    assert_eq!(store.commit(&[write]).await.unwrap(), Commit::Done);
+}
+
 async fn damage_the_only_entry(store: &MemoryStore) {
     let (address, entry) = store.list(Space::State, "items:t", None).await.unwrap().items.remove(0);
     let damaged = Record { meta: entry.meta.clone().with("entry", "?"), ..Record::clone(&entry) };
-    let by_hand = Write { address, expect: Expect::Anything, action: Action::Put(damaged.into()) };
-    assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+    by_hand(store, address, Action::Put(damaged.into())).await;
 }
 
 #[tokio::test]
@@ -207,8 +210,7 @@ async fn a_warm_worker_announces_the_removal_of_a_row_that_was_deleted_by_hand()
         let stamp =
             Record { columns: Item::new(), meta: Item::new().with("format", 1), ..Record::clone(&row) };
         let action = if is_stamped { Action::Put(stamp.into()) } else { Action::Delete };
-        let by_hand = Write { address, expect: Expect::Anything, action };
-        assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+        by_hand(&store, address, action).await;
         apply(&warm, "REMOVE", 4).await;
 
         let mut messages = Vec::new();
@@ -417,8 +419,7 @@ async fn a_repair_does_not_trust_a_wrong_row_that_agrees_with_half_a_commit() {
     let app = || App::new().sql(HEADS).unwrap();
     start(app(), store.clone()).await.apply_batch(inputs(&things(0..2))).await.into_result().unwrap();
     let (address, _) = store.list(Space::Rows, "heads", None).await.unwrap().items.remove(0);
-    let by_hand = Write { address, expect: Expect::Anything, action: Action::Delete };
-    assert_eq!(store.commit(&[by_hand]).await.unwrap(), Commit::Done);
+    by_hand(&store, address, Action::Delete).await;
 
     // Two more items show in the row at once, but in the ledger only by the repair's next commit.
     let held_back = unseen.clone();
