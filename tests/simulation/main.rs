@@ -9,6 +9,7 @@ mod annexes;
 mod commands;
 mod faults;
 mod feeds;
+mod golden;
 mod history;
 mod jobs;
 mod model;
