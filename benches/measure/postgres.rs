@@ -8,7 +8,7 @@ use rowfold::tokio_postgres::types::ToSql;
 use rowfold::{App, Engine, Event};
 
 use crate::support::cluster::Cluster;
-use crate::support::probe::{Words, said};
+use crate::support::words::{Words, said};
 use crate::{seconds, setting};
 
 const BATCH: usize = 1000;

@@ -1,4 +1,5 @@
-//! One suite for every store, and one for every journal.
+//! Every store and every journal passes the library's conformance suite. Those on Postgres are in
+//! `postgres::conformance`.
 
 use rowfold::journal::{self, DynamoDbJournal, MemoryJournal, SqliteJournal};
 use rowfold::store::{self, DynamoDbStore, MemoryStore, SqliteStore};
@@ -7,13 +8,17 @@ use rowfold::{DataEncoding, Layout};
 use crate::support::dynamo::Dynamo;
 
 #[tokio::test]
-async fn memory() {
+async fn the_memory_store_conforms() {
     store::conformance::run(&MemoryStore::new()).await;
+}
+
+#[tokio::test]
+async fn the_memory_journal_conforms() {
     journal::conformance::run(&MemoryJournal::default(), 1).await;
 }
 
 #[tokio::test]
-async fn sqlite() {
+async fn the_sqlite_store_and_journal_conform_in_one_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("both.db");
     store::conformance::run(&SqliteStore::open(&path).unwrap()).await;
@@ -22,13 +27,13 @@ async fn sqlite() {
 }
 
 #[tokio::test]
-async fn dynamodb_store() {
+async fn the_dynamodb_store_conforms() {
     let dynamo = Dynamo::start();
     store::conformance::run(&DynamoDbStore::new(dynamo.client(), &dynamo.table("rows"))).await;
 }
 
 #[tokio::test]
-async fn dynamodb_journal_in_each_layout() {
+async fn the_dynamodb_journal_conforms_in_each_layout() {
     let dynamo = Dynamo::start();
     let own = Layout::default()
         .partition_key("PK", "S#{kind}#{id}")

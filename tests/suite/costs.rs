@@ -1,4 +1,5 @@
-//! Requests are what people pay for, and their number is exact.
+//! A batch makes exactly the number of DynamoDB requests that is expected of it, since requests are what
+//! users pay for.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -8,8 +9,8 @@ use rowfold::{App, Engine, Event};
 use serde_json::{Value as Json, json};
 
 use crate::support::dynamo::Dynamo;
-use crate::support::probe::{Words, said};
 use crate::support::proxy::proxy;
+use crate::support::words::{Words, said};
 use crate::support::{inputs, item, record};
 
 /// Counts reads by request, and writes by the table that they reach.
@@ -17,7 +18,8 @@ struct Meter(Arc<Mutex<BTreeMap<String, usize>>>);
 
 impl Meter {
     async fn store() -> (Self, Arc<dyn Store>) {
-        let (dynamo, counts) = (Dynamo::embedded(), Arc::new(Mutex::new(BTreeMap::new())));
+        let dynamo = Dynamo::embedded();
+        let counts = Arc::new(Mutex::new(BTreeMap::new()));
         let shared = counts.clone();
         let address = proxy(dynamo.address, move |request| {
             let reply = request.forward();
@@ -34,7 +36,8 @@ impl Meter {
             names.into_iter().for_each(|name| *shared.lock().unwrap().entry(name).or_default() += 1);
             reply
         });
-        let (meter, store) = (Self(counts), dynamo.through(address).store().await);
+        let meter = Self(counts);
+        let store = dynamo.through(address).store().await;
         meter.take();
         (meter, store)
     }
@@ -69,7 +72,7 @@ async fn a_fold_with_its_checkpoint_on_the_row_pays_one_write_for_each_row() {
 }
 
 #[tokio::test]
-async fn views_share_one_ledger_write_and_leave_unaltered_rows_alone() {
+async fn views_share_one_ledger_write_and_unchanged_rows_are_not_written() {
     let (meter, store) = Meter::store().await;
     let sql: String =
         (0..5).map(|n| format!("CREATE VIEW v{n} AS SELECT g, sum(x) AS x FROM t GROUP BY g;")).collect();

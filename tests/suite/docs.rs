@@ -1,4 +1,4 @@
-//! The manual's commands, SQL and links. Its Rust runs as doctests.
+//! The manual's commands exist, its SQL compiles and its links resolve. Its Rust runs as doctests.
 
 use std::path::{Path, PathBuf};
 
@@ -33,7 +33,8 @@ fn command_lines(page: &str) -> Vec<String> {
 
 #[test]
 fn the_readme_shows_what_its_commands_print() {
-    let (readme, project) = (std::fs::read_to_string(root().join("README.md")).unwrap(), Project::views(""));
+    let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
+    let project = Project::views("");
     std::fs::remove_file(project.path("views.sql")).unwrap();
     let lines = command_lines(&readme);
     let printed: String = lines
@@ -48,7 +49,8 @@ fn the_readme_shows_what_its_commands_print() {
 /// With `--help` last, every word before it is parsed and nothing is done.
 #[test]
 fn every_command_in_the_manual_is_one_that_exists() {
-    let (project, mut checked) = (Project::views(""), 0);
+    let project = Project::views("");
+    let mut checked = 0;
     for (path, page) in pages() {
         for line in command_lines(&page) {
             let words = line

@@ -1,5 +1,8 @@
 //! Tests against real parts: the built binaries, SQLite, Postgres, and DynamoDB over HTTP.
 //!
+//! Each folder is an area. Each file in it checks one behaviour, which its first lines state, and its
+//! `setup.rs` has what those files share. `support/` has what several areas share.
+//!
 //! DynamoDB is an emulator inside this process, unless `ROWFOLD_TEST_ENDPOINT` names another on
 //! loopback. Tests with `dynamodb` in their names are those that are worth running on another.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests report by panicking")]

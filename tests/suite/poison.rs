@@ -1,11 +1,12 @@
-//! The runbook for a stuck shard, in docs/operating.md, rehearsed with the built binaries.
+//! An input that can never be applied halts its shard until it is parked, redriven or discarded, and no other
+//! input is lost. This rehearses the runbook in docs/operating.md with the built binaries.
 
 use rowfold::{Item, Number};
 use serde_json::{Value as Json, json};
 
-use crate::lambda::{accounts, views};
 use crate::support::dynamo::Dynamo;
 use crate::support::program::Project;
+use crate::support::projects::{init_accounts, init_views};
 use crate::support::runtime::{Function, now};
 use crate::support::{assert_has, balance, deposit, item, items, lines, record};
 
@@ -21,6 +22,7 @@ fn shard(dynamo: &Dynamo) -> Vec<Json> {
     (0..100).map(event).collect()
 }
 
+/// The rows once the whole shard is delivered, if account 9 has taken `last` of its deposits.
 fn balances(last: u64) -> Vec<Item> {
     (0..10)
         .map(|account| if account == 9 { last } else { 10 })
@@ -32,7 +34,8 @@ fn balances(last: u64) -> Vec<Item> {
 #[test]
 fn a_halted_shard_is_found_parked_fixed_and_redriven() {
     let dynamo = Dynamo::embedded();
-    let (project, shard) = (accounts(&dynamo), shard(&dynamo));
+    let project = init_accounts(&dynamo);
+    let shard = shard(&dynamo);
     let stuck = Function::start(&project, "accounts").deliver(&shard, 3);
     assert_eq!(stuck.len(), 51);
     let [halted] = &project.parked()[..] else { panic!("{:?}", project.parked()) };
@@ -57,7 +60,8 @@ fn a_halted_shard_is_found_parked_fixed_and_redriven() {
 #[test]
 fn a_discarded_event_frees_its_shard_and_stays_skipped() {
     let dynamo = Dynamo::embedded();
-    let (project, shard) = (accounts(&dynamo), shard(&dynamo));
+    let project = init_accounts(&dynamo);
+    let shard = shard(&dynamo);
     let function = Function::start(&project, "accounts");
     let stuck = function.deliver(&shard, 2);
     assert_has(project.run("parked discard account#9").exits(2).stderr, "--yes");
@@ -70,7 +74,7 @@ fn a_discarded_event_frees_its_shard_and_stays_skipped() {
     assert!(function.deliver(stuck, 1).is_empty());
     assert_eq!((project.rows("balance"), &project.parked()[0]["state"]), (balances(9), &json!("discarded")));
 
-    // Even once the event could be applied.
+    // The event stays skipped even after it is corrected, or a refold would change the balance.
     dynamo.put("events", &deposit("9", 5, 1000));
     dynamo.delete("rows", &item(json!({ "pk": "balance#9", "sk": "#" })));
     for command in ["repair", "rebuild balance", "verify --settle 0"] {
@@ -80,9 +84,9 @@ fn a_discarded_event_frees_its_shard_and_stays_skipped() {
 }
 
 #[test]
-fn a_views_parked_item_is_reread_from_its_table() {
+fn a_parked_item_of_a_view_is_redriven_from_its_table() {
     let dynamo = Dynamo::embedded();
-    let project = views("CREATE VIEW total AS SELECT sum(x) AS x FROM things", &dynamo)
+    let project = init_views("CREATE VIEW total AS SELECT sum(x) AS x FROM things", &dynamo)
         .with("ROWFOLD_ON_POISON", "park");
     let function = Function::start(&project, "rowfold-views");
     let things = ["1e30", "1e-30", "5"]
@@ -116,7 +120,7 @@ fn with_no_journal_parked_events_are_redriven_from_their_copies() {
 }
 
 #[test]
-fn giving_up_an_undecodable_record_calls_for_repair() {
+fn discarding_an_undecodable_record_leaves_the_view_needing_repair() {
     let project = Project::views("CREATE VIEW total AS SELECT count(*) AS n FROM t");
     let mut records = [1, 2].map(|id| record("t", "INSERT", id, &item(json!({ "id": id }))));
     records[0]["eventName"] = "UPSERT".into();
@@ -131,7 +135,7 @@ fn giving_up_an_undecodable_record_calls_for_repair() {
 }
 
 #[test]
-fn a_parked_copy_outlasts_later_notes_about_the_same_event() {
+fn a_parked_copy_outlasts_later_dead_letters_about_the_same_event() {
     let project = Project::accounts().with("ROWFOLD_ON_POISON", "park");
     let replay = |version: u64| {
         project.write("feed", deposit("a", version, version).to_string());

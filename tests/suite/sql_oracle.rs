@@ -1,7 +1,5 @@
-//! Generated views over generated changes, against SQLite running the same text.
-//!
-//! The generator keeps to what the two agree on by design: one type to each attribute, and no
-//! division but `avg`.
+//! Generated views over generated changes must give the rows that SQLite gives for the same text. The
+//! generator keeps to what the two agree on by design: one type to each attribute, and no division but `avg`.
 
 use std::collections::BTreeMap;
 
@@ -110,9 +108,9 @@ impl Generator {
                 "SELECT {{N}} + a AS k1, coalesce(u, {{T}}) AS k2, {totals} FROM t WHERE {{B}} OR b > 0 GROUP BY 1, 2"
             ),
             format!("SELECT a % 2 AS k1, {totals} FROM t GROUP BY a % 2 HAVING count(*) > 1"),
-format!("SELECT s, {totals} FROM t GROUP BY s HAVING max(a) > 1 ORDER BY c7 DESC"),
-"SELECT time_bucket(INTERVAL '3 seconds', to_timestamp(a, 'seconds')) AS k1, min({N}) AS c1 FROM t GROUP BY k1".into(),
-"SELECT id, s, sum({N}) OVER w AS c1, min({T}) OVER w AS c2, count(*) OVER w AS c3, avg(b) OVER w AS c4 FROM t WHERE a IS NOT NULL \
+            format!("SELECT s, {totals} FROM t GROUP BY s HAVING max(a) > 1 ORDER BY c7 DESC"),
+            "SELECT time_bucket(INTERVAL '3 seconds', to_timestamp(a, 'seconds')) AS k1, min({N}) AS c1 FROM t GROUP BY k1".into(),
+            "SELECT id, s, sum({N}) OVER w AS c1, min({T}) OVER w AS c2, count(*) OVER w AS c3, avg(b) OVER w AS c4 FROM t WHERE a IS NOT NULL \
              WINDOW w AS (PARTITION BY s ORDER BY to_timestamp(a, 'seconds') RANGE BETWEEN INTERVAL '2 seconds' PRECEDING AND CURRENT ROW)".into(),
         ];
         self.expand(&forms.each_ref().map(|form: &String| &**form), 2)
@@ -168,22 +166,18 @@ async fn generated_views_agree_with_sqlite() {
     for seed in 0..std::env::var("ROWFOLD_SEEDS").map_or(60, |seeds| seeds.parse().unwrap()) {
         let mut generator = Generator(Rng::with_seed(seed));
         let queries: Vec<_> = (0..5).map(|_| generator.query()).collect();
-        let engine = engine_for(
-            &queries
-                .iter()
-                .enumerate()
-                .map(|(n, query)| format!("CREATE VIEW v{n} AS {query};"))
-                .collect::<String>(),
-        )
-        .await;
-        let (mut table, mut records) = (BTreeMap::new(), Vec::new());
+        let sql: String =
+            queries.iter().enumerate().map(|(n, query)| format!("CREATE VIEW v{n} AS {query};")).collect();
+        let engine = engine_for(&sql).await;
+        let mut table = BTreeMap::new();
+        let mut records = Vec::new();
         for sequence in 1..=50 {
             let id = generator.0.i64(0..14);
-            let (image, is_removed) = (generator.item(id), generator.0.u8(..5) == 0);
-            records.extend(vec![
-                record("t", if is_removed { "REMOVE" } else { "MODIFY" }, sequence, &image);
-                generator.0.usize(1..3)
-            ]);
+            let image = generator.item(id);
+            let is_removed = generator.0.u8(..5) == 0;
+            let change = record("t", if is_removed { "REMOVE" } else { "MODIFY" }, sequence, &image);
+            let deliveries = generator.0.usize(1..3);
+            records.extend(vec![change; deliveries]);
             table.insert(id, (!is_removed).then_some(image));
         }
         generator.0.shuffle(&mut records[10..]);

@@ -1,4 +1,5 @@
-//! The router, over a real socket.
+//! The router maps versions, command ids and errors to their HTTP forms. These tests reach it over a real
+//! socket.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,14 +8,15 @@ use rowfold::command::http::{Access, Permission, Routes};
 use rowfold::{App, Item};
 use serde_json::json;
 
-use super::{Meddled, Talker, in_memory};
+use super::setup::{FaultyJournal, in_memory};
+use super::talker::Talker;
 use crate::support::dynamo::serve;
 use crate::support::http::{Answer, call};
 
 const JSON: &str = "Content-Type: application/json; charset=utf-8";
 
-/// `ada` may do all but measure.
-async fn server() -> (SocketAddr, Arc<Meddled>) {
+/// Serves a [`Talker`]. Only the user `ada` is let in, and she may send any command but `Measure`.
+async fn server() -> (SocketAddr, Arc<FaultyJournal>) {
     let (engine, journal) = in_memory(App::new()).await;
     let authorize = |Access { request, command, .. }| async move {
         match request.headers.get("user") {
@@ -38,7 +40,7 @@ fn say(address: SocketAddr, words: &str, headers: &[&str]) -> Answer {
 }
 
 #[tokio::test]
-async fn versions_are_etags_and_keys_are_ids() {
+async fn versions_are_etags_and_idempotency_keys_are_command_ids() {
     let (address, journal) = server().await;
     let get = |path: &str| call(address, &format!("GET /talks/a%2Fb{path}"), &["User: ada"], "");
     assert_eq!(
@@ -46,7 +48,8 @@ async fn versions_are_etags_and_keys_are_ids() {
         (json!({ "state": "", "version": 0 }), Some("\"0\""))
     );
     let headers = ["If-Match: \"0\"", "Idempotency-Key: \"k\"", "X-Correlation-Id: trip"];
-    let (first, again) = (say(address, "1 2 3", &headers), say(address, "1 2 3", &headers));
+    let first = say(address, "1 2 3", &headers);
+    let again = say(address, "1 2 3", &headers);
     assert_eq!(
         (first.status, first.header("ETag"), first.header("Idempotent-Replayed")),
         (200, Some("\"3\""), None)
@@ -60,14 +63,15 @@ async fn versions_are_etags_and_keys_are_ids() {
         rowfold::journal::Journal::read(&*journal, &"talk#a/b".parse().unwrap(), 1..=1, 1).await.unwrap();
     assert_eq!(stored[0].onward_trace().tags, Item::new().with("user", "ada"));
 
-    let (start, rest) = (get("/events?limit=2").json(), get("/events?limit=2&after=2").json());
+    let start = get("/events?limit=2").json();
+    let rest = get("/events?limit=2&after=2").json();
     assert_eq!((&start["next"], &rest["next"]), (&json!(2), &json!(null)));
     assert_eq!(json!([start["events"][0], start["events"][1], rest["events"][0]]), first.json()["events"]);
     assert_eq!(get("/events?after=18446744073709551615").json(), json!({ "events": [], "next": null }));
 }
 
 #[tokio::test]
-async fn every_error_is_a_problem_with_its_status_and_appends_nothing() {
+async fn every_error_is_a_problem_document_with_its_status_and_appends_nothing() {
     let (address, journal) = server().await;
     let ada = |line, body| call(address, line, &["User: ada", JSON], body);
     assert_eq!(say(address, "1", &["Idempotency-Key: k"]).status, 200);
@@ -113,7 +117,7 @@ async fn every_error_is_a_problem_with_its_status_and_appends_nothing() {
 }
 
 #[tokio::test]
-async fn a_repeat_is_known_by_its_body_and_only_a_key_invites_one() {
+async fn a_repeat_is_recognised_by_its_body_and_only_a_request_with_a_key_is_told_to_retry() {
     let (address, journal) = server().await;
     let roll =
         || call(address, "POST /talks/a/roll", &["User: ada", JSON, "Idempotency-Key: k"], "{}").json();
@@ -131,7 +135,8 @@ async fn a_repeat_is_known_by_its_body_and_only_a_key_invites_one() {
         2
     );
     journal.is_down.store(true, std::sync::atomic::Ordering::Relaxed);
-    let (keyed, bare) = (say(address, "1", &["Idempotency-Key: k"]), say(address, "1", &[]));
+    let keyed = say(address, "1", &["Idempotency-Key: k"]);
+    let bare = say(address, "1", &[]);
     assert_eq!((keyed.status, keyed.header("Retry-After")), (503, Some("1")));
     assert_eq!((bare.status, bare.header("Retry-After")), (500, None));
 }

@@ -1,5 +1,5 @@
-//! An app that makes every kind of record, in two halves: what a release stored, and what follows.
-//! The stores in tests/stores were made by these definitions, so they must stay as they are.
+//! An app that makes every kind of record, in two halves: what a release stored, and what follows. The stores
+//! in tests/stores were made by these definitions, so they must stay as they are.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -18,7 +18,8 @@ use rowfold::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::support::probe::{Things, probe};
+use crate::support::probe::probe;
+use crate::support::tables::Things;
 use crate::support::{expiry, inputs, item, items, record};
 
 const VIEWS: &str = "
@@ -46,11 +47,12 @@ impl Effect for Note {
     const KIND: &str = "sqs:out";
 }
 
-/// It rejects a negative number, and fails on 13 until it is mended, and on 666 for good.
+/// Sums a counter's events. It rejects a negative number, fails on 13 until `is_fixed`, and always fails on
+/// 666.
 struct Sums<K> {
     name: &'static str,
     key: fn(&K) -> Key,
-    is_mended: bool,
+    is_fixed: bool,
 }
 
 impl<K: rowfold::KeyedBy<Added> + 'static> Fold for Sums<K> {
@@ -72,7 +74,7 @@ impl<K: rowfold::KeyedBy<Added> + 'static> Fold for Sums<K> {
 
     fn evolve(&self, Sum { sum }: Sum, event: &Event<Added>) -> Result<Step<Sum>, BoxError> {
         match event.data {
-            Added::Added { n } if n == 666 || (n == 13 && !self.is_mended) => Err("unlucky".into()),
+            Added::Added { n } if n == 666 || (n == 13 && !self.is_fixed) => Err("unlucky".into()),
             Added::Added { n: ..0 } => Ok(Step::reject("negative")),
             Added::Added { n } => Ok(Step::Keep(Sum { sum: sum + n }).emit(&Note(json!(n)))),
         }
@@ -105,11 +107,12 @@ impl Aggregate for Counter {
     }
 }
 
-/// What is delivered, by projection. `stuck` saves a checkpoint and fails, and then resumes from it.
+/// Keeps what is delivered, by projection. The job `stuck` saves a checkpoint and fails, and resumes from it
+/// when it is retried.
 #[derive(Clone, Default)]
 struct Outside(Arc<Mutex<BTreeMap<String, Vec<Delivery>>>>);
 
-/// A sequence and a note.
+/// A job's sequence number and its data.
 type Delivery = (Option<u64>, Json);
 
 impl Handler for Outside {
@@ -151,15 +154,16 @@ impl Story {
         Self { store, journal, outside: Outside::default() }
     }
 
-    /// Chapter 1 adds a view, and chapter 2 mends the folds.
+    /// The app as it is deployed in this chapter, over a table of `things`. Chapter 1 adds a view, and
+    /// chapter 2 fixes the folds.
     pub async fn engine(&self, chapter: i64, things: Vec<Item>) -> Result<Engine> {
-        let is_mended = chapter > 1;
+        let is_fixed = chapter > 1;
         let app = App::new()
             .sql(VIEWS)?
             .sql(if chapter > 0 { LATE_VIEW } else { "" })?
             .handler(self.outside.clone());
-        let app = app.fold(Sums::<StreamId> { name: "each", key: |stream| Key::new(stream.id()), is_mended });
-        let app = app.fold(Sums::<Event<Added>> { name: "all", key: |_| Key::single(), is_mended });
+        let app = app.fold(Sums::<StreamId> { name: "each", key: |stream| Key::new(stream.id()), is_fixed });
+        let app = app.fold(Sums::<Event<Added>> { name: "all", key: |_| Key::single(), is_fixed });
         let builder = Engine::builder(app, self.store.clone())
             .journal(self.journal.clone())
             .sources(Arc::new(Things(things)));
@@ -172,6 +176,7 @@ impl Story {
             .await
     }
 
+    /// The first half, which a release runs. It leaves work of every kind unfinished.
     pub async fn begin(&self) {
         let engine = self.engine(0, Vec::new()).await.unwrap();
         engine.enqueue(direct("stuck").max_attempts(1).unwrap()).await.unwrap();
@@ -195,17 +200,18 @@ impl Story {
         feed.push(expiry("things", 2, &thing(9, 9, 9)));
         engine.apply_batch(inputs(&feed)).await.into_result().unwrap();
 
-        let (engine, half) = (self.engine(1, things.clone()).await.unwrap(), Segment { index: 0, total: 2 });
+        let engine = self.engine(1, things.clone()).await.unwrap();
+        let half = Segment { index: 0, total: 2 };
         assert_eq!(
             engine.backfill("copies", &Backfill::default().segment(half)).await.unwrap(),
             Backfilled::Waiting(1)
         );
 
-        // A crash before the drain leaves a dirty note.
+        // A crash before the windows are recomputed leaves a `dirty#` record.
         let crashing = probe(self.store.clone(), self.store.limits(), |store, writes| async move {
-            let is_drain =
+            let is_recompute =
                 matches!(writes[0].action, Action::Check) && writes[0].address.pk.starts_with("trail");
-            if is_drain {
+            if is_recompute {
                 Err(Error::new(ErrorKind::Misuse, "it crashed"))
             } else {
                 store.commit(&writes).await
@@ -218,6 +224,7 @@ impl Story {
         );
     }
 
+    /// The second half, which later code runs. It finishes that work, and checks every row and delivery.
     pub async fn carry_on(&self) {
         let things = [(4, 4, 4), (5, 5, 5), (6, 6, 6), (7, 2, 7)].map(|(id, x, day)| thing(id, x, day));
         let engine = self.engine(2, things.to_vec()).await.unwrap();

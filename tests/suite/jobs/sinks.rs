@@ -1,4 +1,5 @@
-//! The failures of SQS and EventBridge that no emulator makes. tests/deploy has the rest.
+//! Messages reach SQS and EventBridge in order and within their limits, despite failures that no emulator
+//! makes. tests/deploy has the other sink tests.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,7 @@ use rowfold::{App, Effect, Engine, Item, Number};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::jobs;
+use super::setup::all_jobs;
 use crate::support::proxy::{Reply, Request, proxy, refusal};
 use crate::support::{assert_has, inputs, record};
 
@@ -25,7 +26,8 @@ macro_rules! client {
     }};
 }
 
-/// Takes entries, and fails each for a passing reason the first time. It never takes the word `refuse`.
+/// A fake SQS and EventBridge. It fails each entry once with a transient error, and then takes it. An entry
+/// with the word `refuse` always fails.
 #[derive(Default)]
 struct Service {
     tried: HashSet<String>,
@@ -84,15 +86,12 @@ async fn publisher(target: &str) -> (Engine, Arc<Mutex<Service>>) {
 
 async fn set(engine: &Engine, sequence: u64, items: impl IntoIterator<Item = (u64, rowfold::Value)>) {
     let change = |(id, x)| record("things", "MODIFY", sequence, &Item::new().with("id", id).with("x", x));
-    engine
-        .apply_batch(inputs(&items.into_iter().map(change).collect::<Vec<_>>()))
-        .await
-        .into_result()
-        .unwrap();
+    let changes: Vec<_> = items.into_iter().map(change).collect();
+    engine.apply_batch(inputs(&changes)).await.into_result().unwrap();
 }
 
 #[tokio::test]
-async fn an_entry_that_fails_alone_is_sent_again_before_its_rows_next() {
+async fn a_failed_entry_is_sent_again_before_the_next_message_of_its_row() {
     for target in ["sqs:out", "sqs:out.fifo", "eventbridge:out"] {
         let (engine, service) = publisher(target).await;
         for round in 1..=3 {
@@ -101,7 +100,7 @@ async fn an_entry_that_fails_alone_is_sent_again_before_its_rows_next() {
         set(&engine, 1, [(99, "refuse".into())]).await;
         let worked = engine.work_until_idle().await;
         assert_eq!((worked.done, worked.failed, worked.dead), (75, 76, 1), "{target}");
-        let [(JobState::Dead, dead)] = &jobs(&engine).await[..] else { panic!("{target}") };
+        let [(JobState::Dead, dead)] = &all_jobs(&engine).await[..] else { panic!("{target}") };
         assert_has(dead.error.as_ref().unwrap(), "Refused");
         let service = service.lock().unwrap();
         assert_eq!(service.most_entries, 10);
@@ -122,7 +121,7 @@ async fn requests_keep_to_the_size_limit_and_a_message_beyond_it_goes_dead() {
             .await;
         assert_eq!(engine.work_until_idle().await.done, 6);
         assert_eq!(service.lock().unwrap().most_entries, 3);
-        let [(JobState::Dead, dead)] = &jobs(&engine).await[..] else { panic!("{target}") };
+        let [(JobState::Dead, dead)] = &all_jobs(&engine).await[..] else { panic!("{target}") };
         assert_has(dead.error.as_ref().unwrap(), "and the limit is");
 
         set(&engine, 2, [(1, "y".repeat(300_000).into())]).await;
@@ -148,7 +147,10 @@ async fn eventbridge_gets_nothing_that_it_would_drop_or_refuse() {
     let paid = NewJob::new(&Paid { amount: "1e20".parse().unwrap() }).unwrap();
     engine.enqueue(paid.id("mine").unwrap()).await.unwrap();
     engine.work_until_idle().await;
-    assert_has(jobs(&engine).await[0].1.error.as_ref().unwrap(), "bus `missing`: ResourceNotFoundException");
+    assert_has(
+        all_jobs(&engine).await[0].1.error.as_ref().unwrap(),
+        "bus `missing`: ResourceNotFoundException",
+    );
     assert_eq!(
         service.lock().unwrap().taken,
         [json!({ "id": "mine", "data": { "amount": "100000000000000000000" } })]

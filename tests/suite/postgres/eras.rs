@@ -1,10 +1,13 @@
+//! Changing an event's shape needs an upcaster and starts a new era of the journal. Code with the old shape
+//! can then read, but not write.
+
 use rowfold::journal::{Journal, PostgresJournal};
 use rowfold::{App, ErrorKind, Event, Item, Shapes};
 
-use super::{logged, start, words_and_log};
+use super::setup::{logged, start, words_and_log};
 use crate::support::assert_has;
 use crate::support::cluster::Cluster;
-use crate::support::probe::{sentences, talk};
+use crate::support::words::{sentences, talk};
 
 fn letters() -> Shapes {
     Shapes::new().event("Said", 1, "letter: string")
@@ -24,19 +27,19 @@ fn event(version: u64, schema_version: u32, field: &str, text: &str) -> [Event; 
 }
 
 #[tokio::test]
-async fn drift_with_its_translation_mints_an_era_and_closes_the_old_one() {
+async fn a_changed_shape_with_an_upcaster_starts_an_era_and_makes_older_code_read_only() {
     let cluster = Cluster::start();
     let open = async |shapes| PostgresJournal::open(cluster.postgres(), &App::new().shapes(shapes)).await;
     let old = open(letters()).await.unwrap();
-    // Neither a new type nor other spacing is drift.
+    // Neither a new event type nor different spacing counts as a changed shape.
     open(Shapes::new().event("Said", 1, "letter:string").event("Sung", 1, "")).await.unwrap();
     old.append(&event(1, 1, "letter", "x")).await.unwrap();
 
-    for (shapes, cure) in [
+    for (shapes, advice) in [
         (Shapes::new().event("Said", 1, "word: string"), "declare it at schema version 2, with an upcaster"),
         (Shapes::new().event("Said", 2, "word: string"), "add an upcaster from schema version 1"),
     ] {
-        assert_has(open(shapes).await.err().unwrap(), cure);
+        assert_has(open(shapes).await.err().unwrap(), advice);
     }
     let (new, twin) = tokio::try_join!(open(words()), open(words())).unwrap();
     assert_eq!(new.append(&event(1, 2, "word", "y")).await.unwrap_err().kind(), ErrorKind::WrongVersion);

@@ -1,20 +1,24 @@
+//! Forgetting a stream erases its data from the journal and from everything derived from it. No batch in
+//! flight or late record brings the data back.
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use rowfold::journal::{DynamoDbJournal, Journal};
 use rowfold::{App, BoxError, Engine, Event, Fold, FoldSpec, Item, Key, Layout, OnPoison, Step};
 
-use super::{PATIENCE, builder, following, logged, start, words_and_log};
+use super::setup::{PATIENCE, builder, following, logged, start, words_and_log};
 use crate::support::assert_has;
 use crate::support::cluster::Cluster;
 use crate::support::dynamo::Dynamo;
-use crate::support::probe::{Said, Words, said, sentences, talk};
+use crate::support::words::{Said, Words, said, sentences, talk};
 
 fn blank(event: &mut Event) {
     event.data = Item::new().with("word", "_").into();
 }
 
-/// A shared row for each word, which is its key. It quotes what it rejects or fails on.
+/// Counts each word in a shared row whose key is that word. Its rejections and errors quote the word, so the
+/// data also reaches dead letters.
 struct Uses;
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -122,7 +126,8 @@ async fn a_forget_that_fails_changes_nothing() {
 async fn a_batch_in_flight_cannot_write_the_data_back() {
     let cluster = Cluster::private();
     let engine = start(&cluster, words_and_log(&cluster).erase(blank)).await;
-    let (lanes, mut client) = (engine.lanes().unwrap(), cluster.client().await);
+    let lanes = engine.lanes().unwrap();
+    let mut client = cluster.client().await;
     let place = lanes.append(&[said("a", 1, "secret")]).await.unwrap();
     // The script's batch has read the event, and waits here to insert it.
     let gate = client.transaction().await.unwrap();
@@ -172,7 +177,7 @@ async fn on_dynamodb_a_late_record_does_not_bring_the_data_back() {
 }
 
 #[tokio::test]
-async fn a_program_that_lacks_a_projection_cannot_forget_until_that_is_dropped() {
+async fn a_program_that_lacks_a_projection_cannot_forget_until_the_projection_is_dropped() {
     let cluster = Cluster::start();
     let whole = start(&cluster, words_and_log(&cluster)).await;
     whole.lanes().unwrap().append(&[said("a", 1, "secret")]).await.unwrap();

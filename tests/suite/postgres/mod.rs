@@ -1,87 +1,16 @@
 //! Postgres as a store and as a journal, on a real server.
 
+mod commit_order;
+mod conformance;
+mod crashes;
 mod eras;
 mod forget;
+mod inline;
 mod lanes;
-mod order;
-mod store;
+mod mixed_back_ends;
+mod passwords;
+mod queries;
+mod restore;
+mod schema;
+mod setup;
 mod tls;
-
-use std::sync::Arc;
-
-use rowfold::journal::PostgresJournal;
-use rowfold::store::{PostgresStore, Store};
-use rowfold::tokio_postgres::Transaction;
-use rowfold::{App, BoxError, Engine, Event, Script};
-
-use crate::support::cluster::Cluster;
-use crate::support::probe::Words;
-
-/// The user's own SQL: it adds a line for each event, so that a repeat or a gap shows.
-struct Log(String);
-
-#[async_trait::async_trait]
-impl Script for Log {
-    fn name(&self) -> &str {
-        "log"
-    }
-
-    async fn apply(&self, transaction: &Transaction<'_>, events: &[Event]) -> Result<(), BoxError> {
-        let insert = format!(
-            "INSERT INTO {}.log (stream, version, word) VALUES ($1, $2, $3::text::jsonb ->> 'word')",
-            self.0
-        );
-        for event in events {
-            transaction
-                .execute(
-                    &insert,
-                    &[&event.stream.id(), &event.version.cast_signed(), &event.data.to_string()],
-                )
-                .await?;
-        }
-        Ok(())
-    }
-
-    async fn forget(&self, transaction: &Transaction<'_>, erased: &[Event]) -> Result<(), BoxError> {
-        transaction
-            .execute(
-                &format!("UPDATE {}.log SET word = '_' WHERE stream = $1", self.0),
-                &[&erased[0].stream.id()],
-            )
-            .await?;
-        Ok(())
-    }
-}
-
-fn words_and_log(cluster: &Cluster) -> App {
-    App::new().fold(Words::BY_STREAM).script(Log(cluster.quoted_schema()))
-}
-
-async fn builder(cluster: &Cluster, app: App) -> rowfold::EngineBuilder {
-    let (store, journal) = (
-        PostgresStore::new(cluster.postgres()),
-        PostgresJournal::open(cluster.postgres(), &app).await.unwrap(),
-    );
-    store.provision().await.unwrap();
-    cluster.sql("CREATE TABLE IF NOT EXISTS log (n serial, stream text, version bigint, word text CHECK (word <> 'unloggable'))").await;
-    Engine::builder(app, Arc::new(store)).journal(Arc::new(journal))
-}
-
-async fn start(cluster: &Cluster, app: App) -> Engine {
-    builder(cluster, app).await.start().await.unwrap()
-}
-
-async fn logged(cluster: &Cluster) -> String {
-    cluster.sql("SELECT word FROM log ORDER BY n").await.concat()
-}
-
-/// Runs `work` while the engine follows its journal.
-async fn following<T>(engine: &Engine, work: impl Future<Output = T>) -> T {
-    let lanes = engine.lanes().unwrap();
-    tokio::select! {
-        result = Box::pin(lanes.follow()) => panic!("it stopped following: {result:?}"),
-        done = Box::pin(work) => done,
-    }
-}
-
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);

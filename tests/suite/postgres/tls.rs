@@ -1,19 +1,15 @@
+//! A connection is encrypted and verified exactly as libpq would for the same `sslmode`.
+
 use rowfold::Postgres;
 
-use crate::support::assert_has;
 use crate::support::cluster::{Cluster, succeed};
-use crate::support::program::Project;
 
 /// Whether the connection is encrypted, or `None` if there is none.
 async fn encrypts(url: &str) -> Option<bool> {
     let client = Postgres::new(url).ok()?.connect().await.ok()?;
-    Some(
-        client
-            .query_one("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()", &[])
-            .await
-            .unwrap()
-            .get(0),
-    )
+    let row =
+        client.query_one("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()", &[]).await.unwrap();
+    Some(row.get(0))
 }
 
 #[tokio::test]
@@ -59,20 +55,4 @@ async fn each_sslmode_means_what_it_does_in_libpq() {
     cluster.control("restart");
     check("127.0.0.1", "allow", Some(true)).await;
     check("127.0.0.1", "disable", None).await;
-}
-
-#[test]
-fn no_message_shows_the_password() {
-    for (url, code, cause) in [
-        ("postgres://me:hunter2@127.0.0.1:1/db", 1, "postgres://127.0.0.1:1/db"),
-        ("postgres://me:hunter2@127.0.0.1:1/db?sslmode=always", 2, "sslmode is"),
-        ("postgres://me:a@hunter2@127.0.0.1:1/db", 2, "percent-encoded"),
-        ("postgres://me:a?hunter2@127.0.0.1:1/db?sslmode=always", 2, "sslmode is"),
-        ("postgres://me:pass@127.0.0.1:1/db?hunter2=b", 2, "percent-encoded"),
-    ] {
-        let project = Project::views("").with("ROWFOLD_STORE", url);
-        let stderr = project.run("status").exits(code).stderr;
-        assert_has(&stderr, cause);
-        assert!(!(stderr + &project.ok("--help").stdout).contains("hunter2"));
-    }
 }

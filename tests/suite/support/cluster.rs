@@ -13,7 +13,8 @@ const NOBODY: u32 = 65534;
 
 pub struct Cluster {
     base_url: String,
-    /// Keeps tests apart where they share a server. Its quotes must survive everything.
+    /// Keeps tests apart where they share a server. The name has quotes in it, so that SQL
+    /// which fails to escape it breaks.
     pub schema: String,
     /// `None` for a server that is not ours.
     folder: Option<tempfile::TempDir>,
@@ -48,10 +49,8 @@ impl Cluster {
 
     /// For a test that stops the server, or that other tests' transactions would disturb.
     pub fn private() -> Self {
-        let (folder, port) = (
-            tempfile::tempdir().unwrap(),
-            std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
-        );
+        let folder = tempfile::tempdir().unwrap();
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         if folder.path().metadata().unwrap().uid() == 0 {
             std::os::unix::fs::chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }

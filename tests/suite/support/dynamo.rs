@@ -47,7 +47,7 @@ impl Dynamo {
         Self { address, prefix: format!("t{:x}-", getrandom::u32().unwrap()) }
     }
 
-    /// For a test that rests on what this emulator is known to do, such as count capacity.
+    /// For a test that relies on what this emulator is known to do, such as count capacity.
     pub fn embedded() -> Self {
         let address =
             serve(|listener| dynoxide::server::serve_on(listener, dynoxide::Database::memory().unwrap()));

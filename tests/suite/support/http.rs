@@ -27,8 +27,8 @@ impl Answer {
 
 /// `line` is the method and the path.
 pub fn send(address: SocketAddr, line: &str, headers: &[&str], body: &str) -> TcpStream {
-    let (mut socket, headers) =
-        (TcpStream::connect(address).unwrap(), headers.iter().map(|header| format!("{header}\r\n")));
+    let mut socket = TcpStream::connect(address).unwrap();
+    let headers = headers.iter().map(|header| format!("{header}\r\n"));
     let head = format!("{line} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}\r\n", body.len());
     socket.write_all(format!("{head}{}\r\n{body}", headers.collect::<String>()).as_bytes()).unwrap();
     socket

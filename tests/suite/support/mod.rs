@@ -1,11 +1,20 @@
+//! What tests of several areas share. `benches/measure` includes this folder too, so nothing in it may use
+//! the rest of the suite.
+
 pub mod cluster;
 pub mod dynamo;
 pub mod http;
 pub mod probe;
 pub mod program;
+pub mod projects;
 pub mod proxy;
 pub mod runtime;
+pub mod script;
+pub mod stores;
+pub mod tables;
+pub mod words;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -18,11 +27,7 @@ pub fn shared(path: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
     if !path.exists() {
         // Written past the test harness, which hides what a passing test prints.
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("skipped: there is no {}\n", path.display()).as_bytes(),
-        )
-        .unwrap();
+        std::io::stderr().write_all(format!("skipped: there is no {}\n", path.display()).as_bytes()).unwrap();
     }
     path.exists().then_some(path)
 }
@@ -90,4 +95,10 @@ pub async fn engine_for(sql: &str) -> Engine {
 pub fn assert_has(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "expected `{part}` in:\n{text}");
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }

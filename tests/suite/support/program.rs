@@ -12,7 +12,7 @@ use super::dynamo::Dynamo;
 pub struct Project {
     folder: tempfile::TempDir,
     environment: HashMap<String, String>,
-    /// The command line that `run` and its kin use.
+    /// The command line that `run`, `ok` and `spawn` start.
     cli: &'static str,
 }
 

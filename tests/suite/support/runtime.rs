@@ -25,8 +25,8 @@ pub fn now() -> jiff::Timestamp {
 
 impl Function {
     pub fn start(project: &Project, binary: &str) -> Self {
-        let ((events, queue), (answer, replies)) =
-            (tokio::sync::mpsc::unbounded_channel::<(String, Duration)>(), mpsc::channel());
+        let (events, queue) = tokio::sync::mpsc::unbounded_channel::<(String, Duration)>();
+        let (answer, replies) = mpsc::channel();
         let queue = Arc::new(tokio::sync::Mutex::new(queue));
         let next = move || async move {
             let Some((event, timeout)) = queue.lock().await.recv().await else {
@@ -74,7 +74,8 @@ impl Function {
     /// Delivers a shard's records. Everything from the lowest failure on comes again, in batches of
     /// other sizes. Gives the records that are left after this many tries in a row made no progress.
     pub fn deliver<'a>(&self, mut shard: &'a [Json], tries: usize) -> &'a [Json] {
-        let (mut sizes, mut stalls) = ([100, 7, 33].into_iter().cycle(), 0);
+        let mut sizes = [100, 7, 33].into_iter().cycle();
+        let mut stalls = 0;
         while !shard.is_empty() && stalls < tries {
             let batch = &shard[..shard.len().min(sizes.next().unwrap())];
             let failed = self.invoke(&json!({ "Records": batch })).map(|reply| identifiers(&reply));
@@ -82,7 +83,8 @@ impl Function {
                 batch.iter().position(|record| record["dynamodb"]["SequenceNumber"] == **id).unwrap()
             };
             let done = failed.map_or(0, |failed| failed.iter().map(place).min().unwrap_or(batch.len()));
-            (shard, stalls) = (&shard[done..], if done == 0 { stalls + 1 } else { 0 });
+            shard = &shard[done..];
+            stalls = if done == 0 { stalls + 1 } else { 0 };
         }
         shard
     }

@@ -1,0 +1,7 @@
+//! Verify, repair and rebuild, on rows that were damaged on purpose.
+
+mod lost_history;
+mod rebuild;
+mod repair;
+mod setup;
+mod verify;

@@ -1,0 +1,6 @@
+//! Adding a projection over data that already exists, and replacing one view by another.
+
+mod exports;
+mod missed_changes;
+mod scans;
+mod setup;

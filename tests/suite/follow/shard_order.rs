@@ -1,0 +1,44 @@
+//! A shard is read to its end before its children, or an item's changes would arrive out of order.
+
+use serde_json::json;
+
+use super::fake_stream::{Shard, on_fake_stream};
+use crate::support::balance;
+use crate::support::program::Project;
+
+#[test]
+fn parents_are_read_to_their_end_before_their_children() {
+    let (project, fake) = on_fake_stream(
+        Project::accounts(),
+        vec![
+            Shard { id: "root", parent: None, account: "a", versions: 1..8, is_closed: true },
+            Shard { id: "left", parent: Some("root"), account: "a", versions: 8..12, is_closed: false },
+            Shard { id: "right", parent: Some("root"), account: "b", versions: 1..4, is_closed: false },
+        ],
+    );
+    let summary = project.ok("follow events --until-idle --json").json();
+    assert_eq!(
+        (&summary["records"], &summary["failed"], &summary["duplicate"]),
+        (&json!(14), &json!(0), &json!(0))
+    );
+    {
+        // The root ages out, having been read, and a child splits.
+        let shards = &mut fake.lock().unwrap().shards;
+        shards.remove(0);
+        shards[0].versions.end = 15;
+        shards[0].is_closed = true;
+        shards.push(Shard {
+            id: "leaf",
+            parent: Some("left"),
+            account: "a",
+            versions: 15..17,
+            is_closed: false,
+        });
+    }
+    let summary = project.ok("follow events --until-idle --json").json();
+    assert_eq!(
+        (&summary["records"], &summary["failed"], &summary["gaps"]),
+        (&json!(5), &json!(0), &json!(0))
+    );
+    assert_eq!(project.rows("balance"), [balance("a", 16, 16), balance("b", 3, 3)]);
+}

@@ -1,0 +1,37 @@
+//! The `jobs` commands list, retry and discard jobs, and never drop one that they cannot run.
+
+use std::sync::Arc;
+
+use rowfold::store::SqliteStore;
+use rowfold::{App, Engine};
+use serde_json::json;
+
+use super::setup::mail;
+use crate::support::assert_has;
+use crate::support::program::Project;
+
+#[tokio::test]
+async fn the_command_line_never_acknowledges_a_job_that_it_has_no_handler_for() {
+    let project = Project::views("CREATE VIEW n AS SELECT count(*) AS n FROM things");
+    project.ok("init");
+    let store = Arc::new(SqliteStore::open(project.path("rowfold.db")).unwrap());
+    let engine = Engine::builder(App::new(), store).start().await.unwrap();
+    engine.enqueue(mail("a").id("one").unwrap().max_attempts(1).unwrap()).await.unwrap();
+    assert_has(project.ok("status").stdout, "Jobs: 1 waiting");
+    assert_has(
+        project.run("jobs work --until-idle").exits(1).stdout,
+        "0 jobs done, 1 failed attempt, 1 dead job",
+    );
+    assert_has(project.ok("jobs list --dead").stdout, "this program has no handler for `mail`");
+    assert_eq!(
+        project.ok("status --json").json()["jobs"],
+        json!({ "waiting": 0, "running": 0, "dead": 1, "overdue_seconds": 0 })
+    );
+    assert_has(project.run("jobs retry two").exits(2).stderr, "no job `two`");
+    assert_has(project.run("jobs work --concurrency 0").exits(2).stderr, "concurrency is 1 to");
+    project.ok("jobs retry one");
+    assert_eq!(project.ok("jobs list --json").json()["jobs"][0]["state"], "waiting");
+    assert_has(project.run("jobs discard one").exits(2).stderr, "--yes");
+    project.ok("jobs discard one --yes");
+    assert_has(project.ok("jobs work --until-idle").stdout, "0 jobs done");
+}

@@ -1,0 +1,9 @@
+//! Direct jobs, and the workers that run them.
+
+mod claims;
+mod command_line;
+mod enqueueing;
+mod leases;
+mod retries;
+mod scheduling;
+mod setup;

@@ -1,0 +1,9 @@
+//! Views over time, aggregates that survive deletes, and leaderboards.
+
+mod buckets;
+mod extremes;
+mod leaderboards;
+mod reference_cases;
+mod rolling_windows;
+pub mod setup;
+mod watermarks;

@@ -1,0 +1,9 @@
+//! What a view promises, through the library.
+
+mod aws_types;
+mod change_order;
+mod definitions;
+mod kept_expiries;
+mod retraction;
+mod setup;
+mod values;
