@@ -7,9 +7,9 @@ use std::sync::Arc;
 use aws_sdk_dynamodb::Client;
 use tokio::sync::OnceCell;
 
-use crate::engine::router::EVENTS;
 use crate::journal::{DynamoDbJournal, Journal, MemoryJournal};
 use crate::source::DynamoDbTables;
+use crate::stage::EVENTS;
 use crate::store::{DynamoDbStore, MemoryStore, Store};
 use crate::{App, Engine, EngineBuilder, Error, OnPoison, Result, aws};
 

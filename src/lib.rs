@@ -18,13 +18,17 @@
 // Shared code has parts that only some features use. The default build is where dead code shows.
 #![cfg_attr(not(all(feature = "cli", feature = "lambda")), allow(dead_code, unused_imports))]
 
+mod admin;
+mod app;
 #[cfg(feature = "dynamodb")]
 mod aws;
 #[cfg(feature = "cli")]
 pub mod cli;
 pub mod command;
+mod commit;
 #[cfg(any(feature = "cli", feature = "lambda"))]
 mod config;
+mod dead_letter;
 mod engine;
 mod error;
 mod feed;
@@ -35,34 +39,45 @@ pub mod journal;
 pub mod lambda;
 #[cfg(feature = "postgres")]
 pub mod lanes;
+mod ledger;
+mod operator;
+mod outbox;
+mod plan;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod projection;
+mod read;
+mod records;
+mod registry;
 pub mod source;
 mod spool;
 #[cfg(feature = "sql")]
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod stage;
 pub mod store;
 pub mod time;
 mod value;
 
+pub use app::App;
 /// The attribute for implementing [`Store`](store::Store), [`Journal`](journal::Journal) or `Script`.
 #[doc(no_inline)]
 pub use async_trait::async_trait;
-pub use engine::{Counts, Engine, EngineBuilder, OnPoison, Outcome, Report, Verdict};
+pub use commit::{Counts, Outcome, Report, Verdict};
+pub use engine::{Engine, EngineBuilder};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use feed::{Change, ChangeKind, Input, Unreadable};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 #[cfg(feature = "postgres")]
 pub use projection::Script;
-pub use projection::{
-    App, DataEncoding, Effect, Effects, Event, Fold, FoldSpec, KeyedBy, Layout, RowChange, Shapes, Step,
-    StreamId, Trace, Trial, View, ViewSpec,
-};
 pub(crate) use projection::{Column, Exposure};
+pub use projection::{
+    DataEncoding, Effect, Effects, Event, Fold, FoldSpec, KeyedBy, Layout, RowChange, Shapes, Step, StreamId,
+    Trace, Trial, View, ViewSpec,
+};
+pub use stage::OnPoison;
 /// The driver, whose transactions a [`Script`] and [`Lanes::append_in`](lanes::Lanes::append_in) take.
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;

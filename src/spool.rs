@@ -3,16 +3,45 @@
 //! A build without SQLite keeps them all in memory.
 
 use std::collections::VecDeque;
+use std::marker::PhantomData;
 use std::sync::{Mutex, PoisonError};
 
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use crate::value::codec::{self, Reader};
-use crate::{Item, Result, Text};
+use crate::{Error, Item, Result, Text};
 
 type Entry = (Text, Vec<u8>);
 
 /// Takes items in any order, each under the name of a group.
-#[derive(Default)]
-pub(crate) struct Spool(Mutex<Filling>);
+pub(crate) struct Spool<T>(Mutex<Filling>, PhantomData<fn(T) -> T>);
+
+impl<T> Default for Spool<T> {
+    fn default() -> Self {
+        Self(Mutex::default(), PhantomData)
+    }
+}
+
+/// An [`Item`] inside something that is spooled.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Packed(pub Item);
+
+impl Serialize for Packed {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&codec::item_bytes(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Packed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Reader(Deserialize::deserialize(deserializer)?).item().map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+fn damaged(error: postcard::Error) -> Error {
+    Error::damaged(format_args!("the scratch file is damaged: {error}"))
+}
 
 #[derive(Default)]
 struct Filling {
@@ -22,16 +51,17 @@ struct Filling {
 }
 
 /// Gives the groups in order of their names, and each group's items in the order they were pushed.
-pub(crate) struct Groups {
+pub(crate) struct Groups<T> {
     entries: VecDeque<Entry>,
     disk: Option<disk::Disk>,
     current: Option<Text>,
+    items: PhantomData<fn() -> T>,
 }
 
-impl Spool {
-    pub fn push(&self, group: &str, item: &Item) -> Result<()> {
-        let (mut filling, mut bytes) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), Vec::new());
-        codec::put_item(&mut bytes, item);
+impl<T: Serialize + DeserializeOwned> Spool<T> {
+    pub fn push(&self, group: &str, item: &T) -> Result<()> {
+        let bytes = postcard::to_allocvec(item).map_err(damaged)?;
+        let mut filling = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         filling.bytes += size_of::<Entry>() + group.len() + bytes.capacity();
         filling.entries.push((group.into(), bytes));
         if filling.bytes > disk::SPILL_BYTES { filling.spill() } else { Ok(()) }
@@ -42,13 +72,24 @@ impl Spool {
         filling.entries.is_empty() && filling.disk.is_none()
     }
 
-    pub fn into_groups(self) -> Result<Groups> {
+    /// A spool with the same groups and each item changed, which can take further items.
+    pub fn map<U: Serialize + DeserializeOwned>(self, change: impl Fn(T) -> U) -> Result<Spool<U>> {
+        let (mut groups, mapped) = (self.into_groups()?, Spool::default());
+        while let Some(group) = groups.next_group()? {
+            while let Some(item) = groups.next_item()? {
+                mapped.push(&group, &change(item))?;
+            }
+        }
+        Ok(mapped)
+    }
+
+    pub fn into_groups(self) -> Result<Groups<T>> {
         let mut filling = self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
         if filling.disk.is_some() {
             filling.spill()?;
         }
         filling.entries.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Groups { entries: filling.entries.into(), disk: filling.disk, current: None })
+        Ok(Groups { entries: filling.entries.into(), disk: filling.disk, current: None, items: PhantomData })
     }
 }
 
@@ -60,7 +101,7 @@ impl Filling {
     }
 }
 
-impl Groups {
+impl<T: DeserializeOwned> Groups<T> {
     /// Moves to the next group, past whatever is left of this one.
     pub fn next_group(&mut self) -> Result<Option<Text>> {
         while self.next_bytes()?.is_some() {}
@@ -69,12 +110,12 @@ impl Groups {
     }
 
     /// The next item of the current group.
-    pub fn next_item(&mut self) -> Result<Option<Item>> {
-        self.next_bytes()?.map(|bytes| Reader(&bytes).item()).transpose()
+    pub fn next_item(&mut self) -> Result<Option<T>> {
+        self.next_bytes()?.map(|bytes| postcard::from_bytes(&bytes).map_err(damaged)).transpose()
     }
 
     /// The first item of each of the next groups, up to this many. Empty at the end.
-    pub fn firsts(&mut self, most: usize) -> Result<Vec<(Text, Item)>> {
+    pub fn firsts(&mut self, most: usize) -> Result<Vec<(Text, T)>> {
         let mut firsts = Vec::new();
         while firsts.len() < most
             && let Some(group) = self.next_group()?
@@ -198,14 +239,14 @@ mod tests {
             let (spool, mut expected) = (Spool::default(), BTreeMap::<_, Vec<_>>::new());
             for n in 0..count {
                 let group = ["b", "", "a\0b", "a", "é"][(n * n % 7 % 5) as usize];
-                spool.push(group, &Item::new().with("n", n)).unwrap();
+                spool.push(group, &Packed(Item::new().with("n", n))).unwrap();
                 expected.entry(Text::from(group)).or_default().push(u64::from(n));
             }
             let (mut groups, mut found) = (spool.into_groups().unwrap(), Vec::new());
             while let Some(group) = groups.next_group().unwrap() {
                 found.push((
                     group,
-                    std::iter::from_fn(|| groups.next_item().unwrap()?.count("n")).collect::<Vec<_>>(),
+                    std::iter::from_fn(|| groups.next_item().unwrap()?.0.count("n")).collect::<Vec<_>>(),
                 ));
             }
             assert_eq!(found, expected.into_iter().collect::<Vec<_>>());

@@ -4,17 +4,17 @@ use super::Exit;
 use super::args::Verify;
 use super::output::{counted, escape, progress, tell};
 use super::session::{Session, Tables, stream_of, warn_unless_live};
-use crate::engine::Start;
 use crate::history::{Audit, Cause, Drift, Finding};
+use crate::registry::Role;
 use crate::{App, Engine, Item, Result, Value};
 
 async fn open(session: &Session, app: App, name: Option<String>) -> Result<(Engine, Vec<String>)> {
     let app = session.with_views(app)?;
     let names = name.map_or_else(|| app.names().map(Into::into).collect(), |name| vec![name]);
-    names.iter().try_for_each(|name| crate::history::check_name(&app, name))?;
+    names.iter().try_for_each(|name| app.target(name).map(drop))?;
     let has_view = app.views.iter().any(|view| names.iter().any(|name| view.name == name));
     Ok((
-        session.engine(app, Start::Inspect, if has_view { Tables::Needed } else { Tables::Unread }).await?,
+        session.engine(app, Role::Inspector, if has_view { Tables::Needed } else { Tables::Unread }).await?,
         names,
     ))
 }
@@ -144,8 +144,8 @@ fn print(session: &Session, name: &str, audit: &Audit, was_mended: bool) -> Resu
     ));
     for finding in findings {
         let (drift, cause, reason) = words(finding);
-        let (label, cause) =
-            if cause == "refused" { (cause, String::new()) } else { (drift, format!("{cause}: ")) };
+        let is_refused = matches!(finding.cause, Cause::Refused(_));
+        let (label, cause) = if is_refused { (cause, String::new()) } else { (drift, format!("{cause}: ")) };
         out.line(escape(&format!("  {label} {} ({cause}{reason})", finding.key)));
         for (side, row) in [("expected", &finding.expected), ("actual  ", &finding.actual)] {
             row.iter().filter(|_| finding.expected != finding.actual).for_each(|row| {

@@ -1,7 +1,7 @@
 //! A bucketed view as bars, one line to a bucket.
 
 use super::output::{Out, escape};
-use crate::projection::Series;
+use crate::plan::Series;
 use crate::{Error, Item, Result, Value};
 
 const WIDTH: f64 = 48.0;

@@ -4,24 +4,17 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::mapping::Feed;
 use super::output::{escape, tell};
 use super::session::{Session, Tables, state_of};
 use super::{Exit, filter, mapping};
 use crate::config::Url;
-use crate::engine::Start;
-use crate::engine::router::EVENTS;
 use crate::history::State;
-use crate::projection::ViewDef;
+use crate::plan::{KeyNames, ViewDef};
+use crate::registry::Role;
+use crate::stage::EVENTS;
 use crate::store::MemoryStore;
 use crate::{App, Engine, Error, Result, Text, aws};
-
-/// A table whose stream the app needs.
-pub(super) struct Feed {
-    pub name: String,
-    pub real_name: String,
-    pub needs_old_image: bool,
-    pub filter: Option<Value>,
-}
 
 pub(super) async fn run(session: &Session, app: App, function: Option<String>) -> Result<Exit> {
     let (app, config) = (session.with_views(app)?, &session.config);
@@ -35,7 +28,7 @@ pub(super) async fn run(session: &Session, app: App, function: Option<String>) -
     };
     let store = if store_exists { config.open_store(false).await? } else { Arc::new(MemoryStore::new()) };
     let tables = if function.is_some() { Tables::Needed } else { Tables::IfNamed };
-    let engine = &session.engine_on(store, app, Start::Inspect, tables).await?;
+    let engine = &session.engine_on(store, app, Role::Inspector, tables).await?;
     let feeds = feeds(session, engine).await;
     let problems = match &function {
         Some(_) if !engine.app.folds.is_empty() && config.events_table().is_none() => {
@@ -53,7 +46,7 @@ pub(super) async fn run(session: &Session, app: App, function: Option<String>) -
             (engine.app.views.iter().find(|view| view.name == name), state_of(engine, name).await?);
         let needs_backfill = match &state {
             Some((state, _)) => *state == State::Incomplete,
-            None => engine.would_miss(&engine.catalog().await?, view).await.is_some(),
+            None => engine.registrar().would_miss(&engine.registry.catalog().await?, view).await.is_some(),
         };
         let [get_item, query] =
             view.map_or([None, None], |view| requests(config.store.table().unwrap_or("TABLE"), view));
@@ -122,7 +115,7 @@ fn describe(session: &Session, projections: &[Value], feeds: &[Feed], store_exis
 
 /// How to read one row, and one partition's rows, with each part of the key as `<its column>`.
 fn requests(table: &str, view: &ViewDef) -> [Option<Value>; 2] {
-    let Some((partition, sort)) = &view.key_names else { return [None, None] };
+    let Some(KeyNames { partition, sort }) = &view.schema.key_names else { return [None, None] };
     let holes = |names: &[Text]| names.iter().map(|name| format!("<{name}>")).collect::<Vec<_>>();
     let pk = [vec![view.name.to_string()], holes(partition)].concat().join("#");
     let pk = json!({ "S": pk });
@@ -132,9 +125,13 @@ fn requests(table: &str, view: &ViewDef) -> [Option<Value>; 2] {
 }
 
 fn top_query(table: &str, view: &ViewDef) -> Option<Value> {
-    let holes = view.key_names.iter().flat_map(|(partition, _)| partition).map(|name| format!("#<{name}>"));
-    let pk =
-        view.ranking.as_ref()?.partition(&view.name, &(view.name.to_string() + &holes.collect::<String>()));
+    let holes =
+        view.schema.key_names.iter().flat_map(|names| &names.partition).map(|name| format!("#<{name}>"));
+    let pk = view
+        .schema
+        .ranking
+        .as_ref()?
+        .partition(&view.name, &(view.name.to_string() + &holes.collect::<String>()));
     Some(
         json!({ "TableName": table, "KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": { ":pk": { "S": &*pk } }, "Limit": 10 }),
     )
@@ -144,7 +141,7 @@ async fn feeds(session: &Session, engine: &Engine) -> Vec<Feed> {
     let (app, mut feeds) = (&engine.app, Vec::new());
     let events = session.config.events_table().filter(|_| !app.folds.is_empty());
     for table in &engine.router.tables {
-        let key_names = match &engine.sources {
+        let key_names = match &engine.upstream.tables {
             Some(sources) => sources
                 .key_names(&table.real_name)
                 .await
@@ -157,7 +154,10 @@ async fn feeds(session: &Session, engine: &Engine) -> Vec<Feed> {
         feeds.push(Feed {
             name: table.name.to_string(),
             real_name: table.real_name.to_string(),
-            needs_old_image: app.views.iter().any(|view| view.table == table.name && view.keep_expired),
+            needs_old_image: app
+                .views
+                .iter()
+                .any(|view| view.table == table.name && view.input.keeps_expired),
             filter: filter::criteria(app, &[&table.name], &key_names, holds_events),
         });
     }

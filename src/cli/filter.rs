@@ -6,7 +6,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::App;
-use crate::projection::KeyTest;
+use crate::plan::KeyTest;
 
 /// What a mapping takes without a raised quota.
 const MAX_PATTERNS: usize = 5;
@@ -17,7 +17,7 @@ const MAX_PATTERN_BYTES: usize = 4096;
 pub(super) fn criteria(app: &App, names: &[&str], key_names: &[String], holds_events: bool) -> Option<Value> {
     let mut tests = Vec::<Map<String, Value>>::new();
     for view in app.views.iter().filter(|view| names.contains(&&*view.table)) {
-        let on_keys = view.requires.iter().filter(|(name, _)| key_names.iter().any(|key| key == name));
+        let on_keys = view.input.key_tests.iter().filter(|(name, _)| key_names.iter().any(|key| key == name));
         let matcher = |test: &KeyTest| match test {
             KeyTest::Equals(text) => json!({ "S": [&**text] }),
             KeyTest::StartsWith(text) => json!({ "S": [{ "prefix": &**text }] }),

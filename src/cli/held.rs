@@ -5,15 +5,25 @@ use std::time::Duration;
 use super::Exit;
 use super::output::{counted, span, tell};
 use super::session::{Session, Tables};
-use crate::engine::Start;
 use crate::history::{Held, HeldState, Redriven};
+use crate::registry::Role;
 use crate::{App, Error, Item, Result, Value};
 
 /// How long a DynamoDB stream keeps a record.
 const RETENTION: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 
+fn state_name(state: HeldState) -> &'static str {
+    match state {
+        HeldState::Halted => "halted",
+        HeldState::Parked => "parked",
+        HeldState::Rejected => "rejected",
+        HeldState::Discarded => "discarded",
+        HeldState::Late => "late",
+    }
+}
+
 pub(super) async fn list(session: &Session, app: App) -> Result<Exit> {
-    let (engine, mut all) = (session.onlooker(app).await?, Vec::new());
+    let (engine, mut all) = (session.bare_engine(app).await?, Vec::new());
     engine.each_held(|held| all.push(held)).await?;
     all.sort_by(|a, b| {
         (a.state, &a.projection, &a.key, a.version).cmp(&(b.state, &b.projection, &b.key, b.version))
@@ -23,12 +33,10 @@ pub(super) async fn list(session: &Session, app: App) -> Result<Exit> {
         let is_in_stream =
             sequence.as_ref().is_some_and(|sequence| sequence.bytes().all(|byte| byte.is_ascii_digit()));
         let left = made.filter(|_| is_in_stream).map(|made| {
-            Duration::try_from(RETENTION - engine.now().duration_since(made)).unwrap_or_default()
+            Duration::try_from(RETENTION - engine.records.env.now().duration_since(made)).unwrap_or_default()
         });
-        let line = Item::new()
-            .with("state", format!("{state:?}").to_lowercase())
-            .with("projection", projection)
-            .with("key", key);
+        let line =
+            Item::new().with("state", state_name(state)).with("projection", projection).with("key", key);
         let line = line.with("version", version).with("sequence", sequence);
         let (time, boundary) = late
             .filter(|_| session.options.json)
@@ -68,10 +76,10 @@ pub(super) async fn discard(
     projection: Option<String>,
     version: Option<u64>,
 ) -> Result<Exit> {
-    let (engine, mut open) = (session.engine(app, Start::Inspect, Tables::Unread).await?, Vec::new());
+    let (engine, mut open) = (session.engine(app, Role::Inspector, Tables::Unread).await?, Vec::new());
     let is_meant = |held: &Held| {
         held.key == key
-            && held.state <= HeldState::Parked
+            && matches!(held.state, HeldState::Halted | HeldState::Parked)
             && (projection.is_none() || held.projection == projection)
     };
     engine.each_held(|held| open.extend(is_meant(&held).then_some(held))).await?;
@@ -124,7 +132,7 @@ pub(super) async fn discard(
 }
 
 pub(super) async fn redrive(session: &Session, app: App, name: Option<String>) -> Result<Exit> {
-    let engine = session.engine(session.with_views(app)?, Start::Inspect, Tables::IfNamed).await?;
+    let engine = session.engine(session.with_views(app)?, Role::Inspector, Tables::IfNamed).await?;
     let Redriven { cleared, remaining, errors } = engine.redrive(name.as_deref()).await?;
     errors.iter().for_each(|error| tell("failed", error));
     let result = Item::new().with("cleared", cleared).with("remaining", remaining);

@@ -4,25 +4,25 @@ use std::time::Duration;
 
 use super::Exit;
 use super::args::Jobs;
-use super::follow::stop_signal;
 use super::output::{counted, span, tell};
 use super::session::{Session, Tables};
-use crate::engine::Start;
+use super::signal::stop_signal;
 use crate::jobs::{JobCounts, JobOptions, JobState, JobStatus, Worked};
+use crate::registry::Role;
 use crate::{App, Engine, Item, Result, Value};
 
 pub(super) async fn run(session: &Session, app: App, action: Jobs) -> Result<Exit> {
     match action {
-        Jobs::List { dead } => list(session, &session.onlooker(app).await?, dead).await?,
+        Jobs::List { dead } => list(session, &session.bare_engine(app).await?, dead).await?,
         Jobs::Retry { id, .. } => {
-            let count = session.onlooker(app).await?.retry_jobs(id.as_deref()).await?;
+            let count = session.bare_engine(app).await?.retry_jobs(id.as_deref()).await?;
             session.say(
                 Item::new().with("retried", count),
                 format_args!("{} will run again", counted(count, "job")),
             );
         }
         Jobs::Discard { id } => {
-            let engine = session.onlooker(app).await?;
+            let engine = session.bare_engine(app).await?;
             session.confirm(&format!("Discard the job `{id}`, so that it is never delivered?"))?;
             engine.discard_job(&id).await?;
             session.say(Item::new().with("discarded", &id), format_args!("Discarded `{id}`"));
@@ -69,7 +69,7 @@ async fn work(session: &Session, app: App, options: JobOptions, until_idle: bool
     options.check()?;
     // A handler may apply events or issue commands, so it gets the app's journal and views.
     let app = if app.is_empty() { app } else { session.with_views(app)? };
-    let mut engine = session.engine(app, Start::Inspect, Tables::Unread).await?;
+    let mut engine = session.engine(app, Role::Inspector, Tables::Unread).await?;
     engine.job_options = options;
     let stop = async {
         match stop_signal().await {
@@ -79,15 +79,15 @@ async fn work(session: &Session, app: App, options: JobOptions, until_idle: bool
     };
     let worked = if until_idle { engine.sweep_jobs(stop).await } else { engine.work(stop).await };
     let Worked { done, failed, dead, lost, claim_errors } = worked;
-    let troubles =
+    let problems =
         [(failed, "failed attempt"), (dead, "dead job"), (lost, "lost lease"), (claim_errors, "claim error")];
-    let troubles = troubles
+    let problems = problems
         .iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, noun)| format!(", {}", counted(*count, noun)));
     session.say(
         Item::from_serde(&worked)?,
-        format_args!("{} done{}", counted(done, "job"), troubles.collect::<String>()),
+        format_args!("{} done{}", counted(done, "job"), problems.collect::<String>()),
     );
     Ok(Exit::failed_if(until_idle && failed + lost + claim_errors > 0))
 }

@@ -3,9 +3,9 @@
 use super::Exit;
 use super::output::{counted, progress, span, tell};
 use super::session::{Session, Tables};
-use crate::engine::Start;
 use crate::journal::{Blocker, PostgresJournal};
 use crate::lanes::{Followed, LaneStatus};
+use crate::registry::Role;
 use crate::{App, Error, Item, Result, Value};
 
 fn finish(session: &Session, Followed { events, halted }: Followed) -> Exit {
@@ -51,12 +51,12 @@ pub(super) fn status_line(
 }
 
 pub(super) async fn follow(session: &Session, app: App, until_idle: bool) -> Result<Exit> {
-    let engine = session.engine(app, Start::Worker, Tables::Unread).await?;
+    let engine = session.engine(app, Role::Worker, Tables::Unread).await?;
     let (lanes, _bar) = (engine.lanes()?, progress(None).with_message("following"));
     let follow = async {
         if until_idle { lanes.catch_up().await.map(Some) } else { lanes.follow().await.map(|()| None) }
     };
-    let followed = super::follow::until_stopped(follow).await?.flatten();
+    let followed = super::signal::until_stopped(follow).await?.flatten();
     Ok(followed.map_or(Exit::Done, |followed| finish(session, followed)))
 }
 
@@ -67,7 +67,7 @@ pub(super) async fn rerun(
     from: i64,
     batch_size: u32,
 ) -> Result<Exit> {
-    let engine = session.engine(app, Start::Inspect, Tables::Unread).await?;
+    let engine = session.engine(app, Role::Inspector, Tables::Unread).await?;
     let lanes = engine.lanes()?;
     if engine.app.scripts.iter().any(|script| script.name() == name) {
         session
@@ -92,7 +92,7 @@ pub(super) async fn accept_restore(session: &Session, app: &App) -> Result<Exit>
 }
 
 pub(super) async fn forget(session: &Session, app: App, stream: &str) -> Result<Exit> {
-    let (engine, stream) = (session.engine(app, Start::Inspect, Tables::Unread).await?, stream.parse()?);
+    let (engine, stream) = (session.engine(app, Role::Inspector, Tables::Unread).await?, stream.parse()?);
     session.confirm(&format!("Erase what the events of `{stream}` say, for good?"))?;
     let events = match engine.lanes() {
         Ok(lanes) => lanes.forget(&stream).await?,

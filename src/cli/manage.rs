@@ -4,9 +4,10 @@ use super::Exit;
 use super::args;
 use super::output::{counted, progress, span, tell};
 use super::session::{Session, Tables, warn_unless_live};
-use crate::engine::Start;
-use crate::engine::registry::{Flaw, SCRIPTS};
+use crate::app::Target;
 use crate::history::{Backfill, Backfilled, Status};
+use crate::registry::Role;
+use crate::registry::{Flag, script_cursor};
 use crate::time::Timestamp;
 use crate::{App, Engine, Item, Result, Value};
 
@@ -17,7 +18,7 @@ pub(super) async fn init(session: &Session, app: App) -> Result<Exit> {
         journal.provision().await?;
         session.config.events.iter().for_each(|url| tell("note", format_args!("the journal {url} is ready")));
     }
-    let engine = session.engine(app, Start::Operator, Tables::IfNamed).await?;
+    let engine = session.engine(app, Role::Admin, Tables::IfNamed).await?;
     if let Ok(lanes) = engine.lanes() {
         lanes.prepare().await?;
     }
@@ -25,7 +26,7 @@ pub(super) async fn init(session: &Session, app: App) -> Result<Exit> {
 }
 
 pub(super) async fn status(session: &Session, app: App) -> Result<Exit> {
-    print_status(session, &session.onlooker(app).await?).await
+    print_status(session, &session.bare_engine(app).await?).await
 }
 
 async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
@@ -98,24 +99,20 @@ pub(super) async fn backfill(
     args::Backfill { name, from, segment, max_units }: args::Backfill,
 ) -> Result<Exit> {
     let app = session.with_views(app)?;
-    crate::history::check_name(&app, &name)?;
-    let is_view = app.views.iter().any(|view| view.name == name);
+    let is_view = matches!(app.target(&name)?, Target::View(_));
     let engine =
-        session.engine(app, Start::Operator, if is_view { Tables::Needed } else { Tables::IfNamed }).await?;
+        session.engine(app, Role::Admin, if is_view { Tables::Needed } else { Tables::IfNamed }).await?;
     let mut options = Backfill::default();
-    if let Some(view) = engine.catalog().await?.projections.get(&name).filter(|view| view.keeps_expired) {
+    if let Some(view) =
+        engine.registry.catalog().await?.projections.get(&name).filter(|view| view.keeps_expired)
+    {
         tell(
             "note",
             format_args!(
                 "`{name}` keeps expired items, but a backfill finds only those that have not expired yet"
             ),
         );
-        if engine
-            .marks(view.generation, &[Flaw::LostExpiries])
-            .await?
-            .iter()
-            .any(|seen| seen.standing().is_some())
-        {
+        if engine.registry.is_raised(view.generation, Flag::LostExpiries).await? {
             session.confirm(&format!(
                 "`{name}` has missed expiries, and will stay without those items. Go on?"
             ))?;
@@ -134,7 +131,8 @@ pub(super) async fn backfill(
     let result = engine.backfill(&name, &options).await;
     let read = bar.position();
     bar.finish_and_clear();
-    let (ending, sentence) = match result? {
+    let backfilled = result?;
+    let (ending, sentence) = match backfilled {
         Backfilled::Complete => ("complete", format!("`{name}` is complete")),
         Backfilled::Waiting(others) => (
             "waiting",
@@ -149,16 +147,16 @@ pub(super) async fn backfill(
     };
     let sentence = format!("Read {}. {sentence}", counted(read, unit));
     session.say(Item::new().with("name", &name).with("backfill", ending).with("read", read), sentence);
-    if ending == "complete" {
+    if backfilled == Backfilled::Complete {
         warn_unless_live(&engine, &name).await?;
     }
-    Ok(Exit::failed_if(ending == "overtaken"))
+    Ok(Exit::failed_if(backfilled == Backfilled::Overtaken))
 }
 
 pub(super) async fn drop(session: &Session, app: App, name: &str) -> Result<Exit> {
-    let engine = session.onlooker(app).await?;
-    let entry = engine.catalog().await?.projections.remove(name);
-    let is_script = engine.get_one(&crate::store::Address::state(SCRIPTS, name)).await?.is_some();
+    let engine = session.bare_engine(app).await?;
+    let entry = engine.registry.catalog().await?.projections.remove(name);
+    let is_script = engine.records.get_one(&script_cursor(name)).await?.is_some();
     if entry.is_some() || is_script || engine.app.names().any(|known| known == name) {
         let caution = if entry.is_some_and(|entry| entry.keeps_expired) {
             " Its totals of expired items cannot be rebuilt."
@@ -188,7 +186,7 @@ pub(super) async fn watermark(
     name: &str,
     to: Option<Timestamp>,
 ) -> Result<Exit> {
-    let engine = session.engine(session.with_views(app)?, Start::Inspect, Tables::Unread).await?;
+    let engine = session.engine(session.with_views(app)?, Role::Inspector, Tables::Unread).await?;
     let watermark = match to {
         Some(to) => Some(engine.advance_watermark(name, to).await?),
         None => engine.watermark(name).await?,

@@ -6,10 +6,17 @@ use aws_sdk_lambda::types::{
 };
 use serde_json::Value;
 
-use super::check::Feed;
 use crate::config::Config;
 use crate::feed::split_arn;
 use crate::{Error, Result, aws};
+
+/// A table whose stream the app needs.
+pub(super) struct Feed {
+    pub name: String,
+    pub real_name: String,
+    pub needs_old_image: bool,
+    pub filter: Option<Value>,
+}
 
 pub(super) async fn problems(config: &Config, function: &str, feeds: &[Feed]) -> Result<Vec<String>> {
     let (settings, dynamodb) = config.aws().await?;
@@ -31,10 +38,10 @@ pub(super) async fn problems(config: &Config, function: &str, feeds: &[Feed]) ->
         };
         match mappings.iter().find(is_current) {
             Some(mapping) => problems.extend(
-                stream_flaw(&table, feed)
+                stream_problem(&table, feed)
                     .into_iter()
-                    .chain(filter_flaw(mapping, feed))
-                    .map(|flaw| format!("`{name}`: {flaw}")),
+                    .chain(filter_problem(mapping, feed))
+                    .map(|problem| format!("`{name}`: {problem}")),
             ),
             None if mappings.iter().any(|mapping| is_of_table(&mapping)) => {
                 problems.push(format!("`{name}`: the mapping reads a stream that is no longer the table's; deploy again, then repair"));
@@ -49,16 +56,16 @@ pub(super) async fn problems(config: &Config, function: &str, feeds: &[Feed]) ->
     for mapping in &mappings {
         let name = table_of(mapping).or(mapping.event_source_arn()).unwrap_or_default();
         let is_unread = table_of(mapping).is_some() && feeds.iter().all(|feed| feed.real_name != name);
-        let flaws = delivery_flaws(mapping).chain(
+        let found = delivery_problems(mapping).chain(
             is_unread.then_some("nothing reads this table, so its batches fail; bind it with --source"),
         );
         // Ours are for a DynamoDB stream's records, and would match none from Kinesis.
         let is_filtered = table_of(mapping).is_none()
             && mapping.filter_criteria().is_some_and(|criteria| !criteria.filters().is_empty());
-        let flaws = flaws.chain(
+        let found = found.chain(
             is_filtered.then_some("the event filter may drop changes that the projections need; remove it"),
         );
-        problems.extend(flaws.map(|flaw| format!("`{name}`: {flaw}")));
+        problems.extend(found.map(|problem| format!("`{name}`: {problem}")));
     }
     Ok(problems)
 }
@@ -67,7 +74,7 @@ fn table_of(mapping: &Mapping) -> Option<&str> {
     split_arn(mapping.event_source_arn()?).0
 }
 
-fn stream_flaw(table: &TableDescription, feed: &Feed) -> Option<&'static str> {
+fn stream_problem(table: &TableDescription, feed: &Feed) -> Option<&'static str> {
     match table
         .stream_specification()
         .filter(|stream| stream.stream_enabled)
@@ -84,7 +91,7 @@ fn stream_flaw(table: &TableDescription, feed: &Feed) -> Option<&'static str> {
 }
 
 /// Patterns are alternatives, so a filter is safe if it has all of ours.
-fn filter_flaw(mapping: &Mapping, feed: &Feed) -> Option<&'static str> {
+fn filter_problem(mapping: &Mapping, feed: &Feed) -> Option<&'static str> {
     let parse = |pattern: Option<&str>| serde_json::from_str::<Value>(pattern?).ok();
     let deployed: Vec<_> =
         mapping.filter_criteria()?.filters().iter().map(|filter| parse(filter.pattern())).collect();
@@ -98,9 +105,9 @@ fn filter_flaw(mapping: &Mapping, feed: &Feed) -> Option<&'static str> {
     )
 }
 
-fn delivery_flaws(mapping: &Mapping) -> impl Iterator<Item = &'static str> {
+fn delivery_problems(mapping: &Mapping) -> impl Iterator<Item = &'static str> {
     let destination = mapping.destination_config().and_then(|config| config.on_failure()?.destination());
-    let flaws = [
+    let found = [
         (
             !mapping.function_response_types().contains(&FunctionResponseType::ReportBatchItemFailures),
             "ReportBatchItemFailures is off, so records that fail are taken as done and lost",
@@ -122,5 +129,5 @@ fn delivery_flaws(mapping: &Mapping) -> impl Iterator<Item = &'static str> {
             "the failure destination gets only pointers into the stream, which expire with it; use an S3 bucket",
         ),
     ];
-    flaws.into_iter().filter_map(|(is_present, flaw)| is_present.then_some(flaw))
+    found.into_iter().filter_map(|(is_present, problem)| is_present.then_some(problem))
 }

@@ -4,6 +4,7 @@ mod args;
 mod audit;
 mod chart;
 mod check;
+mod exit;
 mod filter;
 mod follow;
 mod held;
@@ -16,31 +17,17 @@ mod replay;
 mod rows;
 mod session;
 mod setup;
+mod signal;
 
 use std::process::ExitCode;
 
 use args::{Arguments, Command, Jobs, Parked};
 use clap::Parser;
+use exit::Exit;
 use session::Session;
 use tracing_subscriber::prelude::*;
 
 use crate::{App, ErrorKind, Result, config};
-
-/// How a command that ran to its end went.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Exit {
-    Done = 0,
-    /// Records failed, or drift was found.
-    Failed = 1,
-    /// The usage, the views or the input are bad.
-    Refused = 2,
-}
-
-impl Exit {
-    fn failed_if(has_failed: bool) -> Self {
-        if has_failed { Self::Failed } else { Self::Done }
-    }
-}
 
 /// Runs the command in the program's arguments. An app with no projections runs `views.sql`.
 ///

@@ -4,10 +4,11 @@ use super::Exit;
 use super::args::{Format, Rows};
 use super::output::{columns_of, tell};
 use super::session::{Session, Tables, stream_of, warn_unless_live};
-use crate::engine::Start;
-use crate::engine::registry::Definition;
 use crate::history::{Fill, Stretch};
-use crate::spool::Spool;
+use crate::read::Order;
+use crate::registry::Definition;
+use crate::registry::Role;
+use crate::spool::{Packed, Spool};
 use crate::{App, Item, Result, Text, Value};
 
 /// A table is aligned in stretches of this many rows, so that memory stays bounded.
@@ -20,15 +21,15 @@ pub(super) async fn run(
 ) -> Result<Exit> {
     let format = format.unwrap_or(if session.options.json { Format::Jsonl } else { Format::Table });
     if let Some((stream, version)) = stream.zip(at) {
-        let engine = session.engine(app, Start::Inspect, Tables::Unread).await?;
+        let engine = session.engine(app, Role::Inspector, Tables::Unread).await?;
         let row = engine.state_at(&name, &stream_of(&engine, &name, &stream)?, version).await?;
         if row.is_none() {
             tell("note", format_args!("there was no row after version {version}"));
         }
         return print(session, format, None, row.into_iter().map(Ok));
     }
-    let engine = session.onlooker(app).await?;
-    let Definition { columns, ranking, series, .. } = engine.definition(&name).await?;
+    let engine = session.bare_engine(app).await?;
+    let Definition { columns, ranking, series, .. } = engine.registry.definition(&name).await?;
     let (columns, most) =
         (columns.map(|names| names.into_iter().map(Text::from).collect()), limit.unwrap_or(usize::MAX));
     warn_unless_live(&engine, &name).await?;
@@ -47,7 +48,12 @@ pub(super) async fn run(
     {
         engine.top(&name, &key, most).await?
     } else {
-        return print(session, format, columns, engine.read_rows(&name, usize::MAX, true).await?.take(most));
+        return print(
+            session,
+            format,
+            columns,
+            engine.reader().list(&name, usize::MAX, Order::Ranked).await?.take(most),
+        );
     };
     match chart.zip(series) {
         Some((column, series)) => {
@@ -83,11 +89,15 @@ fn print(
             for row in rows {
                 let row = row?;
                 names.extend(columns_of([&row]));
-                spool.push("", &row)?;
+                spool.push("", &Packed(row))?;
             }
             let mut rows = spool.into_groups()?;
             rows.next_group()?;
-            csv(session, &Vec::from_iter(names), std::iter::from_fn(|| rows.next_item().transpose()))?;
+            csv(
+                session,
+                &Vec::from_iter(names),
+                std::iter::from_fn(|| rows.next_item().transpose()).map(|row| row.map(|Packed(row)| row)),
+            )?;
         }
     }
     Ok(Exit::Done)

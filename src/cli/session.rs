@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::args::Options;
 use super::output::{Out, escape, tell};
 use crate::config::{Config, Settings, Url};
-use crate::engine::Start;
 use crate::history::State;
 use crate::journal::PostgresJournal;
+use crate::registry::Role;
 use crate::store::Store;
 use crate::{App, Engine, Error, Item, Result, StreamId};
 
@@ -45,24 +45,24 @@ impl Session {
     }
 
     /// An engine that has checked its definitions. Unless it is only to inspect, the store is created.
-    pub async fn engine(&self, app: App, start: Start, tables: Tables) -> Result<Engine> {
+    pub async fn engine(&self, app: App, role: Role, tables: Tables) -> Result<Engine> {
         self.config.check_for_loops(&app)?;
-        let store = self.config.open_store(start != Start::Inspect).await?;
-        if start != Start::Inspect {
+        let store = self.config.open_store(role != Role::Inspector).await?;
+        if role != Role::Inspector {
             store.provision().await?;
         }
-        self.engine_on(store, app, start, tables).await
+        self.engine_on(store, app, role, tables).await
     }
 
     pub async fn engine_on(
         &self,
         store: Arc<dyn Store>,
         app: App,
-        start: Start,
+        role: Role,
         tables: Tables,
     ) -> Result<Engine> {
         let journal = self.config.open_journal(&app, false).await?;
-        if start != Start::Inspect
+        if role != Role::Inspector
             && self.config.postgres_journal().is_some()
             && let Some(journal) = &journal
         {
@@ -71,7 +71,7 @@ impl Session {
         let reads_tables = !app.views.is_empty()
             && (tables == Tables::Needed || (tables == Tables::IfNamed && self.names_tables()));
         let mut builder = self.config.builder(app, store)?;
-        builder.start = start;
+        builder.role = role;
         if matches!(self.config.store, Url::Memory) {
             builder = builder.cache_bytes(0);
         }
@@ -89,13 +89,13 @@ impl Session {
     }
 
     /// An engine for looking at a store as it is. It needs no views file, and creates nothing.
-    pub async fn onlooker(&self, app: App) -> Result<Engine> {
+    pub async fn bare_engine(&self, app: App) -> Result<Engine> {
         let journal =
             self.config.postgres_journal().map(|postgres| PostgresJournal::new(postgres.clone(), &app));
         let builder = self.config.builder(app, self.config.open_store(false).await?)?;
         let mut builder =
             journal.into_iter().fold(builder, |builder, journal| builder.journal(Arc::new(journal)));
-        builder.start = Start::Inspect;
+        builder.role = Role::Inspector;
         builder.build()
     }
 
@@ -121,9 +121,13 @@ impl Session {
 
 /// A projection's state and the reason for it, or `None` if the store does not have it.
 pub(super) async fn state_of(engine: &Engine, name: &str) -> Result<Option<(State, String)>> {
-    let catalog = engine.catalog().await?;
+    let catalog = engine.registry.catalog().await?;
     let Some((_, entry)) = catalog.live().find(|(known, _)| *known == name) else { return Ok(None) };
-    engine.state_of(entry.generation).await.map(|(state, reason)| Some((state, reason.unwrap_or_default())))
+    engine
+        .registry
+        .health(entry.generation)
+        .await
+        .map(|(state, reason)| Some((state, reason.unwrap_or_default())))
 }
 
 /// Says so if a projection's rows cannot be trusted, and gives whether they can.

@@ -86,6 +86,10 @@ impl AggregateSpec {
     pub fn state_stored(self, job_kind: impl Into<Text>) -> Self {
         Self { outbox: Some(job_kind.into()), ..self }
     }
+
+    pub(super) fn is_state_stored(&self) -> bool {
+        self.outbox.is_some()
+    }
 }
 
 /// What [`decide`](Aggregate::decide) sees besides its own state, and where it puts its events.

@@ -54,17 +54,20 @@
 //! ```
 
 mod aggregate;
-mod counters;
+mod api;
 mod execute;
 mod fact;
 #[cfg(feature = "http")]
 pub mod http;
 mod plan;
 mod receipt;
+mod repository;
 mod request;
 mod snapshot;
 mod sourced;
 mod stored;
+#[cfg(feature = "opentelemetry")]
+mod telemetry;
 mod writer;
 
 pub use aggregate::{Aggregate, AggregateSpec, Decision};

@@ -27,18 +27,18 @@ impl<S> Seen<S> {
 /// The command's own stream comes first.
 pub(super) type Streams<S> = IndexMap<StreamId, Seen<S>>;
 
-/// What all the events of one command are marked with.
-pub(super) struct Marks {
+/// Where the events of one command come from. Each of them carries this.
+pub(super) struct Provenance {
     pub command_id: Text,
     /// The key of its receipt, which its events' ids start with.
     pub key: String,
     pub trace: Trace,
 }
 
-impl Marks {
+impl Provenance {
     pub fn new(stream: &StreamId, command_id: Text, mut trace: Trace) -> Self {
         trace.correlation_id.get_or_insert_with(|| command_id.clone());
-        Self { key: crate::engine::outbox::name_of(&[&stream.to_text(), &command_id]), command_id, trace }
+        Self { key: crate::value::name_of(&[&stream.to_text(), &command_id]), command_id, trace }
     }
 
     /// Puts events after as many as each stream has, with no gap.

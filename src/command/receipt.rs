@@ -1,6 +1,6 @@
 //! What is committed with a command, so that a repeat gets the same answer.
 
-use crate::engine::format::FORMAT;
+use crate::records::format::FORMAT;
 use crate::value::codec::{self, Reader};
 use crate::{Error, Event, Item, Result, StreamId, Value};
 

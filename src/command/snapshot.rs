@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::execute::Keeper;
+use super::repository::Repository;
 use super::{Aggregate, Loaded};
-use crate::engine::format;
-use crate::engine::views::digest;
-use crate::history::forget::snapshot_address;
+use crate::admin::snapshot_address;
+use crate::records::format;
 use crate::store::{Expect, Record, Write};
 use crate::value::codec::{self, Reader};
+use crate::value::hex_digest;
 use crate::value::{from_value, names_of, to_value};
 use crate::{Error, Event, Result, StreamId, Value};
 
@@ -21,7 +21,7 @@ struct Snapshot {
 }
 
 fn anchor(event: &Event) -> String {
-    format!("{:032x}", u128::from_be_bytes(digest(&event.to_item())))
+    hex_digest(&event.to_item())
 }
 
 /// In binary, so that no limit on depth or digits applies.
@@ -41,7 +41,7 @@ pub(super) fn state_in<S: serde::de::DeserializeOwned>(record: &Record) -> Resul
     from_value(&Reader(bytes).value()?)
 }
 
-impl<A: Aggregate> Keeper<'_, A> {
+impl<A: Aggregate> Repository<'_, A> {
     fn shape(&self) -> String {
         format!("{} {}", self.spec.revision, names_of::<A::State>().fields.unwrap_or_default().join(" "))
     }
@@ -51,7 +51,7 @@ impl<A: Aggregate> Keeper<'_, A> {
             return Ok(None);
         }
         let address = snapshot_address(stream)?;
-        let record = self.engine.get_one(&address).await;
+        let record = self.records.get_one(&address).await;
         let record = record.inspect_err(|error| tracing::warn!(%error, %stream, "could not read a snapshot"));
         let read = |record: &Record| {
             Some((format::decode::<Snapshot>(&address, record).ok()?, state_in(record).ok()?))
@@ -68,18 +68,22 @@ impl<A: Aggregate> Keeper<'_, A> {
     }
 
     pub(super) async fn save_snapshot(&self, loaded: &Loaded<A::State>, last: &Event) -> Result<()> {
-        let (engine, stream) = (self.engine, &last.stream);
+        let (records, stream) = (self.records, &last.stream);
         // Asked again after the write, since a forget may have passed by meanwhile.
         let is_erased =
             || async { Ok::<_, Error>(self.event(stream, 1).await?.is_some_and(|first| first.is_erased)) };
-        if engine.is_in_transaction || is_erased().await? {
+        if records.env.is_in_transaction || is_erased().await? {
             return Ok(());
         }
         let snapshot = Snapshot { shape: self.shape(), version: loaded.version, anchor: anchor(last) };
-        let record = with_state(format::encode(engine.stamp(), "snapshots", &snapshot)?, &loaded.state)?;
+        let record = with_state(format::encode(records.stamp(), "snapshots", &snapshot)?, &loaded.state)?;
         let writes = [Write::put(snapshot_address(stream)?, Expect::Anything, record)];
-        crate::engine::drive::check_limits(&writes, engine.store.limits())?;
-        let written = engine.force(&writes).await;
-        if is_erased().await? { engine.erase_snapshot(stream).await } else { written }
+        crate::records::check_limits(&writes, records.limits())?;
+        let written = records.overwrite(&writes).await;
+        if is_erased().await? {
+            records.overwrite(&[Write::set(snapshot_address(stream)?, None)]).await
+        } else {
+            written
+        }
     }
 }

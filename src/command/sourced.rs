@@ -2,37 +2,37 @@
 
 use indexmap::IndexMap;
 
-use super::execute::Keeper;
 use super::plan::{Seen, evolve};
+use super::repository::Repository;
 use super::{Aggregate, Loaded};
-use crate::engine::folds::PAGE;
+use crate::records::{JOURNAL_PAGE, Pause};
 use crate::{Error, ErrorKind, Event, Result, StreamId};
 
 /// A gap that is only half of a transaction is gone by the next read or two.
 const GAP_READS: u32 = 5;
 
-impl<A: Aggregate> Keeper<'_, A> {
+impl<A: Aggregate> Repository<'_, A> {
     /// The journal's version of a stream's event that comes after this many.
     pub(super) fn version_after(&self, count: u64) -> u64 {
-        self.engine.app.layout.first_version.saturating_add(count)
+        self.app.layout.first_version.saturating_add(count)
     }
 
     /// A stream's events after the first `after`, up to `through` in all. Empty at the end.
     pub(super) async fn page(&self, stream: &StreamId, after: u64, through: u64) -> Result<Vec<Event>> {
-        let (engine, journal, next) = (self.engine, self.engine.journal()?, self.version_after(after));
+        self.upstream.journal()?;
+        let next = self.version_after(after);
         let Some(limit) = through.checked_sub(after).filter(|left| *left > 0) else { return Ok(Vec::new()) };
         for attempt in 0..GAP_READS {
-            let read = || {
-                journal.read(stream, next..=self.version_after(through - 1), limit.min(PAGE as u64) as usize)
-            };
-            let mut page = engine.retry(read).await?;
+            let versions = next..=self.version_after(through - 1);
+            let mut page =
+                self.upstream.events(stream, versions, limit.min(JOURNAL_PAGE as u64) as usize).await?;
             let unbroken =
                 page.iter().zip(0..).take_while(|(event, nth)| event.version - nth == next).count();
             if unbroken > 0 || page.is_empty() {
                 page.truncate(unbroken);
                 return Ok(page);
             }
-            engine.pause(attempt + 2).await;
+            self.records.env.back_off(attempt + 2, Pause::Long).await;
         }
         Err(Error::new(ErrorKind::Hole, format_args!("the journal lacks version {next} of `{stream}`")))
     }
@@ -57,10 +57,10 @@ impl<A: Aggregate> Keeper<'_, A> {
             },
         };
         let mut last = None;
-        while let Some(mut page) =
-            Some(self.page(stream, seen.loaded.version, through).await?).filter(|page| !page.is_empty())
+        while let mut page = self.page(stream, seen.loaded.version, through).await?
+            && !page.is_empty()
         {
-            seen.loaded = evolve((self.aggregate, &self.engine.app), stream, seen.loaded, &page)?;
+            seen.loaded = evolve((self.aggregate, self.app), stream, seen.loaded, &page)?;
             last = page.pop();
         }
         let is_due =
@@ -76,8 +76,7 @@ impl<A: Aggregate> Keeper<'_, A> {
 
     /// How many events a stream has, without reading them.
     pub(super) async fn count(&self, stream: &StreamId) -> Result<u64> {
-        let journal = self.engine.journal()?;
-        let last = self.engine.retry(|| journal.last_version(stream)).await?;
+        let last = self.upstream.last_version(stream).await?;
         Ok(last.map_or(0, |last| (last + 1).saturating_sub(self.version_after(0))))
     }
 

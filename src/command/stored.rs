@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::execute::Keeper;
 use super::plan::{Seen, Streams, evolve};
+use super::repository::Repository;
 use super::snapshot::{state_in, with_state};
 use super::{Aggregate, Loaded};
-use crate::engine::drive::check_limits;
-use crate::engine::format;
-use crate::engine::outbox::Line;
+use crate::commit::Observer;
+use crate::outbox::Sequence;
 use crate::projection::{DEFAULT_ATTEMPTS, Emitted};
+use crate::records::{Pause, Stamp, check_limits, format};
 use crate::store::{Action, Address, Commit, Expect, Record, Write};
 use crate::value::encode_parts;
 use crate::{Error, ErrorKind, Event, Item, Result, StreamId, Text, Value};
@@ -34,7 +34,7 @@ fn effect_of<A: Aggregate>(kind: &Text, event: &Event) -> Result<Emitted> {
     Ok(Emitted { kind: kind.clone(), data, max_attempts: DEFAULT_ATTEMPTS, is_row_change: false })
 }
 
-impl<A: Aggregate> Keeper<'_, A> {
+impl<A: Aggregate> Repository<'_, A> {
     pub(super) async fn fetch(&self, stream: &StreamId) -> Result<Seen<A::State>> {
         if stream.kind() != self.spec.kind {
             return Err(Error::misuse(format_args!(
@@ -42,35 +42,31 @@ impl<A: Aggregate> Keeper<'_, A> {
             )));
         }
         let address = address_of(stream)?;
-        let Some(record) = self.engine.get_one(&address).await? else { return self.initial() };
+        let Some(record) = self.records.get_one(&address).await? else { return self.initial() };
         let Stored { version } = format::decode(&address, &record)?;
         let state = state_in(&record)
             .map_err(|error| error.context(format_args!("the state of `{stream}` does not fit")))?;
         Ok(Seen { expect: Expect::Token(record.token), ..Seen::new(state, version) })
     }
 
-    /// It waits out a transaction that is writing the receipt, whose state may have been seen already.
+    /// This waits for a transaction that is writing the receipt, since its state may have been seen already.
     pub(super) async fn stored_receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        let (engine, address) = (self.engine, receipt_address(key));
-        for attempt in engine.attempts() {
-            // Postgres shows no half of one, and the check's lock would last as long as the caller's.
-            let read = if engine.is_in_transaction {
-                Some(engine.get_one(&address).await?)
-            } else {
-                engine.settled_row(&address).await?
-            };
-            if let Some(record) = read {
-                let body = |record: &Record| {
-                    record.meta.get("body").and_then(Value::as_bytes).unwrap_or_default().into()
-                };
-                return Ok(record.as_deref().map(body));
+        let (records, address) = (self.records, receipt_address(key));
+        let mut attempts = records.env.attempts("a receipt", Pause::Short);
+        let record = loop {
+            // Postgres shows no half of a transaction, and a check's lock would last as long as the caller's.
+            if records.env.is_in_transaction {
+                break records.get_one(&address).await?;
             }
-            engine.pause(attempt.min(4)).await;
-        }
-        Err(Error::unavailable("the command's receipt stayed busy"))
+            if let Some(record) = records.get_settled(&address).await? {
+                break record;
+            }
+            attempts.lost().await.map_err(|_| Error::unavailable("the command's receipt stayed busy"))?;
+        };
+        Ok(record.map(|record| record.meta.get("body").and_then(Value::as_bytes).unwrap_or_default().into()))
     }
 
-    /// Compares and sets every one of these streams.
+    /// Compares and sets every one of these streams, in one commit with the receipt.
     pub(super) async fn swap(
         &self,
         streams: Streams<A::State>,
@@ -78,46 +74,57 @@ impl<A: Aggregate> Keeper<'_, A> {
         (key, body): (&str, &[u8]),
         job_kind: &Text,
     ) -> Result<()> {
-        let (engine, stamp, source) =
-            (self.engine, self.engine.stamp(), format!("aggregate:{}", self.spec.kind));
+        let stamp = self.records.stamp();
         let receipt =
             format::record(stamp, "receipts".into(), Item::new(), [("body", Value::Binary(body.into()))]);
         let mut writes = vec![Write::put(receipt_address(key), Expect::Absent, receipt)];
         for (stream, Seen { loaded, expect, .. }) in streams {
             let (address, before) = (address_of(&stream)?, loaded.version);
-            let Loaded { state, version } = evolve((self.aggregate, &engine.app), &stream, loaded, events)?;
-            if version == before {
+            let after = evolve((self.aggregate, self.app), &stream, loaded, events)?;
+            if after.version == before {
                 writes.push(Write { address, expect, action: Action::Check });
-                continue;
+            } else {
+                writes.push(Write::put(address, expect, Self::record(&after, stamp)?));
+                writes.extend(self.jobs_for(&stream, events, job_kind, stamp).await?);
             }
-            let record = with_state(format::encode(stamp, "aggregates", &Stored { version })?, &state)?;
-            state_in::<A::State>(&record)
-                .map_err(|error| Error::poison(error.context("the state could not be read back")))?;
-            writes.push(Write::put(address, expect, record));
-            let address = Line::of_stream(&source, &stream);
-            let stored = engine.get_one(&address).await?;
-            let mut line = Line::read(&address, stored.as_deref())?;
-            for event in events.iter().filter(|event| event.stream == stream) {
-                line.post(
-                    &source,
-                    vec![effect_of::<A>(job_kind, event)?],
-                    &event.onward_trace(),
-                    Some(&stream),
-                );
-            }
-            let (record, parcel) = line.close(stamp)?;
-            writes.extend(
-                record.map(|record| Write::put(address, Expect::unchanged(stored.as_deref()), record)),
+        }
+        check_limits(&writes, self.records.limits())?;
+        // The caller retries, since it must look for the receipt first.
+        if self.records.store.commit(&writes).await? != Commit::Done {
+            return Err(Error::new(ErrorKind::WrongVersion, "a stream has changed"));
+        }
+        self.outbox.written(&writes);
+        Ok(())
+    }
+
+    /// A state that could not be read back is refused, since it would stop its stream for good.
+    fn record(Loaded { state, version }: &Loaded<A::State>, stamp: Stamp) -> Result<Record> {
+        let record = with_state(format::encode(stamp, "aggregates", &Stored { version: *version })?, state)?;
+        state_in::<A::State>(&record)
+            .map_err(|error| Error::poison(error.context("the state could not be read back")))?;
+        Ok(record)
+    }
+
+    /// The writes that put one stream's events into the outbox.
+    async fn jobs_for(
+        &self,
+        stream: &StreamId,
+        events: &[Event],
+        job_kind: &Text,
+        stamp: Stamp,
+    ) -> Result<Vec<Write>> {
+        let source = format!("aggregate:{}", self.spec.kind);
+        let address = Sequence::of_stream(&source, stream);
+        let stored = self.records.get_one(&address).await?;
+        let mut sequence = Sequence::read(&address, stored.as_deref())?;
+        for event in events.iter().filter(|event| event.stream == *stream) {
+            sequence.push(
+                &source,
+                vec![effect_of::<A>(job_kind, event)?],
+                &event.onward_trace(),
+                Some(stream),
             );
-            writes.extend(parcel);
         }
-        check_limits(&writes, engine.store.limits())?;
-        match engine.store.commit(&writes).await? {
-            Commit::Done => {
-                engine.note_parcels(&writes);
-                Ok(())
-            }
-            Commit::Conflict(_) => Err(Error::new(ErrorKind::WrongVersion, "a stream has changed")),
-        }
+        Ok(sequence.finish(stamp)?.conditional(&address, stored.as_deref()).collect())
     }
 }

@@ -1,14 +1,17 @@
-use std::sync::{Arc, Mutex};
+//! Puts an engine together.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::cache::Cache;
-use super::outbox::JobOptions;
-use super::router::{Router, Table};
-use super::turn::Heat;
-use super::{Clock, Engine, OnPoison, Start};
+use super::facade::Engine;
+use crate::commit::Committer;
 use crate::journal::Journal;
+use crate::outbox::{JobOptions, Outbox};
+use crate::records::{Clock, Environment, Records, Upstream};
+use crate::registry::{Registry, Role};
 use crate::source::SourceTables;
+use crate::stage::{OnPoison, Router};
 use crate::store::Store;
 use crate::{App, Error, Result, Text};
 
@@ -30,7 +33,7 @@ pub struct EngineBuilder {
     clock: Clock,
     seed: Option<u64>,
     pub(crate) events_table: Option<Text>,
-    pub(crate) start: Start,
+    pub(crate) role: Role,
 }
 
 #[expect(clippy::disallowed_methods, reason = "this is the clock that gets injected")]
@@ -38,8 +41,15 @@ fn system_clock() -> Timestamp {
     Timestamp::now()
 }
 
+impl Engine {
+    /// Starts setting up an engine.
+    pub fn builder(app: App, store: Arc<dyn Store>) -> EngineBuilder {
+        EngineBuilder::new(app, store)
+    }
+}
+
 impl EngineBuilder {
-    pub(super) fn new(app: App, store: Arc<dyn Store>) -> Self {
+    fn new(app: App, store: Arc<dyn Store>) -> Self {
         Self {
             app,
             store,
@@ -54,7 +64,7 @@ impl EngineBuilder {
             clock: Arc::new(system_clock),
             seed: None,
             events_table: None,
-            start: Start::Worker,
+            role: Role::Worker,
         }
     }
 
@@ -123,80 +133,46 @@ impl EngineBuilder {
     /// Checks the definitions, against each other and against the store, and registers new views.
     /// The store's tables must exist, unless this is to [make them](Self::provision).
     pub async fn start(self) -> Result<Engine> {
-        let (provisions, engine) = (self.provisions, self.build()?);
+        let (provisions, role, engine) = (self.provisions, self.role, self.build()?);
         if provisions {
-            engine.store.provision().await?;
-            if let Some(journal) = &engine.journal {
+            engine.records.store.provision().await?;
+            if let Some(journal) = &engine.upstream.journal {
                 journal.provision().await?;
             }
         }
-        // A fold's rows guard their own definition, so a worker with no views starts without a request.
-        if engine.start != Start::Worker
-            || !engine.app.views.is_empty()
-            || !engine.store.limits().single_writes_are_cheaper
-        {
-            Box::pin(engine.register(engine.start)).await?;
+        // A fold's rows guard their own definition. So where requests are billed, a worker with no views starts
+        // without any.
+        let is_billed = engine.records.limits().single_writes_are_cheaper;
+        if !(role == Role::Worker && engine.app.views.is_empty() && is_billed) {
+            Box::pin(engine.registrar().register(role)).await?;
         }
         Ok(engine)
     }
 
     /// An engine that has not looked at its store.
-    pub(crate) fn build(mut self) -> Result<Engine> {
+    pub(crate) fn build(self) -> Result<Engine> {
         self.app.check()?;
         self.job_options.check()?;
-        let app = Arc::new(self.app);
-        self.bindings.sort();
-        self.bindings.dedup();
-        if let Some(pair) = self.bindings.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            return Err(Error::misuse(format_args!(
-                "`{}` is bound to two tables; keep one --source for it",
-                pair[0].0
-            )));
-        }
-        let mut router = Router {
-            names: app.names().map(Text::from).collect(),
-            app: app.clone(),
-            tables: Vec::new(),
-            bindings: self.bindings,
-            events_table: self.events_table,
-            passes_unread: self.start == Start::Replay,
-            keeps_payloads: self.on_poison == OnPoison::Park,
-        };
-        for name in app.tables() {
-            let table = Table::new(&app, name, router.real_name(name))?;
-            if let Some(twin) = router.tables.iter().find(|other| other.real_name == table.real_name) {
-                return Err(Error::misuse(format_args!(
-                    "`{}` and `{name}` are one table; use one name for it",
-                    twin.name
-                )));
-            }
-            router.tables.push(table);
-        }
-        let seed = self
-            .seed
-            .map_or_else(getrandom::u64, Ok)
-            .map_err(|error| Error::misuse(format_args!("no randomness: {error}")))?;
+        let (app, is_replay) = (Arc::new(self.app), self.role == Role::Replay);
+        let mut router = Router::new(app.clone(), self.bindings)?;
+        (router.events_table, router.on_poison, router.passes_unread) =
+            (self.events_table, self.on_poison, is_replay);
+        let seed = self.seed.map_or_else(getrandom::u64, Ok);
+        let seed = seed.map_err(|error| Error::misuse(format_args!("no randomness: {error}")))?;
+        let records = Records { store: self.store, env: Arc::new(Environment::new(self.clock, seed)) };
+        // A replay's commits may not be durable yet, so it delivers no job.
+        let delivers_at_once = self.job_options.delivers_at_once && !is_replay;
         Ok(Engine {
-            generations: Mutex::new(vec![0; app.views.len()]),
-            watermarks: Mutex::new(vec![None; app.views.len()]),
-            app,
             router: Arc::new(router),
-            store: self.store,
-            estimates_cost: self.start == Start::Replay,
-            journal: self.journal,
-            sources: self.sources,
-            on_poison: self.on_poison,
+            upstream: Upstream { journal: self.journal, tables: self.sources, env: records.env.clone() },
+            registry: Registry::new(records.clone(), app.clone(), self.role),
+            committer: Committer::new(records.clone(), self.cache_bytes, is_replay),
+            outbox: Outbox::new(records.clone(), app.clone(), delivers_at_once),
+            app,
+            records,
             job_options: self.job_options,
-            is_in_transaction: false,
             folds_after_commands: self.folds_after_commands,
-            command_counts: Arc::default(),
-            news: Mutex::default(),
-            start: self.start,
-            clock: self.clock,
-            random: Mutex::new(fastrand::Rng::with_seed(seed)),
-            cache: Mutex::new(Cache::new(self.cache_bytes)),
-            heat: Mutex::new(Heat::new()),
-            no_views_until: Mutex::default(),
+            command_counters: Arc::default(),
         })
     }
 }

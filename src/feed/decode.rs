@@ -48,6 +48,15 @@ pub(crate) struct Pointer {
     pub approximate_arrival_of_first_record: Option<String>,
 }
 
+impl Input {
+    /// Reads a Lambda event, an array of records or one record, from any of DynamoDB's feeds.
+    pub fn from_json(json: &str) -> Result<Vec<Self>> {
+        let mut pieces = Vec::new();
+        Decoder::default().decode(json, &mut pieces)?;
+        pieces.into_iter().map(Piece::into_input).collect()
+    }
+}
+
 impl Piece {
     fn forget_identifier(&mut self) {
         if let Self::Record { id, .. } = self {

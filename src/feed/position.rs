@@ -1,3 +1,5 @@
+//! The order of the changes to one item.
+
 use std::cmp::Ordering;
 use std::fmt;
 
@@ -8,6 +10,7 @@ use crate::{Error, Result, Text};
 const MAX_SEQUENCE_DIGITS: usize = 129;
 /// A stream's times are whole seconds.
 const SECOND: i64 = 1_000_000;
+const MILLISECOND: i64 = 1_000;
 
 /// Where a change stands among the changes to its item. Times are epoch microseconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,6 +47,38 @@ pub(crate) enum Order {
     Unclear,
 }
 
+impl From<Ordering> for Order {
+    fn from(order: Ordering) -> Self {
+        match order {
+            Ordering::Less => Self::Older,
+            Ordering::Equal => Self::Same,
+            Ordering::Greater => Self::Newer,
+        }
+    }
+}
+
+/// Sequence numbers are integers of any length. Compared as text, 10 would come before 9.
+fn order_of_sequences(a: &str, b: &str) -> Order {
+    (a.len(), a).cmp(&(b.len(), b)).into()
+}
+
+/// Each stream numbers its records afresh, so sequence numbers count only within one.
+fn order_across_streams(a: &StreamName, b: &StreamName, by_sequence: Order, by_time: Order) -> Order {
+    if a.label.is_empty() || b.label.is_empty() {
+        // A record with no ARN is taken to be of the same stream, unless the times show that it is not.
+        return if by_sequence == Order::Same || by_time == Order::Unclear { by_sequence } else { by_time };
+    }
+    if a.table == b.table { a.label.cmp(&b.label).into() } else { by_time }
+}
+
+/// Two changes within one unit of the clock's precision may have come in either order.
+fn order_by_time(a: Option<i64>, b: Option<i64>, precision: i64) -> Order {
+    match a.zip(b).map(|(a, b)| (a / precision).cmp(&(b / precision))) {
+        None | Some(Ordering::Equal) => Order::Unclear,
+        Some(order) => order.into(),
+    }
+}
+
 impl Position {
     pub fn in_stream(stream: StreamName, sequence: &str, at: Option<i64>) -> Result<Self> {
         if !(1..=MAX_SEQUENCE_DIGITS).contains(&sequence.len())
@@ -57,38 +92,28 @@ impl Position {
         Ok(Self::Stream { stream, sequence: sequence[zeros..].into(), at })
     }
 
+    /// Where this change stands against another change to the same item.
     pub fn against(&self, other: &Self) -> Order {
-        let strict = |order| match order {
-            Ordering::Less => Order::Older,
-            Ordering::Equal => Order::Same,
-            Ordering::Greater => Order::Newer,
-        };
-        let by_time = |unit: i64| match self.at().zip(other.at()).map(|(a, b)| (a / unit).cmp(&(b / unit))) {
-            None | Some(Ordering::Equal) => Order::Unclear,
-            Some(order) => strict(order),
-        };
         match (self, other) {
             (Self::Snapshot, Self::Snapshot) => Order::Same,
             (Self::Snapshot, _) => Order::Older,
             (_, Self::Snapshot) => Order::Newer,
             (Self::Stream { stream: a, sequence: x, .. }, Self::Stream { stream: b, sequence: y, .. }) => {
-                let by_sequence = strict((x.len(), x).cmp(&(y.len(), y)));
-                match (a == b, a.label.is_empty() || b.label.is_empty()) {
-                    (true, _) => by_sequence,
-                    // They are taken to be of one stream, unless their times show that they are not.
-                    (_, true) if by_sequence == Order::Same || by_time(SECOND) == Order::Unclear => {
-                        by_sequence
-                    }
-                    (_, false) if a.table == b.table => strict(a.label.cmp(&b.label)),
-                    _ => by_time(SECOND),
+                let by_sequence = order_of_sequences(x, y);
+                if a == b {
+                    return by_sequence;
                 }
+                order_across_streams(a, b, by_sequence, order_by_time(self.at(), other.at(), SECOND))
             }
             (Self::Kinesis { .. }, Self::Kinesis { .. }) if self == other => Order::Same,
-            // The precision can be switched on a live stream, and milliseconds are rounded down.
             (Self::Kinesis { at: a, .. }, Self::Kinesis { at: b, .. }) => {
-                by_time(if [a, b].iter().all(|at| at.is_some_and(|at| at % 1000 != 0)) { 1 } else { 1000 })
+                // A live stream can be switched between milliseconds and microseconds. Milliseconds
+                // are rounded down, so a time in them says nothing of the order within its millisecond.
+                let has_microseconds = |at: &Option<i64>| at.is_some_and(|at| at % MILLISECOND != 0);
+                let precision = if has_microseconds(a) && has_microseconds(b) { 1 } else { MILLISECOND };
+                order_by_time(*a, *b, precision)
             }
-            _ => by_time(SECOND),
+            _ => order_by_time(self.at(), other.at(), SECOND),
         }
     }
 
@@ -148,6 +173,56 @@ impl fmt::Display for Position {
             Self::Snapshot => f.write_str("snapshot"),
             Self::Stream { sequence, .. } => f.write_str(sequence),
             Self::Kinesis { at, id } => write!(f, "{}-{id:016x}", at.unwrap_or(0)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stream(table: &str, label: &str, sequence: &str, second: i64) -> Position {
+        Position::in_stream(StreamName::new(Some(table), label), sequence, Some(second * SECOND)).unwrap()
+    }
+
+    fn kinesis(at: i64, id: u64) -> Position {
+        Position::Kinesis { at: Some(at), id }
+    }
+
+    fn cases() -> Vec<(&'static str, Position, Position, Order)> {
+        use Order::{Newer, Same, Unclear};
+        vec![
+            ("any change outranks a snapshot", stream("t", "a", "1", 0), Position::Snapshot, Newer),
+            ("sequences are integers", stream("t", "a", "10", 0), stream("t", "a", "9", 0), Newer),
+            ("leading zeros do not count", stream("t", "a", "007", 0), stream("t", "a", "7", 0), Same),
+            ("a later label is a newer stream", stream("t", "b", "1", 0), stream("t", "a", "9", 0), Newer),
+            ("another table's label says nothing", stream("u", "a", "1", 5), stream("t", "b", "9", 4), Newer),
+            ("two tables in one second", stream("u", "a", "1", 5), stream("t", "b", "9", 5), Unclear),
+            ("no ARN, in one second", stream("t", "", "10", 5), stream("t", "a", "9", 5), Newer),
+            ("no ARN, and a later time", stream("t", "", "1", 6), stream("t", "a", "9", 5), Newer),
+            ("a repeat from Kinesis", kinesis(1000, 1), kinesis(1000, 1), Same),
+            ("Kinesis in one millisecond", kinesis(1000, 1), kinesis(1000, 2), Unclear),
+            ("Kinesis in microseconds", kinesis(1002, 1), kinesis(1001, 2), Newer),
+            ("Kinesis in both precisions", kinesis(1002, 1), kinesis(1000, 2), Unclear),
+            ("two feeds in one second", kinesis(5_900_000, 1), stream("t", "a", "9", 5), Unclear),
+        ]
+    }
+
+    #[test]
+    fn changes_are_ordered_the_same_from_either_side() {
+        for (case, a, b, expected) in cases() {
+            assert_eq!(a.against(&b), expected, "{case}");
+            let mirrored = if expected == Order::Newer { Order::Older } else { expected };
+            assert_eq!(b.against(&a), mirrored, "{case}, mirrored");
+        }
+    }
+
+    #[test]
+    fn a_position_is_read_back_as_it_was_stored() {
+        for position in cases().into_iter().flat_map(|(_, a, b, _)| [a, b]) {
+            let mut bytes = Vec::new();
+            position.put(&mut bytes);
+            assert_eq!(Position::read(&mut Reader(&bytes)).unwrap(), position);
         }
     }
 }

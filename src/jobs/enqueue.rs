@@ -3,19 +3,18 @@
 use std::time::Duration;
 
 use super::{Job, millis};
-use crate::engine::format;
-use crate::engine::io::contended;
-use crate::engine::outbox::{HIGHEST_PRIORITY, Parcel, name_of};
-use crate::engine::work::Stamp;
-use crate::projection::{Emitted, attempts_flaw};
+use crate::outbox::{HIGHEST_PRIORITY, JobBatch};
+use crate::projection::{Emitted, attempts_problem};
+use crate::records::{Environment, Stamp, format};
 use crate::store::{Address, Commit, Expect, Found, Write};
 use crate::time::Timestamp;
-use crate::{Effect, Engine, Error, Item, Result, Text, Trace};
+use crate::value::name_of;
+use crate::{Effect, Error, Item, Result, Text, Trace};
 
 const LONGEST_ID: usize = 256;
 const LONGEST_DELAY: Duration = Duration::from_secs(3650 * 86_400);
 
-/// A job to [enqueue](Engine::enqueue). Each setting is checked as it is given.
+/// A job to [enqueue](crate::Engine::enqueue). Each setting is checked as it is given.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewJob {
@@ -87,7 +86,7 @@ impl NewJob {
     /// Replaces the effect's [limit](Effect::MAX_ATTEMPTS).
     pub fn max_attempts(mut self, attempts: u32) -> Result<Self> {
         self.effect.max_attempts = attempts;
-        attempts_flaw(attempts).map_or(Ok(self), |flaw| Err(Error::misuse(flaw)))
+        attempts_problem(attempts).map_or(Ok(self), |problem| Err(Error::misuse(problem)))
     }
 
     /// Says where it comes from.
@@ -95,67 +94,33 @@ impl NewJob {
         Self { trace, ..self }
     }
 
-    /// Its id, and its writes: the parcel, and for the user's own id a receipt that stays.
-    fn writes(self, engine: &Engine, stamp: Stamp) -> Result<(Text, Vec<Write>)> {
+    /// Its id, and its writes: the batch, and for the user's own id a receipt that stays.
+    pub(super) fn writes(self, env: &Environment, stamp: Stamp) -> Result<(Text, Vec<Write>)> {
         self.trace.tags.check_storable()?;
-        let (id, now) = (self.id.clone().unwrap_or_else(|| engine.new_id()), stamp.now.as_millisecond());
+        let (id, now) = (self.id.clone().unwrap_or_else(|| env.new_id()), stamp.now.as_millisecond());
         let due = match self.start {
             Some(Start::At(time)) => time.as_millisecond(),
             Some(Start::After(delay)) => now + millis(delay),
             None => now,
         };
         let job = Job { trace: self.trace, ..Job::new(id.clone(), self.effect) };
-        let parcel = Parcel {
+        let batch = JobBatch {
             name: name_of(&[&id]),
             priority: self.priority,
             due,
             jobs: [job].into(),
-            ..Parcel::default()
+            ..JobBatch::default()
         };
         let receipt = self.id.map(|_| {
             let record = format::record(stamp, "enqueued".into(), Item::new(), [("at", now.into())]);
-            Write::put(Address::state(format!("enqueued#{}", parcel.name), "#"), Expect::Absent, record)
+            Write::put(Address::state(format!("enqueued#{}", batch.name), "#"), Expect::Absent, record)
         });
-        Ok((id, [parcel.create(stamp)?].into_iter().chain(receipt).collect()))
+        Ok((id, [batch.create(stamp)?].into_iter().chain(receipt).collect()))
     }
 }
 
-impl Engine {
-    /// Stores a job for the [workers](Self::work), and gives its id. If the id is yours and has been
-    /// used, nothing changes. So give one wherever this call may be repeated.
-    pub async fn enqueue(&self, job: NewJob) -> Result<Text> {
-        let stamp = self.stamp();
-        let (id, writes) = job.writes(self, stamp)?;
-        for attempt in self.attempts() {
-            if is_stored(&self.send(&writes, stamp.token).await?) {
-                return Ok(id);
-            }
-            self.pause(attempt).await;
-        }
-        Err(contended("a job's id"))
-    }
-
-    /// Like [`enqueue`](Self::enqueue), in your transaction, which must be `READ COMMITTED` and in the
-    /// database of a Postgres store. After an error it is as it was, and can go on.
-    #[cfg(feature = "postgres")]
-    pub async fn enqueue_in(
-        &self,
-        transaction: &tokio_postgres::Transaction<'_>,
-        job: NewJob,
-    ) -> Result<Text> {
-        use crate::store::{PostgresStore, Store};
-        let store = self.postgres_store().ok_or_else(|| Error::misuse("this needs a Postgres store"))?;
-        let (id, writes) = job.writes(self, self.stamp())?;
-        let commit = |lent| async move { PostgresStore::new(lent).commit(&writes).await };
-        let is_stored = is_stored(&store.postgres.lend(transaction, commit).await?);
-        is_stored
-            .then_some(id)
-            .ok_or_else(|| Error::new(crate::ErrorKind::Contended, "lost the race for a job's id"))
-    }
-}
-
-/// Only this job can be in the way of its own writes.
-fn is_stored(commit: &Commit) -> bool {
+/// Only the same job can be in the way of these writes, so any record that is found there proves it stored.
+pub(super) fn is_stored(commit: &Commit) -> bool {
     match commit {
         Commit::Done => true,
         Commit::Conflict(found) => found.iter().any(|(_, found)| *found != Found::Unknown),

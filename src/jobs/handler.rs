@@ -99,22 +99,4 @@ impl App {
         let sink = self.sinks.iter().find(|(scheme, _)| kind.starts_with(scheme)).map(|(_, sink)| sink);
         own.or(sink)?.downcast_ref::<Box<dyn Deliver>>().map(AsRef::as_ref)
     }
-
-    /// Adds a sink for each service in this build, with the SDK's usual settings, and refuses a view
-    /// that publishes to another.
-    #[cfg(any(feature = "cli", feature = "lambda"))]
-    pub(crate) fn with_default_sinks(self) -> Result<Self> {
-        let app = self;
-        #[cfg(feature = "sqs")]
-        let app = app.sink(super::sinks::Sqs::default());
-        #[cfg(feature = "eventbridge")]
-        let app = app.sink(super::sinks::EventBridge::default());
-        let mut kinds = app.views.iter().filter_map(|view| view.publish.as_deref());
-        match kinds.find_map(|kind| kind.split_once(':').filter(|_| app.handler_for(kind).is_none())) {
-            Some((service, _)) => Err(Error::misuse(format_args!(
-                "a view publishes to a service that this build lacks; build it with the feature `{service}`"
-            ))),
-            None => Ok(app),
-        }
-    }
 }

@@ -1,6 +1,6 @@
-//! One parcel in one worker's hands: claimed, run job by job, renewed, and deleted or put back.
+//! One outbox batch in one worker's hands: claimed, run job by job, renewed, and deleted or put back.
 //!
-//! Every write is conditioned on the parcel's token, and is given up when the lease runs out.
+//! Every write is conditioned on the batch's token, and is given up when the lease runs out.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
@@ -10,20 +10,20 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::handler::{Attempt, Checkpoint, lease_lost};
-use super::worker::Worker;
+use super::shared::Shared;
 use super::{Job, millis};
-use crate::engine::io::contended;
-use crate::engine::outbox::Stored;
-use crate::engine::views::refill::check;
+use crate::outbox::StoredBatch;
 use crate::projection::panicked;
-use crate::store::Address;
-use crate::{BoxError, Error, ErrorKind, Result, Value};
+use crate::records::Pause;
+use crate::store::{Address, Record, Write};
+use crate::{BoxError, Engine, Error, ErrorKind, Result, Value};
 
 const LONGEST_ERROR: usize = 1000;
 
 pub(super) struct Lease<'a> {
-    worker: &'a Worker<'a>,
-    stored: Stored,
+    engine: &'a Engine,
+    shared: &'a Shared<'a>,
+    stored: StoredBatch,
     /// What must be absent for the claim to succeed.
     guard: Option<Address>,
     holder: u64,
@@ -35,17 +35,22 @@ pub(super) struct Lease<'a> {
 }
 
 impl<'a> Lease<'a> {
-    pub fn new(worker: &'a Worker<'a>, stored: Stored, guard: Option<Address>) -> Self {
-        let holder = worker.engine.stamp().token.0;
-        Self { worker, stored, guard, holder, until: None, renew_at: Instant::now(), unsaved: 0 }
+    pub fn new(
+        engine: &'a Engine,
+        shared: &'a Shared<'a>,
+        stored: StoredBatch,
+        guard: Option<Address>,
+    ) -> Self {
+        let holder = shared.records.stamp().token.0;
+        Self { engine, shared, stored, guard, holder, until: None, renew_at: Instant::now(), unsaved: 0 }
     }
 
-    /// Gives whether the parcel is finished. An error is a claim that failed.
-    pub async fn run(mut self) -> Result<bool> {
-        match self.run_jobs().await {
+    /// Gives whether the batch is finished. An error is a claim that failed.
+    pub async fn run(mut self, may_start: impl Fn(&Job) -> bool) -> Result<bool> {
+        match self.run_jobs(may_start).await {
             Err(error) if self.until.is_some() => {
                 tracing::warn!(%error, "a job will run again");
-                self.worker.worked().lost += 1;
+                self.shared.worked().lost += 1;
                 Ok(false)
             }
             // Another worker was quicker.
@@ -54,10 +59,10 @@ impl<'a> Lease<'a> {
         }
     }
 
-    async fn run_jobs(&mut self) -> Result<bool> {
+    async fn run_jobs(&mut self, may_start: impl Fn(&Job) -> bool) -> Result<bool> {
         let mut was_critical = false;
-        while let Some(job) = self.stored.parcel.jobs.front_mut() {
-            if !self.worker.may_start(job) {
+        while let Some(job) = self.stored.batch.jobs.front_mut() {
+            if !may_start(job) {
                 return if self.until.is_some() { self.release().await.map(|()| false) } else { Ok(false) };
             }
             if job.attempts >= job.max_attempts {
@@ -68,10 +73,10 @@ impl<'a> Lease<'a> {
             }
             job.attempts += 1;
             let job = job.clone();
-            // Rewriting a long parcel after every job would cost its length squared. Around a retry or a
+            // Rewriting a long batch after every job would cost its length squared. Around a retry or a
             // last attempt it is always rewritten, so that a job which kills its worker is the one blamed.
             let is_critical = job.attempts > 1 || job.attempts == job.max_attempts;
-            let is_behind = self.unsaved > self.stored.parcel.jobs.len() / 8;
+            let is_behind = self.unsaved > self.stored.batch.jobs.len() / 8;
             if is_critical || was_critical || is_behind || self.is_due_for_renewal() {
                 self.renew().await?;
             }
@@ -79,14 +84,14 @@ impl<'a> Lease<'a> {
             if let Err(error) = self.attempt(job).await? {
                 return self.fail(error).await.map(|()| false);
             }
-            self.stored.parcel.jobs.pop_front();
+            self.stored.batch.jobs.pop_front();
             self.unsaved += 1;
         }
         self.save().await.map(|()| true)
     }
 
     fn now(&self) -> i64 {
-        self.worker.engine.now().as_millisecond()
+        self.shared.records.env.now().as_millisecond()
     }
 
     fn has_run_out(&self) -> bool {
@@ -99,7 +104,7 @@ impl<'a> Lease<'a> {
 
     /// Runs the handler beside the renewals. Its end waits for a write that is under way.
     async fn attempt(&mut self, job: Job) -> Result<Result<(), BoxError>> {
-        let engine = self.worker.engine;
+        let engine = self.engine;
         let Some(handler) = engine.app.handler_for(&job.kind) else {
             return Ok(Err(format!("this program has no handler for `{}`", job.kind).into()));
         };
@@ -143,18 +148,19 @@ impl<'a> Lease<'a> {
     }
 
     async fn checkpoint(&mut self, progress: Value) -> Result<()> {
-        let mut parcel = self.stored.parcel.clone();
-        parcel.jobs.iter_mut().take(1).for_each(|job| job.checkpoint = Some(progress.clone()));
-        parcel.create(self.worker.engine.stamp())?;
-        self.stored.parcel = parcel;
+        let mut batch = self.stored.batch.clone();
+        batch.jobs.iter_mut().take(1).for_each(|job| job.checkpoint = Some(progress.clone()));
+        // A checkpoint that would make the batch too large is refused, and the last one stays.
+        batch.create(self.shared.records.stamp())?;
+        self.stored.batch = batch;
         self.renew().await
     }
 
     /// The first renewal is the claim.
     async fn renew(&mut self) -> Result<()> {
-        let lease = self.worker.engine.job_options.lease;
+        let lease = self.engine.job_options.lease;
         let until = Some(self.now() + millis(lease));
-        (self.stored.parcel.leased_until, self.stored.parcel.holder) = (until, Some(self.holder));
+        (self.stored.batch.leased_until, self.stored.batch.holder) = (until, Some(self.holder));
         self.renew_at = Instant::now() + lease / 3;
         self.save().await?;
         self.until = until;
@@ -162,13 +168,13 @@ impl<'a> Lease<'a> {
     }
 
     async fn release(&mut self) -> Result<()> {
-        (self.stored.parcel.leased_until, self.stored.parcel.holder) = (None, None);
+        (self.stored.batch.leased_until, self.stored.batch.holder) = (None, None);
         self.save().await
     }
 
     async fn fail(&mut self, error: BoxError) -> Result<()> {
-        let (engine, now, parcel) = (self.worker.engine, self.now(), &mut self.stored.parcel);
-        let Some(job) = parcel.jobs.front_mut() else { return Ok(()) };
+        let (engine, now, batch) = (self.engine, self.now(), &mut self.stored.batch);
+        let Some(job) = batch.jobs.front_mut() else { return Ok(()) };
         let mut text = error.to_string();
         text.truncate(text.floor_char_boundary(LONGEST_ERROR));
         let is_dead = job.attempts >= job.max_attempts || error.downcast_ref().is_some_and(Error::is_poison);
@@ -181,16 +187,16 @@ impl<'a> Lease<'a> {
             "a job failed"
         );
         let longest = millis(backoff(engine.job_options.backoff, job.attempts)).cast_unsigned();
-        let wait = if is_dead { 0 } else { engine.random(longest / 2..=longest).cast_signed() };
-        (job.error, parcel.is_dead, parcel.due) = (Some(text), is_dead, now + wait);
+        let wait = if is_dead { 0 } else { engine.records.env.random(longest / 2..=longest).cast_signed() };
+        (job.error, batch.is_dead, batch.due) = (Some(text), is_dead, now + wait);
         self.release().await?;
-        let mut worked = self.worker.worked();
+        let mut worked = self.shared.worked();
         worked.failed += 1;
         worked.dead += u64::from(is_dead);
         Ok(())
     }
 
-    /// Stores the parcel as it now is, or deletes it if it is empty.
+    /// Stores the batch as it now is, or deletes it if it is empty.
     async fn save(&mut self) -> Result<()> {
         let Some(until) = self.until else { return self.write().await };
         let left = Duration::from_millis((until - self.now()).try_into().unwrap_or(0));
@@ -198,38 +204,38 @@ impl<'a> Lease<'a> {
     }
 
     async fn write(&mut self) -> Result<()> {
-        let (engine, address) = (self.worker.engine, self.stored.address.clone());
-        for attempt in engine.attempts() {
+        let mut attempts = self.shared.records.env.attempts("a job", Pause::Short);
+        loop {
             if self.has_run_out() {
                 return Err(lease_lost());
             }
-            let (stamp, is_empty) = (engine.stamp(), self.stored.parcel.jobs.is_empty());
+            let (stamp, is_empty) = (self.shared.records.stamp(), self.stored.batch.jobs.is_empty());
             let mut writes = if is_empty { vec![self.stored.delete()] } else { self.stored.update(stamp)? };
-            let is_leaving = is_empty || writes.len() > 1;
-            writes.extend(self.guard.as_ref().map(|earlier| check(earlier, None)));
-            if !self.worker.commit(writes).await? {
-                match self.worker.read(address.clone()).await? {
-                    None if is_leaving => {}
+            let leaves_its_address = is_empty || self.stored.batch.address() != self.stored.address;
+            writes.extend(self.guard.clone().map(|earlier| Write::check(earlier, None)));
+            if !self.shared.commit(writes).await? {
+                // The write may have been made even so. What is there now tells.
+                match self.shared.read(self.stored.address.clone()).await? {
+                    None if leaves_its_address => {}
                     Some(found) if found.token == stamp.token => {}
-                    // It is untouched, or has an earlier write of ours whose reply was lost.
-                    Some(found)
-                        if Some(found.token) == self.stored.token
-                            || found.meta.count("holder") == Some(self.holder) =>
-                    {
+                    Some(found) if self.is_still_ours(&found) => {
                         self.stored.token = Some(found.token);
-                        if attempt > 0 {
-                            engine.pause(attempt.min(4)).await;
-                        }
+                        attempts.lost_without_first_pause().await?;
                         continue;
                     }
                     _ => return Err(lease_lost()),
                 }
             }
             (self.stored.token, self.guard) = (Some(stamp.token), None);
-            self.worker.worked().done += std::mem::take(&mut self.unsaved) as u64;
+            self.shared.worked().done += std::mem::take(&mut self.unsaved) as u64;
             return Ok(());
         }
-        Err(contended("a job"))
+    }
+
+    /// Whether the record is untouched, or has an earlier write of ours whose reply was lost. Anything else is
+    /// another worker's or an operator's, and writing over it would deliver jobs twice or out of order.
+    fn is_still_ours(&self, found: &Record) -> bool {
+        Some(found.token) == self.stored.token || found.meta.count("holder") == Some(self.holder)
     }
 }
 

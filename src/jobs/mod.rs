@@ -39,25 +39,26 @@
 //! # Ok(()) }
 //! ```
 
+mod api;
+mod coalescer;
+#[cfg(any(feature = "cli", feature = "lambda"))]
+mod default_sinks;
+mod dispatch;
 mod enqueue;
 mod handler;
 mod lease;
-mod manage;
-mod news;
-mod queue;
-mod shuttle;
+mod shared;
 #[cfg(any(feature = "sqs", feature = "eventbridge"))]
 mod sinks;
 mod worker;
 
 pub use enqueue::NewJob;
 pub use handler::{Attempt, Handler};
-pub use manage::{JobCounts, JobState, JobStatus};
-pub use worker::Worked;
+pub use shared::Worked;
 
 #[cfg(doc)]
 use crate::Engine;
-pub use crate::engine::outbox::{Job, JobOptions};
+pub use crate::outbox::{Job, JobCounts, JobOptions, JobState, JobStatus};
 
 fn millis(duration: std::time::Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)

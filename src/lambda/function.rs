@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::metrics::Metrics;
 use crate::feed::{Decoder, Piece};
+use crate::outbox::WhichJobs;
 use crate::{Engine, Error, ErrorKind, Report, Result};
 
 /// Answers the events of a DynamoDB or Kinesis stream mapping, or of an EventBridge pipe.
@@ -39,7 +40,7 @@ impl Function {
     /// Prints CloudWatch metrics for each batch on standard output, under this function's name.
     #[must_use]
     pub fn with_metrics(mut self, function_name: &str) -> Self {
-        self.metrics = Some(Metrics::new(function_name, self.engine.store.consumed()));
+        self.metrics = Some(Metrics::new(function_name, self.engine.records.store.consumed()));
         self
     }
 
@@ -70,10 +71,10 @@ impl Function {
             }
             routing.push(piece.into_input()?);
         }
-        let report = self.engine.commit_batch(routing.finish(), Some(deadline)).await;
+        let report = self.engine.pipeline().apply(routing.finish(), Some(deadline)).await;
         report.log();
         if let Some(metrics) = &self.metrics {
-            metrics.print(&report, self.engine.store.consumed(), self.engine.now());
+            metrics.print(&report, self.engine.records.store.consumed(), self.engine.records.env.now());
         }
         Ok(Response { failures: failures(&report, &identifiers)?, state: window_state(event) })
     }
@@ -85,11 +86,11 @@ impl Function {
         let worked = timeout_at(deadline - left / 10, work).await;
         let worked =
             worked.inspect_err(|_| tracing::warn!("the sweep ran out of time with jobs running")).ok();
-        let counts = timeout_at(deadline, self.engine.count_jobs(false)).await;
+        let counts = timeout_at(deadline, self.engine.job_queue().count(WhichJobs::ExceptDelayed)).await;
         let counts = counts
             .map_err(|_| Error::new(ErrorKind::Deadline, "there are too many jobs to count in time"))??;
         if let Some(metrics) = &self.metrics {
-            metrics.print_sweep(worked, counts, self.engine.now());
+            metrics.print_sweep(worked, counts, self.engine.records.env.now());
         }
         Ok(())
     }

@@ -60,7 +60,8 @@ async fn serve(app: App) -> Result<()> {
     let function = &start(app).await?.with_metrics(&variable("AWS_LAMBDA_FUNCTION_NAME"));
     let invoke = |LambdaEvent { payload, context }: LambdaEvent<Box<RawValue>>| {
         let span = tracing::info_span!("batch", request = context.request_id);
-        let left = context.deadline.saturating_sub(function.engine().now().as_millisecond().cast_unsigned());
+        let now = function.engine().records.env.now().as_millisecond().cast_unsigned();
+        let left = context.deadline.saturating_sub(now);
         let deadline = tokio::time::Instant::now() + Duration::from_millis(left).saturating_sub(MARGIN);
         let diagnose = |error: Error| Diagnostic {
             error_type: format!("{:?}", error.kind()),

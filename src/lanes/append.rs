@@ -3,10 +3,10 @@
 use tokio_postgres::Transaction;
 
 use super::{Lane, Lanes, guarded};
-use crate::engine::notes::Holding;
-use crate::engine::outbox::News;
 use crate::journal::{Append, Place};
-use crate::postgres::{arguments, sort};
+use crate::outbox::{Dispatcher, PostCommit};
+use crate::postgres::{arguments, commit, sort};
+use crate::stage::FailurePolicy;
 use crate::{Error, Event, Result, StreamId};
 
 impl Lanes<'_> {
@@ -18,16 +18,16 @@ impl Lanes<'_> {
     }
 
     pub(crate) async fn commit(&self, append: &Append<'_>) -> Result<Place> {
-        if self.lanes(true).is_empty() {
+        if self.inline().is_empty() {
             return self.journal.append_placed(append).await;
         }
         self.check_inline().await?;
         let mut client = self.journal.postgres.borrow().await?;
         let transaction = crate::postgres::transaction(&mut client).await?;
-        let (place, news) = self.append_inside(&transaction, append).await?;
+        let (place, committed) = self.append_inside(&transaction, append).await?;
         commit(transaction).await?;
         drop(client);
-        self.engine.spread(news, None).await;
+        self.engine.dispatch(committed, None).await;
         Ok(place)
     }
 
@@ -47,7 +47,7 @@ impl Lanes<'_> {
     pub(crate) async fn check_inline(&self) -> Result<()> {
         let check = || async {
             self.journal.era().await?;
-            for lane in self.lanes(true) {
+            for lane in self.inline() {
                 if let Lane::Script(_) = lane {
                     self.settle_cursor(lane, None).await?;
                 }
@@ -62,8 +62,8 @@ impl Lanes<'_> {
         &self,
         transaction: &Transaction<'_>,
         append @ Append { events, .. }: &Append<'_>,
-    ) -> Result<(Place, News)> {
-        let inline = self.lanes(true);
+    ) -> Result<(Place, PostCommit)> {
+        let inline = self.inline();
         let folds: Vec<_> = inline
             .iter()
             .filter_map(|lane| if let Lane::Fold(fold, _) = lane { Some(*fold) } else { None })
@@ -73,17 +73,20 @@ impl Lanes<'_> {
         }
         let write = |lent| async move {
             let place = self.journal.beside(&lent).append_placed(append).await?;
-            let mut news = News::default();
+            let mut committed = PostCommit::default();
             if !folds.is_empty() {
                 // One batch for all folds, so that its rows are locked in one order.
-                let mut batch =
-                    self.engine.router.route(events.iter().cloned().map(Into::into)).for_folds(&folds);
-                batch.holding = Holding::Nothing;
+                let batch = self
+                    .engine
+                    .router
+                    .route(events.iter().cloned().map(Into::into))
+                    .for_folds(&folds)
+                    .with_policy(FailurePolicy::ReportOnly);
                 let engine = self.engine_in(&lent);
-                engine.commit_batch(batch, None).await.into_result()?;
-                news = std::mem::take(&mut *engine.news());
+                engine.pipeline().apply(batch, None).await.into_result()?;
+                committed = engine.outbox.take_committed();
             }
-            Ok::<_, Error>((place, news))
+            Ok::<_, Error>((place, committed))
         };
         let appended = self.journal.postgres.lend(transaction, write).await?;
         for lane in inline {
@@ -110,7 +113,7 @@ impl Lanes<'_> {
         self.journal.era().await?;
         let lacks = |name: &String| self.engine.app.scripts.iter().all(|script| script.name() != name);
         if let Some((name, _)) = self.script_cursors().await?.iter().find(|(name, _)| lacks(name)) {
-            return Err(crate::history::forget::out_of_reach(name));
+            return Err(crate::admin::out_of_reach(name));
         }
         let mut client = postgres.connect().await?;
         let transaction = crate::postgres::transaction(&mut client).await?;
@@ -119,9 +122,9 @@ impl Lanes<'_> {
             let head = "SELECT FROM {s}.rowfold_streams WHERE stream = $1 FOR UPDATE";
             lent.query(head, arguments![crate::postgres::escape(&stream.to_text())]).await?;
             let engine = self.engine_in(&lent);
-            let erased = engine.erase_events(stream).await?;
+            let erased = engine.eraser().erase_events(stream).await?;
             if self.store.is_some() {
-                Box::pin(engine.erase_traces(stream)).await?;
+                Box::pin(engine.eraser().erase_traces(stream)).await?;
             }
             Ok::<_, Error>(erased)
         };
@@ -131,14 +134,8 @@ impl Lanes<'_> {
         }
         commit(transaction).await?;
         if self.store.is_none() {
-            Box::pin(self.engine.erase_traces(stream)).await?;
+            Box::pin(self.engine.eraser().erase_traces(stream)).await?;
         }
         Ok(erased.len() as u64)
     }
-}
-
-/// If the user's SQL has failed and swallowed the error, `COMMIT` would roll back and report success.
-pub(crate) async fn commit(transaction: Transaction<'_>) -> Result<()> {
-    transaction.batch_execute("SELECT").await.map_err(sort)?;
-    transaction.commit().await.map_err(sort)
 }

@@ -7,13 +7,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Lane, Lanes};
-use crate::engine::format;
-use crate::engine::io::contended;
-use crate::engine::registry::{SCRIPTS, cursor_address};
 use crate::journal::Place;
 use crate::postgres::Postgres;
+use crate::records::{Pause, Records, format};
+use crate::registry::{fold_cursor, script_cursor};
 use crate::store::{Address, Commit, Expect, PostgresStore, Token, Write};
-use crate::{Engine, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
+
+/// Lanes poll, since `NOTIFY` would make all appends of the cluster commit one at a time, and does
+/// not tell when an unrelated transaction stops holding events back.
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Cursor {
@@ -31,26 +34,31 @@ pub(super) struct Cursor {
 }
 
 fn address(lane: Lane<'_>) -> Address {
-    if let Lane::Script(script) = lane {
-        Address::state(SCRIPTS, script.name())
-    } else {
-        cursor_address(lane.name())
+    match lane {
+        Lane::Fold(_, name) => fold_cursor(name),
+        Lane::Script(script) => script_cursor(script.name()),
     }
 }
 
 impl Lanes<'_> {
-    /// An engine on the store that has a lane's cursor. For a script, `postgres` may be lent.
-    pub(super) fn keeper(&self, lane: Lane<'_>, postgres: &Postgres) -> Engine {
-        let store = match lane {
-            Lane::Fold(..) => self.engine.store.clone(),
-            Lane::Script(_) => Arc::new(PostgresStore::new(postgres.clone())),
-        };
-        self.engine.fork(store, None)
+    /// The records with a lane's cursor. `postgres` may be inside a transaction, so nothing here sleeps.
+    fn cursor_records(&self, lane: Lane<'_>, postgres: &Postgres) -> Records {
+        match lane {
+            Lane::Fold(..) => {
+                Records { store: self.engine.records.store.clone(), ..self.script_records(postgres) }
+            }
+            Lane::Script(_) => self.script_records(postgres),
+        }
+    }
+
+    pub(super) fn script_records(&self, postgres: &Postgres) -> Records {
+        let env = Arc::new(self.engine.records.env.in_transaction());
+        Records { store: Arc::new(PostgresStore::new(postgres.clone())), env }
     }
 
     pub(super) async fn cursor(&self, lane: Lane<'_>) -> Result<Cursor> {
         let address = address(lane);
-        let Some(record) = self.keeper(lane, &self.journal.postgres).get_one(&address).await? else {
+        let Some(record) = self.cursor_records(lane, &self.journal.postgres).get_one(&address).await? else {
             return Ok(Cursor::default());
         };
         Ok(Cursor { token: Some(record.token), ..format::decode(&address, &record)? })
@@ -63,20 +71,22 @@ impl Lanes<'_> {
         postgres: &Postgres,
         mut cursor: Cursor,
     ) -> Result<Option<Cursor>> {
-        let stamp = self.engine.stamp();
+        let stamp = self.engine.records.stamp();
         if cursor.token.is_none() {
             cursor.lock = stamp.token.0.cast_signed();
         }
         let expect = cursor.token.replace(stamp.token).map_or(Expect::Absent, Expect::Token);
         let write = Write::put(address(lane), expect, format::encode(stamp, "cursors", &cursor)?);
-        Ok((self.keeper(lane, postgres).send(&[write], stamp.token).await? == Commit::Done).then_some(cursor))
+        Ok((self.cursor_records(lane, postgres).commit(&[write], stamp.token).await? == Commit::Done)
+            .then_some(cursor))
     }
 
     /// Moves a cursor back to this place, if it is beyond it, and makes it if there is none.
     pub(super) async fn settle_cursor(&self, lane: Lane<'_>, back_to: Option<Place>) -> Result<Cursor> {
-        for attempt in self.engine.attempts() {
+        let mut attempts = self.engine.records.env.attempts("the cursor", Pause::Long);
+        loop {
             let cursor = self.cursor(lane).await?;
-            let is_inline = self.engine.app.inline.iter().any(|name| name == lane.name());
+            let is_inline = self.is_inline(lane);
             if cursor.token.is_some() && cursor.is_inline != is_inline {
                 return Err(Error::misuse(format_args!(
                     "the script `{}` has changed between inline and not, so it would miss or repeat events; give it a new name",
@@ -93,9 +103,8 @@ impl Lanes<'_> {
             {
                 return Ok(saved);
             }
-            self.engine.pause(attempt).await;
+            attempts.lost().await?;
         }
-        Err(contended("the cursor"))
     }
 
     /// Waits until a projection has taken everything through a place that an append gave.
@@ -105,7 +114,7 @@ impl Lanes<'_> {
             let mut pause = Duration::from_millis(1);
             while self.cursor(lane).await?.place < place {
                 tokio::time::sleep(pause).await;
-                pause = (pause * 2).min(super::follow::LONGEST_PAUSE);
+                pause = (pause * 2).min(LONGEST_PAUSE);
             }
             Ok(())
         };

@@ -6,19 +6,15 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::{Client, Transaction};
 
-use super::append::commit;
-use super::cursor::Cursor;
+use super::cursor::{Cursor, LONGEST_PAUSE};
 use super::{Lane, Lanes, guarded};
-use crate::engine::Start;
-use crate::engine::registry::Flaw;
 use crate::journal::{Journal, Place};
-use crate::postgres::{arguments, field, sort};
+use crate::postgres::{arguments, commit, field, sort};
+use crate::registry::Flag;
+use crate::registry::Role;
 use crate::{Error, Event, Result, Script};
 
 const BATCH: usize = 2000;
-/// Lanes poll, since `NOTIFY` would make all appends of the cluster commit one at a time, and does
-/// not tell when an unrelated transaction stops holding events back.
-pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// How often an idle lane looks whether its cursor has been rewound.
 const CURSOR_PAUSE: Duration = Duration::from_secs(2);
 /// By default the server would keep the locks of a machine that has vanished for two hours.
@@ -48,12 +44,12 @@ impl<'a> Lanes<'a> {
     /// Feeds every projection that is not inline, until this future is dropped or an error needs a
     /// person. Run it on any number of machines: one leads each lane, and another takes over if it dies.
     pub async fn follow(&self) -> Result<()> {
-        self.run(self.lanes(false), BATCH, false).await.map(drop)
+        self.run(self.followed(), BATCH, false).await.map(drop)
     }
 
     /// Like [`follow`](Self::follow), until each lane has nothing left to read, or is halted.
     pub async fn catch_up(&self) -> Result<Followed> {
-        self.run(self.lanes(false), BATCH, true).await
+        self.run(self.followed(), BATCH, true).await
     }
 
     /// Rewinds a projection's cursor to a position, or with 0 to the start, and catches up again.
@@ -73,8 +69,8 @@ impl<'a> Lanes<'a> {
     }
 
     pub(crate) async fn prepare(&self) -> Result<()> {
-        self.engine.retry(|| self.journal.provision()).await?;
-        Box::pin(self.engine.register(Start::Worker)).await
+        self.engine.records.env.retry(|| self.journal.provision()).await?;
+        Box::pin(self.engine.registrar().register(Role::Worker)).await
     }
 
     async fn run(&self, lanes: Vec<Lane<'a>>, batch_size: usize, until_idle: bool) -> Result<Followed> {
@@ -161,15 +157,15 @@ impl Worker<'_> {
 
     /// A cursor starts at the start, so a fold at the end needs no backfill.
     async fn declare_complete(&self, place: Place) -> Result<()> {
-        let (engine, catalog) = (self.lanes.engine, self.lanes.engine.catalog().await?);
+        let (engine, catalog) = (self.lanes.engine, self.lanes.engine.registry.catalog().await?);
         let Some(entry) = catalog.projections.get(self.lane.name()).filter(|entry| !entry.is_dropped) else {
             return Ok(());
         };
-        let marks = engine.marks(entry.generation, &[Flaw::Incomplete]).await?;
-        if marks.iter().any(|seen| seen.standing().is_some())
+        let flags = engine.registry.flags(entry.generation, &[Flag::Incomplete]).await?;
+        if flags.iter().any(|seen| seen.raised().is_some())
             && self.lanes.cursor(self.lane).await?.place >= place
         {
-            engine.clear_marks(&marks).await?;
+            engine.registry.clear(&flags).await?;
         }
         Ok(())
     }
@@ -211,7 +207,8 @@ impl Worker<'_> {
     async fn fold(&self, fold: usize, events: Vec<Event>) -> Result<(usize, Option<Error>)> {
         let (engine, count) = (self.lanes.engine, events.len());
         let report = engine
-            .commit_batch(engine.router.route(events.into_iter().map(Into::into)).for_fold(fold), None)
+            .pipeline()
+            .apply(engine.router.route(events.into_iter().map(Into::into)).for_folds(&[fold]), None)
             .await;
         match report
             .failures()

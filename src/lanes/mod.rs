@@ -8,7 +8,6 @@ mod status;
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use append::commit;
 pub use follow::Followed;
 pub use status::LaneStatus;
 
@@ -45,10 +44,10 @@ impl<'a> Lane<'a> {
 impl Engine {
     /// The calls that need a Postgres journal.
     pub fn lanes(&self) -> Result<Lanes<'_>> {
-        let journal = (self.journal()? as &dyn Any).downcast_ref::<PostgresJournal>();
+        let journal = (self.upstream.journal()? as &dyn Any).downcast_ref::<PostgresJournal>();
         let journal = journal
             .ok_or_else(|| Error::misuse("this needs a Postgres journal; give --events postgres://..."))?;
-        let store = self.postgres_store();
+        let store = PostgresStore::of(&*self.records.store);
         Ok(Lanes {
             engine: self,
             journal,
@@ -58,26 +57,37 @@ impl Engine {
 }
 
 impl<'a> Lanes<'a> {
-    fn lanes(self, is_inline: bool) -> Vec<Lane<'a>> {
+    fn inline(self) -> Vec<Lane<'a>> {
+        self.all().filter(|lane| self.is_inline(*lane)).collect()
+    }
+
+    /// The lanes that follow the journal by a cursor.
+    fn followed(self) -> Vec<Lane<'a>> {
+        self.all().filter(|lane| !self.is_inline(*lane)).collect()
+    }
+
+    fn is_inline(self, lane: Lane<'_>) -> bool {
+        self.engine.app.inline.iter().any(|name| name == lane.name())
+    }
+
+    fn all(self) -> impl Iterator<Item = Lane<'a>> {
         let app = &self.engine.app;
         let folds = app.folds.iter().enumerate().map(|(index, fold)| Lane::Fold(index, &fold.name));
-        let all = folds.chain(app.scripts.iter().map(|script| Lane::Script(&**script)));
-        all.filter(|lane| app.inline.iter().any(|name| name == lane.name()) == is_inline).collect()
+        folds.chain(app.scripts.iter().map(|script| Lane::Script(&**script)))
     }
 
     /// `None` for an inline projection, which has no cursor.
     fn lane(self, name: &str) -> Result<Option<Lane<'a>>> {
-        let [followed, inline] =
-            [false, true].map(|is_inline| self.lanes(is_inline).into_iter().find(|lane| lane.name() == name));
         let unknown = || Error::misuse(format_args!("the app has no fold or script `{name}`"));
-        followed.or(inline).map(|_| followed).ok_or_else(unknown)
+        let lane = self.all().find(|lane| lane.name() == name).ok_or_else(unknown)?;
+        Ok(Some(lane).filter(|lane| !self.is_inline(*lane)))
     }
 
     /// The engine, with its journal in a transaction, and its store too if that can be.
     pub(crate) fn engine_in(self, lent: &Postgres) -> Engine {
         let store = self.store.map(|store| Arc::new(PostgresStore::new(store.postgres.beside(lent))) as _);
-        self.engine.fork(
-            store.unwrap_or_else(|| self.engine.store.clone()),
+        self.engine.in_transaction(
+            store.unwrap_or_else(|| self.engine.records.store.clone()),
             Some(Arc::new(self.journal.beside(lent))),
         )
     }

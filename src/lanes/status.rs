@@ -1,15 +1,13 @@
 //! How far behind each lane is, and why.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Lanes;
 use super::cursor::Cursor;
 use crate::Result;
-use crate::engine::format;
-use crate::engine::registry::{CURSORS, SCRIPTS};
 use crate::journal::Blocker;
-use crate::store::PostgresStore;
+use crate::records::format;
+use crate::registry::{FOLD_CURSORS, SCRIPT_CURSORS};
 
 /// How one lane is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,9 +34,8 @@ impl Lanes<'_> {
         if !postgres.has_table("rowfold_records").await? {
             return Ok(Vec::new());
         }
-        let keeper = self.engine.fork(Arc::new(PostgresStore::new(postgres.clone())), None);
-        keeper
-            .partition(SCRIPTS)
+        self.script_records(postgres)
+            .whole_partition(SCRIPT_CURSORS)
             .await?
             .iter()
             .map(|(address, record)| Ok((address.sk.to_string(), format::decode(address, record)?)))
@@ -48,11 +45,11 @@ impl Lanes<'_> {
     /// The app's lanes, and any other that has a cursor in the store, by name.
     pub async fn status(&self) -> Result<Vec<LaneStatus>> {
         let mut cursors = std::collections::BTreeMap::<String, Cursor>::new();
-        for (address, record) in self.engine.partition(CURSORS).await? {
+        for (address, record) in self.engine.records.whole_partition(FOLD_CURSORS).await? {
             cursors.insert(address.sk.to_string(), format::decode(&address, &record)?);
         }
         cursors.extend(self.script_cursors().await?.into_iter().filter(|(_, cursor)| !cursor.is_inline));
-        for lane in self.lanes(false) {
+        for lane in self.followed() {
             cursors.insert(lane.name().into(), self.cursor(lane).await?);
         }
         let mut all = Vec::new();

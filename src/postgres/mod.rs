@@ -1,5 +1,7 @@
 //! What the Postgres store and journal share: connections, transactions and the sorting of errors.
 
+mod connector;
+mod errors;
 mod session;
 mod settings;
 mod tls;
@@ -7,15 +9,17 @@ mod tls;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, RecycleError, RecycleResult};
+use connector::Connector;
+use deadpool::managed::{Object, Pool, PoolError};
+pub(crate) use errors::{field, only, sort};
 pub(crate) use session::{Argument, Session, arguments};
 use session::{Call, Lender};
 use settings::Settings;
-use tokio_postgres::error::SqlState;
+
 use tokio_postgres::{Client, IsolationLevel, Row, Transaction};
 
 use crate::value::stable_hash;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const POOL_WAIT: Duration = Duration::from_secs(30);
 
@@ -28,21 +32,6 @@ pub struct Postgres {
     pool: Pool<Connector>,
     /// Set if statements run in somebody's transaction, and not on the pool.
     lender: Option<Lender>,
-}
-
-pub(crate) struct Connector(Arc<Settings>);
-
-impl Manager for Connector {
-    type Type = Client;
-    type Error = Error;
-
-    async fn create(&self) -> Result<Client> {
-        self.0.connect().await
-    }
-
-    async fn recycle(&self, client: &mut Client, _: &Metrics) -> RecycleResult<Error> {
-        if client.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
-    }
 }
 
 /// Never shows the password.
@@ -181,44 +170,10 @@ pub(crate) async fn transaction(client: &mut Client) -> Result<Transaction<'_>> 
     client.build_transaction().isolation_level(IsolationLevel::ReadCommitted).start().await.map_err(sort)
 }
 
-pub(crate) fn only(rows: &[Row]) -> Result<&Row> {
-    rows.first().ok_or_else(|| Error::damaged("a table of rowfold's in Postgres has lost its one row"))
-}
-
-pub(crate) fn field<'a, T: tokio_postgres::types::FromSql<'a>>(row: &'a Row, index: usize) -> Result<T> {
-    row.try_get(index).map_err(|error| {
-        Error::misuse(format_args!("a table of rowfold's in Postgres has been altered: {error}"))
-    })
-}
-
-/// A server's `DETAIL` is left out, since it quotes rows.
-pub(crate) fn sort(error: tokio_postgres::Error) -> Error {
-    let Some(server) = error.as_db_error() else {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        let causes = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-        let is_setup = ["certificate", "not support TLS", "password", "configuration", "serializing"]
-            .iter()
-            .any(|word| causes.contains(word));
-        return Error::new(
-            if is_setup { ErrorKind::Misuse } else { ErrorKind::Unavailable },
-            format_args!("Postgres: {causes}"),
-        );
-    };
-    let kind = match server.code() {
-        &SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME => {
-            return Error::misuse(format_args!(
-                "Postgres: {}; check the URL and its schema, or run `init`",
-                server.message()
-            ));
-        }
-        &SqlState::PROGRAM_LIMIT_EXCEEDED => ErrorKind::TooLarge,
-        &SqlState::LOCK_NOT_AVAILABLE | &SqlState::READ_ONLY_SQL_TRANSACTION => ErrorKind::Unavailable,
-        state if ["08", "40", "53", "57", "58"].iter().any(|class| state.code().starts_with(class)) => {
-            ErrorKind::Unavailable
-        }
-        _ => ErrorKind::Misuse,
-    };
-    Error::new(kind, format_args!("Postgres: {}", server.message()))
+/// If the user's SQL has failed and swallowed the error, `COMMIT` would roll back and report success.
+pub(crate) async fn commit(transaction: Transaction<'_>) -> Result<()> {
+    transaction.batch_execute("SELECT").await.map_err(sort)?;
+    transaction.commit().await.map_err(sort)
 }
 
 /// Text cannot hold NUL. This keeps order, and changes nothing else but the character after NUL.

@@ -29,7 +29,7 @@ pub trait Effect: Serialize + DeserializeOwned + Send + 'static {
 pub struct Effects {
     emitted: Vec<Result<Emitted>>,
     /// Set by the default [`View::emit`](crate::View::emit), which tells it from the user's own.
-    pub(super) is_unused: bool,
+    pub(crate) is_unused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,21 +54,21 @@ impl Effects {
 
 impl Emitted {
     pub fn new<E: Effect>(effect: &E) -> Result<Self> {
-        kind_flaw(E::KIND)
-            .or(attempts_flaw(E::MAX_ATTEMPTS))
-            .map_or(Ok(()), |flaw| Err(Error::misuse(flaw)))?;
+        kind_problem(E::KIND)
+            .or(attempts_problem(E::MAX_ATTEMPTS))
+            .map_or(Ok(()), |problem| Err(Error::misuse(problem)))?;
         let data = to_value(effect).and_then(|data| data.check_storable(0).map(|()| data));
         let data = data.map_err(|error| error.context(format_args!("`{}` cannot be stored", E::KIND)))?;
         Ok(Self { kind: E::KIND.into(), data, max_attempts: E::MAX_ATTEMPTS, is_row_change: false })
     }
 }
 
-pub(crate) fn attempts_flaw(attempts: u32) -> Option<String> {
+pub(crate) fn attempts_problem(attempts: u32) -> Option<String> {
     (!(1..=MOST_ATTEMPTS).contains(&attempts))
         .then(|| format!("a job is tried 1 to {MOST_ATTEMPTS} times, not {attempts}"))
 }
 
-pub(crate) fn kind_flaw(kind: &str) -> Option<String> {
+pub(crate) fn kind_problem(kind: &str) -> Option<String> {
     let is_name = |name: &str, most: usize, marks: &[u8]| {
         (1..=most).contains(&name.len())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || marks.contains(&byte))

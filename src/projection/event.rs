@@ -1,3 +1,5 @@
+//! Events, and the streams that they belong to.
+
 use std::fmt;
 use std::str::FromStr;
 

@@ -44,7 +44,7 @@ impl Hints {
         }
     }
 
-    pub fn flaw(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<String> {
         let is_unknown =
             |field: &&Text| !self.kinds.is_empty() && self.kinds.iter().all(|(name, _)| name != *field);
         self.queried_by

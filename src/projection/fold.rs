@@ -1,3 +1,5 @@
+//! The [`Fold`] trait and its spec.
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -21,8 +21,8 @@ pub(crate) struct FoldDef {
     pub keyed_by_stream: bool,
     pub emits: bool,
     pub hints: Hints,
-    /// The app's.
-    pub(super) shapes: Arc<Shapes>,
+    /// The app's shapes, which lift each event before the fold sees it.
+    pub shapes: Arc<Shapes>,
     fields: Vec<Text>,
     variants: Option<&'static [&'static str]>,
     logic: Box<dyn FoldLogic>,
@@ -126,7 +126,7 @@ impl FoldDef {
     }
 
     /// Why this fold cannot work, with the cure.
-    pub(super) fn flaw(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<String> {
         if self.sources.is_empty() {
             return Some("it reads no stream; add `.events(kind, types)` to its spec".into());
         }
@@ -148,7 +148,7 @@ impl FoldDef {
                 ));
             }
         }
-        super::app::reserved_field(self.fields.iter().chain(self.columns.iter().flatten()))
-            .or(self.hints.flaw())
+        super::reserved_field(self.fields.iter().chain(self.columns.iter().flatten()))
+            .or(self.hints.problem())
     }
 }

@@ -1,3 +1,5 @@
+//! How events are stored as items.
+
 use super::template::{Hole, Template};
 use super::{Event, StreamId};
 use crate::{Error, Item, Result, Text, Value};
@@ -5,14 +7,14 @@ use crate::{Error, Item, Result, Text, Value};
 /// What the partition key of a command's receipt starts with, in a table of events.
 pub(crate) const RECEIPT_PREFIX: &str = "rowfold-receipt:";
 
-/// No projection sees such an item.
+/// Whether these are the keys of a command's receipt. No projection sees such an item.
 pub(crate) fn is_receipt(keys: &Item) -> bool {
     let name = |key: &Value| key.as_str()?.strip_prefix(RECEIPT_PREFIX).map(str::len);
     keys.iter().any(|(_, key)| name(key) == Some(32))
         && keys.iter().any(|(_, key)| [true, false].map(receipt_sort_key).contains(key))
 }
 
-/// No layout takes it for a version.
+/// A receipt's sort key, chosen so that no layout takes it for a version.
 pub(crate) fn receipt_sort_key(is_number: bool) -> Value {
     if is_number { Value::from(-1) } else { "receipt".into() }
 }
@@ -165,7 +167,7 @@ impl Layout {
         let is_version = |hole| matches!(hole, Hole::Version(_));
         let mut templates =
             [Some(partition), sort, self.marker.as_ref().map(|(_, value)| value)].into_iter().flatten();
-        let flaw =
+        let problem =
             if let Some(bad) = templates.find(|t| t.has(|hole| hole == Hole::Unknown) || t.is_ambiguous()) {
                 format!(
                     "`{}` can hold {{kind}}, {{id}} and a padded {{version:N}}, with text between them",
@@ -182,7 +184,7 @@ impl Layout {
             } else {
                 return Ok(());
             };
-        Err(Error::misuse(format_args!("event layout: {flaw}")))
+        Err(Error::misuse(format_args!("event layout: {problem}")))
     }
 
     /// The names of the partition key and the sort key, and whether the sort key is a number.

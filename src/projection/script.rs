@@ -1,3 +1,5 @@
+//! Projections that run their own SQL on Postgres.
+
 use async_trait::async_trait;
 use tokio_postgres::Transaction;
 

@@ -58,7 +58,7 @@ impl Shapes {
         self.declared.get(event_type).map_or(1, |(version, _)| *version)
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         match self.upcasters.keys().find(|(name, from)| *from >= self.current(name)) {
             Some((name, from)) => Err(Error::misuse(format_args!(
                 "`{name}` has an upcaster from schema version {from}; declare it at a later one"
@@ -124,7 +124,7 @@ impl Shapes {
             // Events of a type that nobody has declared so far are at version 1.
             let (before, old_shape) =
                 known.get(name).map_or((1, shape), |(version, shape)| (*version, shape));
-            let flaw =
+            let problem =
                 match (before..*version).find(|from| !self.upcasters.contains_key(&(name.into(), *from))) {
                     Some(from) => format!("add an upcaster from schema version {from}"),
                     None if *version < before => {
@@ -139,7 +139,7 @@ impl Shapes {
                     }
                 };
             return Err(Error::misuse(format_args!(
-                "the shape of `{name}` has drifted from the journal's: {flaw}"
+                "the shape of `{name}` has drifted from the journal's: {problem}"
             )));
         }
         Ok(has_drifted)

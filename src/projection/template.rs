@@ -1,3 +1,5 @@
+//! The shapes of string keys.
+
 use std::fmt::Write;
 
 use super::StreamId;

@@ -1,3 +1,5 @@
+//! Runs a fold with no store.
+
 use super::fold::sealed::Pick;
 use super::fold_def::{Evolved, step};
 use super::{Event, Fold, Step, StreamId};

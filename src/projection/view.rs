@@ -1,3 +1,5 @@
+//! The [`View`] trait and its spec.
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -77,14 +79,14 @@ pub trait View: Send + Sync + 'static {
 /// A view's name, table and options.
 #[derive(Clone, Debug)]
 pub struct ViewSpec {
-    pub(super) name: Text,
-    pub(super) table: Text,
-    pub(super) revision: u32,
-    pub(super) keep_expired: bool,
-    pub(super) columns: Option<Vec<Text>>,
-    pub(super) queried_by: Vec<Text>,
-    pub(super) ranking: Option<Ranking>,
-    pub(super) publish: Option<Text>,
+    pub(crate) name: Text,
+    pub(crate) table: Text,
+    pub(crate) revision: u32,
+    pub(crate) keep_expired: bool,
+    pub(crate) columns: Option<Vec<Text>>,
+    pub(crate) queried_by: Vec<Text>,
+    pub(crate) ranking: Option<Ranking>,
+    pub(crate) publish: Option<Text>,
 }
 
 impl ViewSpec {

@@ -1,110 +1,112 @@
-//! How a view's rows are arranged: by rank, and in time.
+//! Binds what says how a view's rows are arranged: by rank, by partition, and in time.
 
 use sqlparser::ast;
 use sqlparser::tokenizer::Location;
 
-use super::aggregate::{Aggregate, Kind};
+use super::bind::Binder;
 use super::clauses::Options;
-use super::compile::Column;
-use super::expr::Expr;
-use super::lower::{Lowering, start_of};
-use super::refuse;
-use super::view::Clock;
-use crate::Result;
-use crate::projection::{Rank, Ranking, Series, Timing};
+use super::location::{refuse, start_of};
+use super::select_list::SelectList;
+use crate::plan::{EventTime, Expr};
+use crate::projection::{Rank, Ranking};
+use crate::time::SignedDuration;
+use crate::{Result, Text};
 
 pub(super) fn ranking(
     order: &[ast::OrderByExpr],
-    columns: &[Column],
+    list: &SelectList,
     options: &Options,
-    lowering: &mut Lowering<'_>,
+    binder: &mut Binder<'_>,
 ) -> Result<Option<Ranking>> {
     let mut by = Vec::new();
     for part in order {
-        let (at, expr) = (start_of(&part.expr, lowering.at), lowering.lower(&part.expr)?);
+        let (at, expr) = (start_of(&part.expr, binder.at), binder.bind(&part.expr)?);
         let column = match (&part.expr, &expr) {
-            (ast::Expr::Identifier(name), _) => columns.iter().find(|column| column.name == name.value),
-            (_, Expr::Literal(position)) => {
-                position.as_u64().and_then(|n| columns.get((n as usize).checked_sub(1)?))
-            }
+            (ast::Expr::Identifier(name), _) => list.named(&name.value),
+            (_, Expr::Literal(position)) => list.at_position(position),
             _ => None,
         };
-        let column = column.or_else(|| columns.iter().find(|column| column.expr == expr));
+        let column = column.or_else(|| list.columns.iter().find(|column| column.expr == expr));
         let column =
             column.ok_or_else(|| refuse(at, "ORDER BY takes the view's own columns; select this one"))?;
-        if lowering.frame.is_some() || by.len() == Ranking::MOST_COLUMNS {
+        if binder.window.is_some() || by.len() == Ranking::MOST_COLUMNS {
+            let most = Ranking::MOST_COLUMNS;
             return Err(refuse(
                 at,
-                format_args!(
-                    "ORDER BY takes up to {} columns, of a view with no windows",
-                    Ranking::MOST_COLUMNS
-                ),
+                format_args!("ORDER BY takes up to {most} columns, of a view with no windows"),
             ));
         }
-        let how = part.to_string().split_off(part.expr.to_string().len());
-        if !how.split_whitespace().all(|word| ["ASC", "DESC", "NULLS", "FIRST", "LAST"].contains(&word)) {
-            return Err(refuse(at, "ORDER BY takes ASC or DESC, and NULLS FIRST or LAST"));
-        }
-        by.push(Rank {
-            column: column.name.to_string(),
-            is_descending: how.contains("DESC"),
-            nulls_first: how.contains("FIRST"),
-        });
+        by.push(rank(&column.name, part, at)?);
     }
     Ok((!by.is_empty()).then(|| Ranking { by, is_within_partition: options.partition.is_some() }))
 }
 
-/// For a view whose key ends in a bucket, and is all among its columns.
-pub(super) fn series(
-    key: &[Expr],
-    partition: usize,
-    columns: &[Column],
-    aggregates: &[Aggregate],
-) -> Option<Series> {
-    let name = |part: &Expr| {
-        columns.iter().find(|column| column.expr == *part).map(|column| column.name.to_string())
-    };
-    let (bucket, others) = key.split_last().filter(|_| partition < key.len())?;
-    let is_count = |column: &&Column| matches!(column.expr, Expr::Aggregate(index) if matches!(aggregates[index].kind, Kind::Count | Kind::Distinct));
-    Some(Series {
-        buckets: bucket.bucketing()?.1.ok()?,
-        time: name(bucket)?,
-        keys: others.iter().map(name).collect::<Option<_>>()?,
-        partition,
-        counts: columns.iter().filter(is_count).map(|column| column.name.to_string()).collect(),
+/// This reads the words after the expression, so that whatever else the parser accepts there is refused.
+fn rank(column: &str, part: &ast::OrderByExpr, at: Location) -> Result<Rank> {
+    let words = part.to_string().split_off(part.expr.to_string().len());
+    if !words.split_whitespace().all(|word| ["ASC", "DESC", "NULLS", "FIRST", "LAST"].contains(&word)) {
+        return Err(refuse(at, "ORDER BY takes ASC or DESC, and NULLS FIRST or LAST"));
+    }
+    Ok(Rank {
+        column: column.into(),
+        is_descending: words.contains("DESC"),
+        nulls_first: words.contains("FIRST"),
     })
 }
 
-/// For a view that declares lateness or retention.
-pub(super) fn timing(
+/// The expressions that the option `partition` names. `group_keys` is for a view with groups.
+pub(super) fn partition(
+    names: &[Text],
+    list: &SelectList,
+    group_keys: Option<&[Expr]>,
+    at: Location,
+) -> Result<Vec<Expr>> {
+    let may_be_unselected = list.wildcard.is_some() || group_keys.is_some();
+    let mut parts = Vec::new();
+    for name in names {
+        let selected = list.named(name).map(|column| column.expr.clone());
+        let part = selected.or_else(|| may_be_unselected.then(|| Expr::Path(name.clone(), Vec::new())));
+        let fits = |part: &Expr| !parts.contains(part) && group_keys.is_none_or(|keys| keys.contains(part));
+        let Some(part) = part.filter(fits) else {
+            let cure = if group_keys.is_some() { "in GROUP BY too" } else { "select it" };
+            return Err(refuse(at, format_args!("partition: list `{name}` once, and {cure}")));
+        };
+        parts.push(part);
+    }
+    Ok(parts)
+}
+
+/// For a view that declares lateness or retention: the time of its window, or else of its last bucket.
+pub(super) fn event_time(
     key: &[Expr],
     options: &Options,
-    lowering: &Lowering<'_>,
+    binder: &Binder<'_>,
     at: Location,
-) -> Result<Option<(Timing, Clock)>> {
+) -> Result<Option<EventTime>> {
     if options.lateness.is_none() && options.retention.is_none() {
         return Ok(None);
     }
-    let bucketed =
-        key.iter().rev().find_map(|part| part.bucketing().map(|(time, buckets)| (part, time, buckets)));
-    let (clock, width) = match (&lowering.frame, bucketed) {
-        (Some(frame), _) => {
-            let reach = lowering.aggregates.iter().filter_map(|aggregate| aggregate.width).max().unwrap_or(0);
-            (Clock { time: frame.time.clone(), anchor: frame.time.clone(), reach }, reach)
+    let last_bucket = key.iter().rev().find_map(|part| Some((part, part.bucketing()?)));
+    let (times, width) = match (&binder.window, last_bucket) {
+        (Some(window), _) => {
+            let reach = binder.aggregates.iter().filter_map(|aggregate| aggregate.width).max().unwrap_or(0);
+            (EventTime { time: window.time.clone(), anchor: window.time.clone(), reach }, reach)
         }
-        (_, Some((bucket, time, buckets))) => (
-            Clock { time: time.clone().instant(), anchor: bucket.clone().instant(), reach: 0 },
+        (None, Some((bucket, (time, buckets)))) => (
+            EventTime { time: time.clone().instant(), anchor: bucket.clone().instant(), reach: 0 },
             buckets?.widest(),
         ),
-        _ => return Err(refuse(at, "lateness and retention need a window, or a bucket in GROUP BY")),
+        (None, None) => {
+            return Err(refuse(at, "lateness and retention need a window, or a bucket in GROUP BY"));
+        }
     };
-    let timing = Timing { lateness: options.lateness.unwrap_or(0), retention: options.retention };
-    if timing.retention.is_some_and(|retention| retention < width + timing.lateness) {
-        let least = crate::time::SignedDuration::from_micros(width + timing.lateness);
+    let least = width + options.lateness.unwrap_or(0);
+    if options.retention.is_some_and(|retention| retention < least) {
+        let least = SignedDuration::from_micros(least);
         return Err(refuse(
             at,
             format_args!("retention must cover the width and the lateness, which make {least:#}"),
         ));
     }
-    Ok(Some((timing, clock)))
+    Ok(Some(times))
 }

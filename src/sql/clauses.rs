@@ -3,9 +3,9 @@
 use sqlparser::ast::{self, Spanned};
 use sqlparser::tokenizer::Location;
 
-use super::lower::start_of;
-use super::refuse;
-use crate::projection::{EVENTBRIDGE, SQS, kind_flaw};
+use super::bind::interval;
+use super::location::{known_or, refuse, refuse_any, start_of};
+use crate::projection::{EVENTBRIDGE, SQS, kind_problem};
 use crate::{Result, Text};
 
 pub(super) struct Clauses<'a> {
@@ -32,18 +32,10 @@ pub(super) struct Options {
     pub partition: Option<(Vec<Text>, Location)>,
 }
 
-fn or_start(at: Location, start: Location) -> Location {
-    if at.line == 0 { start } else { at }
-}
-
-pub(super) fn refuse_any<const N: usize>(at: Location, clauses: [(bool, &str); N]) -> Result<()> {
-    clauses.iter().find(|(is_present, _)| *is_present).map_or(Ok(()), |(_, reason)| Err(refuse(at, reason)))
-}
-
 fn single_name(name: &ast::ObjectName, start: Location) -> Result<&str> {
     match &name.0[..] {
         [ast::ObjectNamePart::Identifier(name)] => Ok(&name.value),
-        _ => Err(refuse(or_start(name.span().start, start), "a name that holds a dot needs double quotes")),
+        _ => Err(refuse(known_or(name.span().start, start), "a name that holds a dot needs double quotes")),
     }
 }
 
@@ -80,7 +72,7 @@ fn select(query: &ast::Query, start: Location) -> Result<(&ast::Select, &[ast::O
             ));
         }
     };
-    let at = or_start(select.select_token.0.span.start, start);
+    let at = known_or(select.select_token.0.span.start, start);
     match &query.order_by {
         Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(parts), interpolate: None }) => {
             order_by = parts
@@ -129,9 +121,9 @@ fn select(query: &ast::Query, start: Location) -> Result<(&ast::Select, &[ast::O
 }
 
 fn table(select: &ast::Select, start: Location) -> Result<(&str, Option<&str>)> {
-    let start = or_start(select.select_token.0.span.start, start);
+    let start = known_or(select.select_token.0.span.start, start);
     let place = |factor: &ast::TableFactor| match factor {
-        ast::TableFactor::Table { name, .. } => or_start(name.span().start, start),
+        ast::TableFactor::Table { name, .. } => known_or(name.span().start, start),
         _ => start,
     };
     let mut factors = select
@@ -166,7 +158,7 @@ fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> 
     let mut seen = Vec::new();
     for option in list {
         let ast::SqlOption::KeyValue { key, value } = option else { return Err(refuse(start, KNOWN)) };
-        let (name, at) = (key.to_string().to_ascii_lowercase(), or_start(key.span().start, start));
+        let (name, at) = (key.to_string().to_ascii_lowercase(), known_or(key.span().start, start));
         let text = if let ast::Expr::Value(value) = value { value.value.clone().into_string() } else { None };
         match (&*name, text.as_deref()) {
             _ if seen.contains(&name) => {
@@ -175,15 +167,15 @@ fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> 
             ("expired", Some(choice)) if choice.eq_ignore_ascii_case("keep") => options.keep_expired = true,
             ("expired", Some(choice)) if choice.eq_ignore_ascii_case("retract") => {}
             ("partition", Some(names)) => options.partition = Some((list_of(names), at)),
-            ("lateness", _) => options.lateness = Some(super::time::interval(value, at)?),
-            ("retention", _) => options.retention = Some(super::time::interval(value, at)?),
+            ("lateness", _) => options.lateness = Some(interval(value, at)?),
+            ("retention", _) => options.retention = Some(interval(value, at)?),
             ("window", Some(ends @ ("half-open" | "closed"))) => options.is_half_open = ends == "half-open",
             ("min_readings", _) => {
                 options.min_readings =
                     value.to_string().trim_matches('\'').parse().map_err(|_| refuse(at, KNOWN))?
             }
             ("publish", Some(kind)) if [SQS, EVENTBRIDGE].iter().any(|sink| kind.starts_with(sink)) => {
-                kind_flaw(kind).map_or(Ok(()), |flaw| Err(refuse(at, flaw)))?;
+                kind_problem(kind).map_or(Ok(()), |problem| Err(refuse(at, problem)))?;
                 options.publish = Some(kind.into());
             }
             ("queried_by", Some(names)) => options.queried_by = list_of(names),

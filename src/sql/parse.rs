@@ -8,8 +8,9 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 
-use super::{compile, refuse};
-use crate::projection::ViewDef;
+use super::location::refuse;
+use super::query;
+use crate::plan::Plan;
 use crate::{Error, Result};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -19,7 +20,7 @@ const MAX_BRACKETS: usize = 32;
 /// The parser tries some forms twice, so each level of nesting can double its work.
 const MAX_RECURSION: usize = 48;
 
-pub(super) fn read_text(file: impl Read) -> io::Result<String> {
+pub(crate) fn read_text(file: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     crate::value::utf8(file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     String::from_utf8(bytes).map_err(|error| {
@@ -29,7 +30,7 @@ pub(super) fn read_text(file: impl Read) -> io::Result<String> {
     })
 }
 
-pub(super) fn views(text: &str) -> Result<Vec<ViewDef>> {
+pub(crate) fn plans(text: &str) -> Result<Vec<Plan>> {
     if text.len() > MAX_BYTES {
         return Err(Error::misuse(format_args!("the SQL is longer than the limit of {MAX_BYTES} bytes")));
     }
@@ -49,11 +50,11 @@ pub(super) fn views(text: &str) -> Result<Vec<ViewDef>> {
     tokens
         .split(|token| token.token == Token::SemiColon)
         .filter(|tokens| !tokens.is_empty())
-        .map(view)
+        .map(plan)
         .collect()
 }
 
-fn view(tokens: &[TokenWithSpan]) -> Result<ViewDef> {
+fn plan(tokens: &[TokenWithSpan]) -> Result<Plan> {
     let start = tokens[0].span.start;
     check_size(tokens, start)?;
     let end = tokens[tokens.len() - 1].span.end;
@@ -66,7 +67,7 @@ fn view(tokens: &[TokenWithSpan]) -> Result<ViewDef> {
         _ if next.token != Token::EOF => {
             Err(refuse(next.span.start, format_args!("expected `;`, found `{next}`")))
         }
-        Statement::CreateView(view) => compile::view(&view, start),
+        Statement::CreateView(view) => query::plan(&view, start),
         _ => Err(refuse(start, "only CREATE VIEW statements belong here")),
     }
 }

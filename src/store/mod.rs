@@ -156,6 +156,10 @@ impl Address {
     pub(crate) fn row(key: RowKey) -> Self {
         Self::new(Space::Rows, key.pk, key.sk)
     }
+
+    pub(crate) fn row_key(&self) -> RowKey {
+        RowKey { pk: self.pk.clone(), sk: self.sk.clone() }
+    }
 }
 
 impl fmt::Display for Address {
@@ -215,6 +219,19 @@ impl Write {
 
     pub(crate) fn delete(address: Address, expect: Expect) -> Self {
         Self { address, expect, action: Action::Delete }
+    }
+
+    /// Tests that a record is still as it was read, and changes nothing.
+    pub(crate) fn check(address: Address, read: Option<&Record>) -> Self {
+        Self { address, expect: Expect::unchanged(read), action: Action::Check }
+    }
+
+    /// Puts a record, or with `None` deletes it, on no condition.
+    pub(crate) fn set(address: Address, record: Option<Record>) -> Self {
+        match record {
+            Some(record) => Self::put(address, Expect::Anything, record),
+            None => Self::delete(address, Expect::Anything),
+        }
     }
 
     pub(crate) fn record(&self) -> Option<&Arc<Record>> {
@@ -313,12 +330,12 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
-/// Which share of a listing to take, so that several workers can split it.
+/// Which part of a listing to take, so that several workers can split it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
-    /// This share's number, from 0.
+    /// This part's number, from 0.
     pub index: u32,
-    /// How many shares there are.
+    /// How many parts there are.
     pub total: u32,
 }
 
@@ -326,7 +343,7 @@ impl Segment {
     /// Everything.
     pub const WHOLE: Self = Self { index: 0, total: 1 };
 
-    /// Whether a key falls in this share. The answer is the same on every machine.
+    /// Whether a key falls in this part. The answer is the same on every machine.
     pub fn holds(self, key: &[u8]) -> bool {
         self.total <= 1 || crate::value::stable_hash(key) % u64::from(self.total) == u64::from(self.index)
     }

@@ -70,6 +70,12 @@ pub(crate) fn put_item(out: &mut Vec<u8>, item: &Item) {
     }
 }
 
+pub(crate) fn item_bytes(item: &Item) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(128);
+    put_item(&mut bytes, item);
+    bytes
+}
+
 /// Reads what the `put_` functions wrote. Any other bytes are reported as damage.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a>(pub &'a [u8]);

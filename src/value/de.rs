@@ -11,9 +11,24 @@ use serde::de::{
 };
 use serde::{Deserialize, forward_to_deserialize_any};
 
-use super::ser::EXACT_NUMBER;
+use super::mismatch::Mismatch;
+use super::number::EXACT_NUMBER;
 use super::{Item, Number, Value};
 use crate::{Error, Result};
+
+impl Value {
+    /// Reads it as your own type, as [`Item::parse`] does.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        from_value(self)
+    }
+}
+
+impl Item {
+    /// Reads the item as one of your own types.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        from_map(self)
+    }
+}
 
 pub(crate) fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T> {
     T::deserialize(Source::Value(value)).map_err(Error::poison)
@@ -40,10 +55,6 @@ pub(crate) fn names_of<T: DeserializeOwned>() -> Names {
     let _ = T::deserialize(Probe(&mut names));
     names
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Mismatch(pub String);
 
 fn describe(found: Unexpected<'_>) -> &'static str {
     match found {

@@ -65,7 +65,7 @@ impl Key {
 }
 
 /// A row's `pk` and `sk`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct RowKey {
     pub pk: Text,
     pub sk: Text,
@@ -176,9 +176,4 @@ pub(crate) fn natural_order(pk: &str, sk: &str) -> Text {
         order.push('#');
     }
     order + sk
-}
-
-/// A hash that is the same on every machine and in every release.
-pub(crate) fn stable_hash(bytes: &[u8]) -> u64 {
-    Sha256::digest(bytes).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }

@@ -3,8 +3,8 @@
 use serde::de::value::MapDeserializer;
 use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 
-use super::de::Mismatch;
-use super::ser::EXACT_NUMBER;
+use super::mismatch::Mismatch;
+use super::number::EXACT_NUMBER;
 
 /// What a column holds, as far as its definition tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,9 @@ use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
 
 use crate::{Error, ErrorKind, Result};
 
+/// The name under which a [`Number`] passes through serde as text, to keep all its digits.
+pub(super) const EXACT_NUMBER: &str = "$rowfold::Number";
+
 const MAX_DIGITS: usize = 38;
 /// DynamoDB's range, 1E-130 to just under 1E+126, as counts of digits before the point.
 const MAGNITUDES: std::ops::RangeInclusive<i64> = -129..=126;

@@ -4,12 +4,17 @@ use std::fmt::Display;
 
 use serde::ser::{self, Serialize, Serializer};
 
-use super::de::Mismatch;
+use super::mismatch::Mismatch;
+use super::number::EXACT_NUMBER;
 use super::{Item, Number, Text, Value};
 use crate::{Error, Result};
 
-/// The name under which a [`Number`] passes through serde as text, to keep all its digits.
-pub(super) const EXACT_NUMBER: &str = "$rowfold::Number";
+impl Item {
+    /// Builds an item from one of your own types, which must serialize as a struct or a map.
+    pub fn from_serde(value: &impl Serialize) -> Result<Self> {
+        to_item(value)
+    }
+}
 
 pub(crate) fn to_value(value: &impl Serialize) -> Result<Value> {
     value.serialize(ToValue).map_err(Error::poison)

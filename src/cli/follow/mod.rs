@@ -5,25 +5,19 @@ mod stream;
 
 use std::time::Duration;
 
+use shard::Totals;
 use stream::Follower;
 
 use super::Exit;
 use super::args::Follow;
 use super::output::{counted, progress, tell};
 use super::session::{Session, Tables};
-use crate::engine::Start;
-use crate::{App, Counts, Error, Item, Result};
+use super::signal::until_stopped;
+use crate::registry::Role;
+use crate::{App, Error, Item, Result};
 
 /// A shard allows five reads a second, and Lambda may be using some of them.
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
-
-#[derive(Default)]
-struct Totals {
-    records: u64,
-    counts: Counts,
-    /// How often records had left the stream before they were read.
-    gaps: u64,
-}
 
 pub(super) async fn run(
     session: &Session,
@@ -37,7 +31,7 @@ pub(super) async fn run(
         }
         return super::lanes::follow(session, app, until_idle).await;
     }
-    let engine = &session.engine(app, Start::Worker, Tables::Needed).await?;
+    let engine = &session.engine(app, Role::Worker, Tables::Needed).await?;
     let (router, events) =
         (&engine.router, session.config.events_table().filter(|_| !engine.app.folds.is_empty()));
     let read: Vec<_> = router.tables.iter().map(|table| &*table.real_name).chain(events).collect();
@@ -94,26 +88,4 @@ pub(super) async fn run(
     );
     session.say(result, sentence);
     Ok(Exit::failed_if(halted + totals.gaps > 0))
-}
-
-/// `None` after Ctrl-C. That is safe in the middle of a batch: its position is not saved, so it comes again.
-pub(super) async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-    tokio::select! {
-        biased;
-        result = stop_signal() => result.map(|()| None).map_err(|error| Error::unavailable(format_args!("cannot listen for Ctrl-C: {error}"))),
-        result = work => result.map(Some),
-    }
-}
-
-pub(super) async fn stop_signal() -> std::io::Result<()> {
-    #[cfg(unix)]
-    {
-        let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-        tokio::select! {
-            result = tokio::signal::ctrl_c() => result,
-            _ = terminate.recv() => Ok(()),
-        }
-    }
-    #[cfg(not(unix))]
-    tokio::signal::ctrl_c().await
 }

@@ -4,18 +4,25 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Totals;
 use crate::cli::output::tell;
-use crate::engine::registry::Flaw;
 use crate::feed::shards::{Read, Start, Stream};
-use crate::history::positions::ShardPosition;
-use crate::{Engine, Error, Result};
+use crate::registry::Flag;
+use crate::registry::ShardPosition;
+use crate::{Counts, Engine, Error, Result};
 
 /// A shard may answer with empty pages before its records, so one such page proves little.
 const EMPTY_PAGES_WHEN_IDLE: u32 = 5;
 const RETENTION_MS: i64 = 24 * 3600 * 1000;
 /// How often an idle shard's position is saved, to show that it is still being watched.
 const HEARTBEAT_MS: i64 = 30_000;
+
+#[derive(Default)]
+pub(super) struct Totals {
+    pub records: u64,
+    pub counts: Counts,
+    /// How often records had left the stream before they were read.
+    pub gaps: u64,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
@@ -25,10 +32,10 @@ pub(super) struct Context<'a> {
 
 impl Context<'_> {
     pub async fn report_gap(self, position: &ShardPosition, reason: &str, totals: &mut Totals) -> Result<()> {
-        let catalog = self.engine.catalog().await?;
+        let catalog = self.engine.registry.catalog().await?;
         let is_fed = |name: &str| position.views.iter().chain(&position.folds).any(|fed| fed == name);
         for (_, entry) in catalog.live().filter(|(name, _)| is_fed(name)) {
-            self.engine.set_mark(entry.generation, Flaw::NeedsRepair, reason).await?;
+            self.engine.registry.raise(entry.generation, Flag::NeedsRepair, reason).await?;
         }
         tell(
             "warning",
@@ -69,18 +76,30 @@ impl ShardReader {
         let ShardPosition { shard, sequence, reached, .. } = &self.position;
         let iterator = match (self.iterator.take(), sequence) {
             (Some(iterator), _) => Some(iterator),
-            (None, Some(sequence)) => engine.retry(|| stream.iterator(shard, Start::After(sequence))).await?,
+            (None, Some(sequence)) => {
+                engine.records.env.retry(|| stream.iterator(shard, Start::After(sequence))).await?
+            }
             // Asked for its oldest record, a shard does not say what it has dropped.
-            (None, None) if reached.is_some_and(|at| engine.now().as_millisecond() - at > RETENTION_MS) => {
+            (None, None)
+                if reached
+                    .is_some_and(|at| engine.records.env.now().as_millisecond() - at > RETENTION_MS) =>
+            {
                 None
             }
             (None, None) => {
                 let gone = || Error::unavailable(format_args!("the shard `{shard}` is gone"));
-                Some(engine.retry(|| stream.iterator(shard, Start::Oldest)).await?.ok_or_else(gone)?)
+                Some(
+                    engine
+                        .records
+                        .env
+                        .retry(|| stream.iterator(shard, Start::Oldest))
+                        .await?
+                        .ok_or_else(gone)?,
+                )
             }
         };
         let Some(iterator) = iterator else { return Ok(Some(Read::Trimmed)) };
-        engine.retry(|| stream.read(&iterator)).await.map(Some)
+        engine.records.env.retry(|| stream.read(&iterator)).await.map(Some)
     }
 
     pub async fn apply(
@@ -90,7 +109,7 @@ impl ShardReader {
         totals: &mut Totals,
     ) -> Result<()> {
         let (engine, mut position) = (context.engine, self.position.clone());
-        let (now, mut iterator) = (engine.now().as_millisecond(), None);
+        let (now, mut iterator) = (engine.records.env.now().as_millisecond(), None);
         match page {
             None | Some(Read::Expired) => return Ok(()),
             Some(Read::Trimmed) => {
@@ -119,7 +138,8 @@ impl ShardReader {
                 totals.counts += report.counts();
                 totals.records += done as u64;
                 position.sequence = sequences[..done].last().cloned().or(position.sequence);
-                position.reached = report.lag(engine.now()).map(|lag| now - lag).or(position.reached);
+                position.reached =
+                    report.lag(engine.records.env.now()).map(|lag| now - lag).or(position.reached);
                 self.empty_pages = 0;
                 self.halted = (done < sequences.len()).then(|| {
                     let failures = self.halted.map_or(0, |(failures, _)| failures + 1);
@@ -131,7 +151,7 @@ impl ShardReader {
             }
         }
         if position != self.position {
-            engine.save_position(&position).await?;
+            engine.registry.save_position(&position).await?;
         }
         (self.position, self.iterator) = (position, iterator);
         Ok(())

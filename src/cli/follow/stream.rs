@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Totals;
-use super::shard::{Context, ShardReader};
+use super::shard::{Context, ShardReader, Totals};
 use crate::cli::session::warn_unless_live;
 use crate::config::Config;
 use crate::feed::shards::Stream;
-use crate::history::positions::ShardPosition;
+use crate::registry::ShardPosition;
 use crate::{Engine, Error, Result, aws};
 
 /// New shards are also looked for whenever one ends.
@@ -55,6 +54,7 @@ impl<'a> Follower<'a> {
         };
         let mut shards = Vec::new();
         for saved in engine
+            .registry
             .shard_positions()
             .await?
             .into_iter()
@@ -64,7 +64,10 @@ impl<'a> Follower<'a> {
         }
         let names = [&blank.views[..], &blank.folds].concat();
         if shards.is_empty() {
-            engine.doubt_early_starters(&names, crate::feed::split_arn(&stream.arn).1).await?;
+            engine
+                .registrar()
+                .flag_those_older_than_the_stream(&names, crate::feed::split_arn(&stream.arn).1)
+                .await?;
         }
         for name in &names {
             warn_unless_live(engine, name).await?;
@@ -136,10 +139,10 @@ impl<'a> Follower<'a> {
                 }
                 let position = ShardPosition {
                     shard: shard.id.clone(),
-                    reached: Some(self.engine.now().as_millisecond()),
+                    reached: Some(self.engine.records.env.now().as_millisecond()),
                     ..self.blank.clone()
                 };
-                self.engine.save_position(&position).await?;
+                self.engine.registry.save_position(&position).await?;
                 self.shards.push(ShardReader::new(position));
             }
             let reader = self.shards.iter_mut().find(|reader| reader.position.shard == shard.id);
@@ -160,7 +163,7 @@ impl<'a> Follower<'a> {
                     )
                     .await?;
             }
-            self.engine.forget_position(position).await?;
+            self.engine.registry.remove_position(position).await?;
             self.shards.swap_remove(gone);
         }
         (self.is_closed, self.next_listing) = (is_closed, Instant::now() + LISTING_PAUSE);

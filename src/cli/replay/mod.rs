@@ -16,14 +16,15 @@ use super::Exit;
 use super::args::Replay;
 use super::output::{counted, progress, tell};
 use super::session::{Session, Tables};
-use crate::engine::Start;
-use crate::engine::batch::Batch;
-use crate::engine::folds::Stream;
-use crate::engine::notes::{Holding, Note};
+use crate::app::Target;
 use crate::feed::{files, shards};
 use crate::journal::Journal;
-use crate::spool::Spool;
-use crate::{App, Engine, Error, Event, Input, Outcome, Result};
+use crate::registry::Role;
+use crate::spool::{Packed, Spool};
+use crate::stage::Batch;
+use crate::stage::FailurePolicy;
+use crate::stage::Stream;
+use crate::{App, Engine, Error, Event, Input, Outcome, Report, Result};
 
 /// How many failures, and how many rejections, are spelled out.
 const MOST_TOLD: u64 = 10;
@@ -33,9 +34,17 @@ struct Run<'a> {
     bar: ProgressBar,
     totals: Totals,
     /// Events that came before their turn, by fold, stream and version.
-    early: Spool,
-    /// How many failures and how many rejections have been spelled out.
-    told: [u64; 2],
+    early: Spool<EarlyEvent>,
+    /// How many of each have been shown, so that a flood of rejections hides no failure.
+    failures_told: u64,
+    rejections_told: u64,
+}
+
+/// An event that came before its turn in one fold.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct EarlyEvent {
+    fold: usize,
+    event: Packed,
 }
 
 pub(super) async fn run(
@@ -52,7 +61,7 @@ pub(super) async fn run(
     if let Some(table) = table.as_ref().filter(|table| !is_read(table)) {
         return Err(Error::misuse(format_args!("--table: no view reads `{table}`")));
     }
-    let engine = &session.engine(app, Start::Replay, Tables::Unread).await?;
+    let engine = &session.engine(app, Role::Replay, Tables::Unread).await?;
     let length = files
         .iter()
         .map(|file| file.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| file.len()))
@@ -62,14 +71,15 @@ pub(super) async fn run(
         bar: progress(length),
         totals: Totals::default(),
         early: Spool::default(),
-        told: [0; 2],
+        failures_told: 0,
+        rejections_told: 0,
     };
 
     let table = table.map(|table| engine.router.real_name(&table).into());
     let reader =
         Arc::new(Reader { router: engine.router.clone(), files, table, batch_size: batch_size as usize });
     let mut messages = reader.clone().spawn(run.bar.clone())?;
-    let (mut exit, mut flusher) = (Exit::Done, Flusher::new(&*engine.store)?);
+    let (mut exit, mut flusher) = (Exit::Done, Flusher::new(&*engine.records.store)?);
     loop {
         let outcome = match flusher
             .next(&mut messages)
@@ -77,18 +87,20 @@ pub(super) async fn run(
             .ok_or_else(|| Error::unavailable("the reading thread stopped early"))?
         {
             Message::Batch(batch, places) => run.commit(*batch, Some((&reader, &places))).await.map(Ok),
-            Message::Pointer(pointer, place) => match shards::reread(&pointer, engine.now()).await {
-                Ok(inputs) => {
-                    run.totals.records += inputs.len() as u64;
-                    run.commit(
-                        engine.router.route(inputs.into_iter().map(|input| reader.relabel(input))),
-                        None,
-                    )
-                    .await
-                    .map(Ok)
+            Message::Pointer(pointer, place) => {
+                match shards::reread(&pointer, engine.records.env.now()).await {
+                    Ok(inputs) => {
+                        run.totals.records += inputs.len() as u64;
+                        run.commit(
+                            engine.router.route(inputs.into_iter().map(|input| reader.relabel(input))),
+                            None,
+                        )
+                        .await
+                        .map(Ok)
+                    }
+                    Err(error) => Ok(Err(error.context(reader.name(place)))),
                 }
-                Err(error) => Ok(Err(error.context(reader.name(place)))),
-            },
+            }
             Message::BadFile(error) => Ok(Err(error)),
             Message::End => break,
         };
@@ -108,46 +120,61 @@ pub(super) async fn run(
 
 impl Run<'_> {
     async fn commit(&mut self, mut batch: Batch, origin: Option<(&Reader, &Places)>) -> Result<()> {
-        if origin.is_some() && self.engine.journal.is_none() {
-            batch.holding = Holding::NotesButEarly;
+        if origin.is_some() && self.engine.upstream.journal.is_none() {
+            batch = batch.with_policy(FailurePolicy::ReturnEarlyEvents);
         }
         self.check_journal(&batch).await?;
-        let mut report = self.engine.commit_batch(batch, None).await;
+        let mut report = self.engine.pipeline().apply(batch, None).await;
         if let Some((_, error)) = report.failures().find(|(_, error)| error.is_transient()) {
             return Err(error.clone().context("the replay stopped, and is safe to run again"));
         }
-        for note in std::mem::take(&mut report.early) {
-            if let (Some(Input::Event(event)), Note { projection, subject, .. }) = (note.input(), &note) {
-                self.early
-                    .push(&format!("{projection} {subject}\0{:020}", event.version), &event.to_item())?;
-            }
-        }
-        let counts = report.counts();
-        let has_news = (counts.failed + counts.parked > 0 && self.told[0] < MOST_TOLD)
-            || (counts.rejected > 0 && self.told[1] < MOST_TOLD);
-        let mut last = None;
-        for verdict in report.verdicts().take(if has_news { usize::MAX } else { 0 }) {
-            let told = &mut self.told[usize::from(matches!(verdict.outcome, Outcome::Rejected(_)))];
-            let Some((label, reason)) = verdict.outcome.trouble().filter(|_| *told < MOST_TOLD) else {
-                continue;
-            };
-            // What waits behind a stream's failure adds nothing to it.
-            let subject = Some((verdict.projection, verdict.subject)).filter(|_| label != "rejected");
-            if subject.is_none() || std::mem::replace(&mut last, subject) != subject {
-                let place = origin
-                    .zip(verdict.input)
-                    .and_then(|((reader, places), input)| Some(reader.name(*places.get(input)?) + ": "));
-                self.bar.suspend(|| {
-                    tell(label, format_args!("{}{verdict}: {reason}", place.unwrap_or_default()))
-                });
-                *told += 1;
-            }
-        }
+        self.keep_early_events(&mut report)?;
+        self.tell_problems(&report, origin);
         self.totals.add(origin.map_or(0, |(_, places)| places.len()), report);
         if !self.bar.is_hidden() {
             self.bar.set_message(counted(self.totals.records, "record"));
         }
         Ok(())
+    }
+
+    /// They are spooled by fold, stream and version, so that they come back in their order.
+    fn keep_early_events(&self, report: &mut Report) -> Result<()> {
+        for letter in std::mem::take(&mut report.early) {
+            if let (Some(Input::Event(event)), Target::Fold(fold)) =
+                (letter.copy(), self.engine.app.target(&letter.projection)?)
+            {
+                let order = format!("{} {}\0{:020}", letter.projection, letter.subject, event.version);
+                self.early.push(&order, &EarlyEvent { fold, event: Packed(event.to_item()) })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_problems(&mut self, report: &Report, origin: Option<(&Reader, &Places)>) {
+        let counts = report.counts();
+        let has_failures_to_tell = counts.failed + counts.parked > 0 && self.failures_told < MOST_TOLD;
+        if !has_failures_to_tell && (counts.rejected == 0 || self.rejections_told >= MOST_TOLD) {
+            return;
+        }
+        let mut last_failed = None;
+        for verdict in report.verdicts() {
+            let is_rejection = matches!(verdict.outcome, Outcome::Rejected(_));
+            let told = if is_rejection { &mut self.rejections_told } else { &mut self.failures_told };
+            let Some((label, reason)) = verdict.outcome.problem().filter(|_| *told < MOST_TOLD) else {
+                continue;
+            };
+            // What waits behind a stream's failure adds nothing to it.
+            let subject = (verdict.projection, verdict.subject);
+            if !is_rejection && last_failed.replace(subject) == Some(subject) {
+                continue;
+            }
+            let place = origin
+                .zip(verdict.input)
+                .and_then(|((reader, places), input)| Some(reader.name(*places.get(input)?) + ": "));
+            self.bar
+                .suspend(|| tell(label, format_args!("{}{verdict}: {reason}", place.unwrap_or_default())));
+            *told += 1;
+        }
     }
 
     /// A Postgres journal is its own feed. A checkpoint beyond its end would pass over the events that
@@ -157,7 +184,7 @@ impl Run<'_> {
         let check = |stream: &Stream| {
             let (id, last) = (stream.id.clone(), stream.last_arrival());
             async move {
-                match last > self.engine.retry(|| lanes.journal.last_version(&id)).await? {
+                match last > self.engine.records.env.retry(|| lanes.journal.last_version(&id)).await? {
                     true => Err(Error::misuse(format_args!(
                         "the journal has no version {} of `{id}`, and a replay appends nothing; append it and run `follow`, or replay into another store with no --events",
                         last.unwrap_or_default()
@@ -172,15 +199,13 @@ impl Run<'_> {
     /// In order this time, so whatever still fails has a hole before it.
     async fn feed_early_events(&mut self, batch_size: usize) -> Result<()> {
         let (engine, mut early) = (self.engine, std::mem::take(&mut self.early).into_groups()?);
-        let fold_of = |group: &str| {
-            engine.app.folds.iter().position(|fold| group.split(' ').next() == Some(&fold.name))
-        };
-        while let Some(events) = Some(early.firsts(batch_size)?).filter(|events| !events.is_empty()) {
-            for events in events.chunk_by(|a, b| fold_of(&a.0) == fold_of(&b.0)) {
-                let batch = engine
-                    .router
-                    .route(events.iter().filter_map(|(_, event)| Event::from_item(event)).map(Input::Event));
-                self.commit(batch.for_fold(fold_of(&events[0].0).unwrap_or_default()), None).await?;
+        while let events = early.firsts(batch_size)?
+            && !events.is_empty()
+        {
+            for of_one_fold in events.chunk_by(|(_, a), (_, b)| a.fold == b.fold) {
+                let events = of_one_fold.iter().filter_map(|(_, early)| Event::from_item(&early.event.0));
+                let batch = engine.router.route(events.map(Input::Event));
+                self.commit(batch.for_folds(&[of_one_fold[0].1.fold]), None).await?;
             }
         }
         Ok(())

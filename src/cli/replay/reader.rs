@@ -7,9 +7,9 @@ use std::sync::Arc;
 use indicatif::ProgressBar;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
-use crate::engine::batch::Batch;
-use crate::engine::router::Router;
 use crate::feed::{Piece, Pointer, files};
+use crate::stage::Batch;
+use crate::stage::Router;
 use crate::{Error, Input, Result, Text};
 
 /// A batch is cut short at about this many bytes of input, so that large records cannot fill memory.

@@ -7,6 +7,7 @@ use indicatif::HumanCount;
 
 use crate::cli::output::{counted, tell};
 use crate::cli::session::{Session, warn_unless_live};
+use crate::read::Order;
 use crate::store::Units;
 use crate::{Counts, Engine, Item, Number, Report, Result, Text, Value};
 
@@ -95,7 +96,8 @@ pub(super) async fn print(
         let summary =
             Item::new().with("store", session.config.store.to_string()).with("records", totals.records);
         let mut summary: Item = summary.into_iter().chain(Item::from_serde(&totals.counts)?).collect();
-        summary.insert("consumed", session.config.store.table().map(|_| units(engine.store.consumed())));
+        summary
+            .insert("consumed", session.config.store.table().map(|_| units(engine.records.store.consumed())));
         out.line(
             summary
                 .with("estimate", estimate)
@@ -140,7 +142,7 @@ pub(super) async fn print(
         ));
     }
     for name in engine.app.names() {
-        let mut rows = engine.read_rows(name, PREVIEW_PAGES, true).await?;
+        let mut rows = engine.reader().list(name, PREVIEW_PAGES, Order::Ranked).await?;
         let shown = rows.by_ref().take(PREVIEW_ROWS).collect::<Result<Vec<_>>>()?;
         let has_more = !rows.is_whole || rows.count > shown.len() as u64;
         let hint = if has_more { format!(" (`rowfold rows {name}` prints them all)") } else { String::new() };

@@ -24,7 +24,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use problem::Problem;
 
-use super::execute::Keeper;
+use super::repository::Repository;
 use super::{Aggregate, Executed, Loaded, Request, stream_of};
 use crate::value::{from_variant, names_of, to_value};
 use crate::{Engine, Event, Item, StreamId, Trace, Value};
@@ -141,8 +141,8 @@ impl<A: Aggregate> Routes<A> {
         }
         let Path((id, name)) = path.map_err(Problem::bad_request)?;
         let (stream, _) = routes.authorize(&request, &id, None).await?;
-        let keeper = Keeper::new(&routes.engine, &routes.aggregate)?;
-        if name != "events" || keeper.spec.outbox.is_some() {
+        let repository = Repository::new(&routes.engine, &routes.aggregate)?;
+        if name != "events" || repository.spec.is_state_stored() {
             return Err(no_route());
         }
         let Query(Paging { after, limit }) =
@@ -151,9 +151,9 @@ impl<A: Aggregate> Routes<A> {
         if !(1..=LONGEST_PAGE).contains(&limit) {
             return Err(Problem::bad_request(format_args!("limit is 1 to {LONGEST_PAGE}")));
         }
-        let page = keeper.page(&stream, after, after + limit).await?;
+        let page = repository.page(&stream, after, after + limit).await?;
         let end = after + page.len() as u64;
-        let next = (end < keeper.count(&stream).await?).then_some(end);
+        let next = (end < repository.count(&stream).await?).then_some(end);
         let shown = page.iter().map(|event| routes.engine.app.shapes.lift(event).map(|event| shown(&event)));
         Ok(json(Item::new().with("events", shown.collect::<crate::Result<Vec<_>>>()?).with("next", next)))
     }

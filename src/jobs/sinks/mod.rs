@@ -16,8 +16,8 @@ use futures_util::future::BoxFuture;
 #[cfg(feature = "sqs")]
 pub(super) use sqs::Sqs;
 
+use super::coalescer::Coalescer;
 use super::handler::Deliver;
-use super::shuttle::Shuttle;
 use super::{Attempt, Job};
 use crate::value::Map;
 use crate::{App, BoxError, Error, Item, Result, Text, Trace, Value};
@@ -41,7 +41,7 @@ pub(super) trait Service: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Vec<Result<()>>>> + Send;
 }
 
-type Waiting<S> = Shuttle<(<S as Service>::Entry, usize), ()>;
+type Waiting<S> = Coalescer<(<S as Service>::Entry, usize), ()>;
 
 struct Sink<S: Service> {
     service: S,

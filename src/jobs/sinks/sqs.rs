@@ -6,9 +6,9 @@ use aws_sdk_sqs::types::builders::SendMessageBatchRequestEntryBuilder;
 use tokio::sync::OnceCell;
 
 use super::{Service, message};
-use crate::engine::outbox::name_of;
 use crate::jobs::Job;
 use crate::value::Map;
+use crate::value::name_of;
 use crate::{App, Error, ErrorKind, Result, aws};
 
 #[derive(Default)]

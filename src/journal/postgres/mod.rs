@@ -1,13 +1,15 @@
 mod eras;
 mod event;
 mod order;
+mod place;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use order::{Blocker, Place};
+pub use order::Blocker;
+pub use place::Place;
 use tokio::sync::OnceCell;
 
 use super::{Append, Head, Journal, receipt_is_taken, wrong_version};
@@ -139,7 +141,7 @@ impl PostgresJournal {
         let (era, before_first) = (self.era().await?, self.first_version.cast_signed() - 1);
 
         let mut session = self.postgres.begin().await?;
-        let sql = MOVE_HEADS.replace("{is_restored}", order::IS_RESTORED);
+        let sql = MOVE_HEADS.replace("{is_restored}", place::IS_RESTORED);
         let rows = session.query(&sql, arguments![streams, counts, before_first]).await?;
         let read = |row| Ok((field::<&str>(row, 0)?, (field::<i64>(row, 1)?, field::<i64>(row, 2)?)));
         let moved = rows.iter().map(read).collect::<Result<HashMap<_, _>>>()?;
@@ -147,7 +149,7 @@ impl PostgresJournal {
         let unfit =
             heads.iter().find(|head| head.next + head.added != (head_of(head.stream).0 + 1).cast_unsigned());
         if rows.first().map_or(Ok(false), |row| field(row, 3))? {
-            return session.roll_back().await.and(Err(order::restored()));
+            return session.roll_back().await.and(Err(place::restored()));
         } else if let Some(Head { stream, next, .. }) = unfit {
             return session.roll_back().await.and(Err(wrong_version(stream, *next)));
         }

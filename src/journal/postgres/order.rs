@@ -10,15 +10,10 @@
 
 use std::time::Duration;
 
+use super::place::{IS_RESTORED, Place, restored};
 use super::{PostgresJournal, event};
 use crate::postgres::{arguments, field, only};
 use crate::{Error, Event, Result};
-
-/// Whether this is another cluster, or one that has not come to some event's turn yet. It needs the
-/// row of `rowfold_journal` in scope.
-pub(super) const IS_RESTORED: &str = "cluster <> (SELECT system_identifier FROM pg_control_system()) OR
-    coalesce((SELECT max(turn) FROM {s}.rowfold_events) > shift + greatest(
-    pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1, pg_current_xact_id_if_assigned()::text::bigint), false)";
 
 const HORIZON: &str =
     "(SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint + shift FROM {s}.rowfold_journal)";
@@ -32,22 +27,6 @@ const BLOCKER: &str = "
     UNION ALL
     SELECT NULL, gid, database::text, extract(epoch FROM clock_timestamp() - prepared)::bigint
     FROM pg_prepared_xacts WHERE transaction = xid(pg_snapshot_xmin(pg_current_snapshot()))";
-
-/// Where an event stands in the order that lanes read a Postgres journal in.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
-)]
-pub struct Place {
-    pub(crate) turn: i64,
-    pub(crate) position: i64,
-}
-
-impl Place {
-    /// The event's `position` column.
-    pub fn position(self) -> i64 {
-        self.position
-    }
-}
 
 /// The open transaction that keeps readers from events which are already committed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,12 +47,6 @@ pub(crate) struct Outlook {
     pub has_more: bool,
     /// Whether the first of it can be read now.
     pub is_ready: bool,
-}
-
-pub(super) fn restored() -> Error {
-    Error::misuse(
-        "the journal was restored into another cluster, where new events could sort before old ones; run `rowfold accept-restore` once",
-    )
 }
 
 fn seconds(seconds: Option<i64>) -> Option<Duration> {

@@ -36,6 +36,15 @@ pub struct PostgresStore {
 }
 
 impl PostgresStore {
+    /// The store, if it is a Postgres one.
+    pub(crate) fn of(store: &dyn Store) -> Option<&Self> {
+        (store as &dyn std::any::Any).downcast_ref()
+    }
+
+    pub(crate) fn required(store: &dyn Store) -> Result<&Self> {
+        Self::of(store).ok_or_else(|| Error::misuse("this needs a Postgres store"))
+    }
+
     /// The tables are made by [`provision`](Store::provision).
     pub fn new(postgres: Postgres) -> Self {
         Self { postgres }

@@ -1,0 +1,297 @@
+//! One round of an audit: gather the evidence, judge each row, and repair what may be repaired.
+
+use std::sync::Arc;
+
+use super::case::Case;
+use super::evidence::{AboutSources, Evidence, Locator, RowFact, RowName, Suspect};
+use super::finding::{Audit, Cause, Finding};
+use super::subject::{Mode, Refused, Subject};
+use crate::admin::target::resolve;
+use crate::commit::Observer;
+use crate::outbox::{Dispatcher, Outbox};
+use crate::records::{Records, check_limits, format};
+use crate::registry::{Flag, Registry};
+use crate::spool::{Groups, Spool};
+use crate::stage::Router;
+use crate::store::{Address, Commit, Expect, Record, Token, Write};
+use crate::{Item, Result, Text};
+
+/// How many rows or sources are dealt with at once.
+const CHUNK: usize = 200;
+
+/// What a round leaves for the next.
+#[derive(Default)]
+pub(super) struct Suspects {
+    rows: Spool<RowFact>,
+    sources: Spool<Suspect>,
+    has_unconfirmed_lag: bool,
+    /// The token that a repair has stamped rows with.
+    stamp: Option<Token>,
+}
+
+impl Suspects {
+    pub fn are_cleared(&self) -> bool {
+        self.rows.is_empty() && !self.has_unconfirmed_lag
+    }
+
+    /// After the last round.
+    pub fn report_as_unchecked(self, audit: &mut Audit) -> Result<()> {
+        let mut rows = self.rows.into_groups()?;
+        while let Some(name) = rows.next_group()? {
+            audit.add_unchecked(RowName(name).address()?);
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Round<'a, S> {
+    pub router: &'a Router,
+    pub records: &'a Records,
+    pub registry: &'a Registry,
+    pub outbox: &'a Outbox,
+    pub dispatcher: &'a dyn Dispatcher,
+    pub subject: &'a S,
+    pub name: &'a str,
+    pub mode: Mode<'a>,
+    pub audit: &'a mut Audit,
+    pub next: Suspects,
+    pub to_stamp: Spool<()>,
+}
+
+/// How a row stands to the stamp of the last round.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stamped {
+    /// No round came before.
+    NotYet,
+    /// It was listed with this stamp.
+    With(Token),
+    /// It was a suspect, but has been written since, or was not stamped.
+    Lost,
+}
+
+impl<S: Subject> Round<'_, S> {
+    /// With no suspects from an earlier round, it looks at everything.
+    pub async fn run(mut self, suspects: Option<Suspects>) -> Result<Suspects> {
+        let (rows, sources, stamp) =
+            suspects.map_or_else(Default::default, |last| (Some(last.rows), last.sources, last.stamp));
+        let evidence = Evidence::new(rows);
+        self.subject.gather(sources, &evidence).await?;
+        let about_sources = std::mem::take(&mut *evidence.about_sources());
+        self.take_in(about_sources)?;
+        if evidence.is_full {
+            self.audit.checked = 0;
+        }
+        self.next.sources = evidence.suspect_sources;
+        self.judge_rows(evidence.rows.into_groups()?, evidence.is_full, stamp).await?;
+        if !self.only_verifies() {
+            self.repair_sources().await?;
+            self.next.stamp = Some(self.stamp_rows().await?);
+        }
+        Ok(self.next)
+    }
+
+    fn only_verifies(&self) -> bool {
+        matches!(self.mode, Mode::Verify { .. })
+    }
+
+    fn take_in(&mut self, AboutSources { audit, has_unconfirmed_lag, blocker }: AboutSources) -> Result<()> {
+        if let Some(error) = blocker.filter(|_| !self.only_verifies()) {
+            return Err(error.context("nothing was changed, since that would hide the loss"));
+        }
+        self.next.has_unconfirmed_lag = has_unconfirmed_lag && self.only_verifies();
+        self.audit.behind = audit.behind;
+        // Only the first findings are listed, and the others must still be counted.
+        self.audit.drifted += audit.drifted - audit.findings.len() as u64;
+        audit.findings.into_iter().for_each(|finding| self.audit.add(finding));
+        Ok(())
+    }
+
+    /// Each row is read once more, to see whether it has moved since it was listed.
+    async fn judge_rows(
+        &mut self,
+        mut facts: Groups<RowFact>,
+        is_full: bool,
+        stamp: Option<Token>,
+    ) -> Result<()> {
+        loop {
+            let cases = self.next_cases(&mut facts, is_full)?;
+            if cases.is_empty() {
+                return Ok(());
+            }
+            let addresses: Vec<_> = cases.iter().map(|case| case.address.clone()).collect();
+            for (case, now) in cases.into_iter().zip(self.records.get(&addresses).await?) {
+                let has_moved = Expect::unchanged(case.record.as_ref()) != Expect::unchanged(now.as_deref());
+                let stamped = match stamp {
+                    Some(stamp) if case.record.as_ref().is_some_and(|row| row.token == stamp) => {
+                        Stamped::With(stamp)
+                    }
+                    Some(_) => Stamped::Lost,
+                    None => Stamped::NotYet,
+                };
+                if self.only_verifies() {
+                    self.verify_row(&case, has_moved)?;
+                } else {
+                    self.repair_row(&case, has_moved, stamped).await?;
+                }
+            }
+        }
+    }
+
+    fn next_cases(&mut self, facts: &mut Groups<RowFact>, is_full: bool) -> Result<Vec<Case>> {
+        let takes_only_picked = is_full && matches!(self.mode, Mode::Rebuild { stream: Some(_) });
+        let mut cases = Vec::new();
+        while cases.len() < CHUNK
+            && let Some(name) = facts.next_group()?
+        {
+            let case = Case::read(RowName(name).address()?, facts, is_full, self.subject, &self.records.env)?;
+            cases.extend(case.filter(|case| case.inputs.has_picked || !takes_only_picked));
+        }
+        if is_full {
+            self.audit.checked += cases.len() as u64;
+        }
+        Ok(cases)
+    }
+
+    fn keep_suspect(&self, case: &Case) -> Result<()> {
+        self.next.rows.push(&RowName::of(&case.address).0, &RowFact::Suspect { signature: case.signature })
+    }
+
+    fn stamp_suspect(&self, case: &Case) -> Result<()> {
+        self.to_stamp.push(&RowName::of(&case.address).0, &())?;
+        self.keep_suspect(case)
+    }
+
+    fn suspect_owners(&self, case: &Case) -> Result<()> {
+        let push = |(name, locator): &(Text, Locator)| {
+            self.next.sources.push(name, &Suspect { locator: locator.clone(), signature: None })
+        };
+        case.inputs.owners.iter().try_for_each(push)
+    }
+
+    fn verify_row(&mut self, case: &Case, has_moved: bool) -> Result<()> {
+        let matches_ledger = case.expectation.matches_ledger && case.expectation.refusal.is_none();
+        // A row that one source makes is seen whole. A sum may agree by chance with a ledger that moved.
+        if matches_ledger && !case.lags() && (!has_moved || case.belongs_to_one_source()) {
+            return Ok(());
+        }
+        if (case.is_confirmed && !has_moved) || (!matches_ledger && self.subject.rows_hold_checkpoints()) {
+            case.report(self.audit);
+            return Ok(());
+        }
+        self.suspect_owners(case)?;
+        self.keep_suspect(case)
+    }
+
+    async fn repair_row(&mut self, case: &Case, has_moved: bool, stamped: Stamped) -> Result<()> {
+        let expectation = &case.expectation;
+        let is_right = expectation.matches_ledger && !expectation.has_pending_work;
+        match stamped {
+            _ if expectation.refusal.is_some() => case.report(self.audit),
+            _ if case.belongs_to_one_source() => self.repair_through_source(case, is_right, stamped).await?,
+            // Every commit that has changed one of its inputs since the stamp has replaced the stamp. A stamp where
+            // no row belongs must go too.
+            Stamped::With(stamp) if !has_moved && (!is_right || expectation.by_ledger.is_none()) => {
+                if !self.overwrite(case, stamp).await? {
+                    self.keep_suspect(case)?;
+                } else if !is_right {
+                    case.report(self.audit);
+                }
+            }
+            // Only a stamp clears a suspect: its sum may agree by chance with a commit that is half seen.
+            _ if !is_right || has_moved || stamped == Stamped::Lost => self.stamp_suspect(case)?,
+            _ if case.lags() => case.report(self.audit),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The row itself is repaired by rereading its source. Its side state follows on a stamp, once that is done.
+    async fn repair_through_source(&mut self, case: &Case, is_right: bool, stamped: Stamped) -> Result<()> {
+        let (fixes, has_stamp) = (&case.expectation.side_state_fixes, matches!(stamped, Stamped::With(_)));
+        if !fixes.is_empty() {
+            if has_stamp {
+                let guard = Write::check(case.address.clone(), case.record.as_ref());
+                self.outbox.commit_guarded(self.name, guard, fixes.clone()).await?;
+            }
+            self.stamp_suspect(case)?;
+        }
+        if (!is_right || case.lags()) && !has_stamp {
+            self.suspect_owners(case)?;
+            case.report(self.audit);
+        }
+        Ok(())
+    }
+
+    /// Makes a row and its side state what the ledger says. Gives false if it has lost its stamp.
+    async fn overwrite(&mut self, case: &Case, stamp: Token) -> Result<bool> {
+        let (record, fixes) = (&case.expectation.by_ledger, &case.expectation.side_state_fixes);
+        let row = Write { expect: Expect::Token(stamp), ..Write::set(case.address.clone(), record.clone()) };
+        let mut writes =
+            self.outbox.with_effects(self.name, [std::slice::from_ref(&row), fixes].concat()).await?;
+        if !fixes.is_empty() && check_limits(&writes, self.records.limits()).is_err() {
+            // The side state goes first. Until the row follows, values may be in neither, so the view is flagged.
+            let (_, generation) = resolve(self.router, self.registry, self.name).await?;
+            self.registry
+                .raise(generation.unwrap_or_default(), Flag::NeedsRepair, "a repair has not finished")
+                .await?;
+            let guard = Write { action: crate::store::Action::Check, ..row.clone() };
+            if !self.outbox.commit_guarded(self.name, guard, fixes.clone()).await? {
+                return Ok(false);
+            }
+            writes = self.outbox.with_effects(self.name, vec![row]).await?;
+        }
+        let outcome = match record {
+            Some(record) => self.records.commit(&writes, record.token).await?,
+            None => self.records.send(&writes).await?,
+        };
+        if outcome == Commit::Done {
+            self.outbox.written(&writes);
+            self.outbox.flush(self.dispatcher, None).await;
+        }
+        Ok(outcome == Commit::Done)
+    }
+
+    async fn repair_sources(&mut self) -> Result<()> {
+        let mut suspects = std::mem::take(&mut self.next.sources).into_groups()?;
+        loop {
+            let mut chunk = Vec::new();
+            while chunk.len() < CHUNK
+                && let Some(name) = suspects.next_group()?
+            {
+                let mut locator = Locator::Unknown;
+                while let Some(suspect) = suspects.next_item()? {
+                    locator = locator.merge(suspect.locator);
+                }
+                chunk.push((name, locator));
+            }
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            for Refused { source, reason } in self.subject.repair_sources(chunk).await? {
+                self.audit.add(Finding::of_entry(source, Cause::Refused(reason)));
+            }
+        }
+    }
+
+    /// Renews the suspect rows' tokens, and changes nothing else. A missing row gets a record with no columns.
+    async fn stamp_rows(&mut self) -> Result<Token> {
+        let (mut rows, stamp) = (std::mem::take(&mut self.to_stamp).into_groups()?, self.records.stamp());
+        let renew = |(address, row): (&Address, Option<Arc<Record>>)| {
+            let record = match &row {
+                Some(row) => Record { token: stamp.token, ..Record::clone(row) },
+                None => format::record(stamp, self.name.into(), Item::new(), []),
+            };
+            Write::put(address.clone(), Expect::unchanged(row.as_deref()), record)
+        };
+        loop {
+            let names = rows.firsts(CHUNK)?.into_iter();
+            let addresses = names.map(|(name, ())| RowName(name).address()).collect::<Result<Vec<_>>>()?;
+            if addresses.is_empty() {
+                return Ok(stamp.token);
+            }
+            let writes = addresses.iter().zip(self.records.get(&addresses).await?).map(renew).collect();
+            // A row that has moved goes unstamped, and so is not overwritten in the next round.
+            self.records.commit_each(writes, stamp.token).await?;
+        }
+    }
+}

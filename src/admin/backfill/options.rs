@@ -1,0 +1,94 @@
+//! What to backfill, and how it ended.
+
+use std::sync::Arc;
+
+use crate::store::Segment;
+use crate::{Error, Result};
+
+const MOST_SEGMENTS: u32 = 100_000;
+
+/// How to [`backfill`](crate::Engine::backfill).
+#[derive(Clone)]
+#[must_use]
+pub struct Backfill {
+    pub(super) segment: Segment,
+    pub(super) max_units: Option<f64>,
+    pub(super) accepts_loss: bool,
+    #[cfg(feature = "cli")]
+    pub(super) export: Option<String>,
+    pub(super) on_progress: Arc<dyn Fn(u64) + Send + Sync>,
+}
+
+impl Default for Backfill {
+    fn default() -> Self {
+        Self {
+            segment: Segment::WHOLE,
+            max_units: None,
+            accepts_loss: false,
+            #[cfg(feature = "cli")]
+            export: None,
+            on_progress: Arc::new(|_| {}),
+        }
+    }
+}
+
+impl Backfill {
+    /// Takes only this segment. Whichever segment ends last finishes the job.
+    pub fn segment(mut self, segment: Segment) -> Self {
+        self.segment = segment;
+        self
+    }
+
+    /// Keeps read and write units together under this many a second, on average.
+    pub fn max_units(mut self, per_second: f64) -> Self {
+        self.max_units = Some(per_second);
+        self
+    }
+
+    /// Reads a full export in place of the table: a folder, or `s3://BUCKET/PREFIX`.
+    #[cfg(feature = "cli")]
+    pub fn export(mut self, location: &str) -> Self {
+        self.export = Some(location.into());
+        self
+    }
+
+    /// Lets a view that keeps expired items be live again although it has missed some of them.
+    pub fn accept_lost_expiries(mut self) -> Self {
+        self.accepts_loss = true;
+        self
+    }
+
+    /// Is told at the start and after each page how many items or streams are done, in this run and
+    /// those that it resumes.
+    pub fn on_progress(mut self, tell: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        self.on_progress = Arc::new(tell);
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let Segment { index, total } = self.segment;
+        if index >= total
+            || total > MOST_SEGMENTS
+            || self.max_units.is_some_and(|units| units.is_nan() || units < 1.0)
+        {
+            let message = format_args!(
+                "a segment I/N needs 0 <= I < N <= {MOST_SEGMENTS}, and a capacity limit must be 1 or more"
+            );
+            return Err(Error::misuse(message));
+        }
+        Ok(())
+    }
+}
+
+/// How a backfill ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub enum Backfilled {
+    /// The projection is no longer incomplete.
+    Complete,
+    /// This segment is done, and this many others are not.
+    Waiting(u32),
+    /// A deployment that lacks the view took changes meanwhile. Replace it, and backfill again.
+    Overtaken,
+}

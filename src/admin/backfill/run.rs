@@ -1,0 +1,256 @@
+//! One segment of a backfill, from its first page to the clearing of the health flag.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
+
+use super::options::{Backfill, Backfilled};
+use super::progress::{Progress, progress_partition};
+use crate::Result;
+use crate::admin::target::resolve;
+use crate::admin::watermark::Watermarks;
+use crate::app::Target;
+use crate::dead_letter::DeadLetters;
+use crate::feed::Position;
+use crate::ledger::{Entry, Origin, is_item_entry};
+use crate::records::{Cursor, Records, Upstream};
+use crate::registry::{Flag, Registry, SeenFlag};
+use crate::source::SourceItem;
+use crate::stage::{Batch, Pipeline, Router};
+use crate::store::{Expect, Segment, Space, Write};
+use crate::value::stable_hash;
+
+/// How many parts of its segment one machine scans at once.
+const SCANS: u32 = 4;
+const PAGE: usize = 1000;
+/// About what one item costs.
+const UNITS_PER_ITEM: usize = 4;
+const READ_UNIT_BYTES: f64 = 4096.0;
+
+#[derive(Clone, Copy)]
+pub(in crate::admin) struct Backfiller<'a> {
+    pub router: &'a Router,
+    pub records: &'a Records,
+    pub upstream: &'a Upstream,
+    pub registry: &'a Registry,
+    pub pipeline: Pipeline<'a>,
+    pub watermarks: Watermarks<'a>,
+}
+
+enum Source {
+    Journal {
+        fold: usize,
+    },
+    Table {
+        view: usize,
+    },
+    #[cfg(feature = "cli")]
+    Export {
+        view: usize,
+        export: Box<super::export::Export>,
+    },
+}
+
+struct Run<'a> {
+    parts: Backfiller<'a>,
+    options: &'a Backfill,
+    generation: u64,
+    started: Instant,
+    /// The source's read units so far, less what the store had used at the start.
+    units: f64,
+}
+
+impl Backfiller<'_> {
+    pub async fn run(self, name: &str, options: &Backfill) -> Result<Backfilled> {
+        options.check()?;
+        let (target, generation) = resolve(self.router, self.registry, name).await?;
+        // A fold that is not in the catalog still needs a place for its progress.
+        let generation = generation.unwrap_or_else(|| stable_hash(name.as_bytes()));
+        let incomplete = self.registry.flags(generation, &[Flag::Incomplete]).await?;
+        let accepted = self
+            .registry
+            .flags(generation, if options.accepts_loss { &[Flag::LostExpiries] } else { &[] })
+            .await?;
+
+        let mut run =
+            Run { parts: self, options, generation, started: Instant::now(), units: -self.units_consumed() };
+        let progress = run.fill(target, &incomplete).await?;
+        let segments = self.records.whole_partition(&progress_partition(generation)).await?;
+        if let waiting @ 1.. = progress.unfinished_segments(options.segment.total, &segments) {
+            return Ok(Backfilled::Waiting(waiting));
+        }
+        if let Target::View(view) = target {
+            // A deployment that lacks the view may also have filtered out changes, and those left no trace in the ledger.
+            run.reread_slots(view, incomplete.iter().any(SeenFlag::says_the_view_was_lacked)).await?;
+            Box::pin(self.watermarks.expire(view, generation)).await?;
+        }
+        let is_complete = self.clear_incomplete(generation, &incomplete).await?;
+        self.registry.clear(&accepted).await?;
+        let leftovers =
+            segments.into_iter().map(|(address, record)| Write::delete(address, Expect::Token(record.token)));
+        self.records.commit_each(leftovers.collect(), self.records.stamp().token).await?;
+        Ok(if is_complete { Backfilled::Complete } else { Backfilled::Overtaken })
+    }
+
+    /// Clears the flag only as it was read at the start. If it has been raised again, more was missed meanwhile.
+    async fn clear_incomplete(self, generation: u64, at_start: &[SeenFlag]) -> Result<bool> {
+        // Another segment that ended at the same moment may have cleared it.
+        Ok(self.registry.clear(at_start).await?
+            || !self.registry.is_raised(generation, Flag::Incomplete).await?)
+    }
+
+    fn units_consumed(self) -> f64 {
+        let consumed = self.records.store.consumed();
+        consumed.read + consumed.write
+    }
+}
+
+impl Run<'_> {
+    /// Takes this segment's pages, from where an earlier run stopped.
+    async fn fill(&mut self, target: Target, flags: &[SeenFlag]) -> Result<Progress> {
+        let (records, address) =
+            (self.parts.records, Progress::address(self.generation, self.options.segment));
+        let (mut source, fresh) = self.open(target, flags).await?;
+        let mut progress = fresh.resumed(records, &address).await?;
+        (self.options.on_progress)(progress.done);
+        while !progress.is_finished() {
+            progress.done += self.take_page(&mut source, &mut progress.cursors).await? as u64;
+            progress.save(records, &address).await?;
+            (self.options.on_progress)(progress.done);
+        }
+        Ok(progress)
+    }
+
+    async fn open(&self, target: Target, flags: &[SeenFlag]) -> Result<(Source, Progress)> {
+        #[cfg(feature = "cli")]
+        if let Some(location) = &self.options.export {
+            return self.open_export(target, location, flags).await;
+        }
+        Ok(match target {
+            Target::Fold(fold) => (Source::Journal { fold }, Progress::new("journal", flags, 1)),
+            Target::View(view) => (
+                Source::Table { view },
+                Progress::new(&self.parts.router.table_of(view).real_name, flags, SCANS as usize),
+            ),
+        })
+    }
+
+    #[cfg(feature = "cli")]
+    async fn open_export(
+        &self,
+        target: Target,
+        location: &str,
+        flags: &[SeenFlag],
+    ) -> Result<(Source, Progress)> {
+        let Target::View(view) = target else {
+            return Err(crate::Error::misuse("a fold is filled from its journal; leave out --from"));
+        };
+        let Backfiller { router, upstream, registry, .. } = self.parts;
+        let (table, tables) = (&router.table_of(view).real_name, upstream.tables()?);
+        let key_names = upstream.env.retry(|| tables.key_names(table)).await?;
+        let export = super::export::Export::open(location, table, key_names).await?;
+        let ever_raised = registry.flags(self.generation, &[Flag::Incomplete, Flag::NeedsRepair]).await?;
+        export.check_age(self.generation, ever_raised.iter().filter_map(|seen| seen.record.as_ref()))?;
+        let progress = Progress::new(&export.id, flags, 1);
+        Ok((Source::Export { view, export: export.into() }, progress))
+    }
+
+    /// Under a limit, a page is about a second's worth, so that the limit holds over short spans too.
+    fn page_size(&self) -> usize {
+        self.options
+            .max_units
+            .map_or(PAGE, |units| (units as usize / UNITS_PER_ITEM).clamp(SCANS as usize, PAGE))
+    }
+
+    /// Gives how many items or streams the page had.
+    async fn take_page(&mut self, source: &mut Source, cursors: &mut [Cursor]) -> Result<usize> {
+        let (view, items) = match source {
+            Source::Journal { fold } => return self.take_streams(*fold, &mut cursors[0]).await,
+            Source::Table { view } => (*view, self.scan(*view, cursors).await?),
+            #[cfg(feature = "cli")]
+            Source::Export { view, export } => {
+                (*view, export.next_page(self.options.segment, &mut cursors[0], self.page_size()).await?)
+            }
+        };
+        let mut batch = Batch::default();
+        for SourceItem { keys, item } in &items {
+            batch.add_item(self.parts.router.item_for(
+                view,
+                keys,
+                Origin::Snapshot,
+                Position::Snapshot,
+                Some(item),
+            )?);
+        }
+        self.commit(batch).await.map(|()| items.len())
+    }
+
+    async fn scan(&mut self, view: usize, cursors: &mut [Cursor]) -> Result<Vec<SourceItem>> {
+        let (table, Segment { index, total }) =
+            (&self.parts.router.table_of(view).real_name, self.options.segment);
+        let mut scans = Vec::new();
+        for (part, cursor) in (0..).zip(cursors) {
+            let segment = Segment { index: index * SCANS + part, total: total * SCANS };
+            scans.push(self.parts.upstream.scan(table, segment, cursor, self.page_size() / SCANS as usize));
+        }
+        let items: Vec<_> = try_join_all(scans).await?.into_iter().flatten().flatten().collect();
+        self.units += items.iter().map(|found| found.item.size()).sum::<usize>() as f64 / READ_UNIT_BYTES;
+        Ok(items)
+    }
+
+    async fn take_streams(&mut self, index: usize, cursor: &mut Cursor) -> Result<usize> {
+        let fold = &self.parts.router.app.folds[index];
+        let mut streams = self.parts.upstream.streams(cursor).await?.unwrap_or_default();
+        streams.retain(|stream| {
+            fold.source(stream).is_some() && self.options.segment.holds(stream.to_text().as_bytes())
+        });
+        let discarded = DeadLetters(self.parts.records).discarded_versions(&fold.name).await?;
+        for chunk in streams.chunks(self.page_size()) {
+            let mut batch = Batch::default();
+            for stream in chunk {
+                batch.catch_up(stream.clone(), discarded.get(stream).map_or(&[], Vec::as_slice));
+            }
+            self.commit(batch.for_folds(&[index])).await?;
+        }
+        Ok(streams.len())
+    }
+
+    /// Rereads each item whose entry has taken a change that the view's slot has not, or with `every_item` all.
+    /// A scan alone would miss an item that was removed while the view was lacked.
+    async fn reread_slots(&mut self, view: usize, every_item: bool) -> Result<()> {
+        let router = self.parts.router;
+        let mut entries = self.parts.records.list(Space::State, &router.table_of(view).ledger.owner);
+        while let Some(mut page) = entries.next().await? {
+            page.retain(|(address, _)| is_item_entry(&address.pk));
+            for chunk in page.chunks(self.page_size()) {
+                let mut batch = Batch::default();
+                for (address, record) in chunk {
+                    let entry = Entry::read(address, record)?;
+                    if entry.has_keys() && (every_item || !entry.is_current(self.generation)) {
+                        batch.add_item(router.item_for(
+                            view,
+                            &entry.keys()?,
+                            Origin::REREAD,
+                            Position::Snapshot,
+                            None,
+                        )?);
+                    }
+                }
+                self.units += batch.items.len() as f64;
+                self.commit(batch).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Then waits until the units that have been used are within the limit.
+    async fn commit(&mut self, batch: Batch) -> Result<()> {
+        self.units += self.parts.pipeline.apply(batch, None).await.into_result()?.gap_reads as f64;
+        if let Some(per_second) = self.options.max_units {
+            let earned = Duration::try_from_secs_f64((self.units + self.parts.units_consumed()) / per_second);
+            tokio::time::sleep_until(self.started + earned.unwrap_or_default()).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,30 @@
+//! What an operator does to projections that exist. All of it is safe beside live workers.
+//!
+//! | Module | Does |
+//! |---|---|
+//! | `audit` | Verify, repair and rebuild |
+//! | `backfill` | Fills a projection from what its source already holds |
+//! | `held` | Lists, redrives and discards dead letters |
+//! | `watermark` | Moves a view's watermark, and removes what has expired |
+//! | `forget` | Erases what a stream's events say |
+//! | `drop` | Removes a projection |
+//! | `status` | Says how each projection is doing |
+//!
+//! Each is a component that is lent the parts it needs. Only `api` knows the engine.
+
+mod api;
+mod audit;
+mod backfill;
+mod drop;
+mod forget;
+mod held;
+mod refold;
+mod status;
+mod target;
+mod watermark;
+
+pub use audit::{Audit, Cause, Drift, Finding};
+pub use backfill::{Backfill, Backfilled};
+pub(crate) use forget::{out_of_reach, snapshot_address};
+pub use held::{Held, HeldState, Redriven};
+pub use status::Status;

@@ -1,0 +1,75 @@
+//! How each projection in a store is doing.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::backfill::done_so_far;
+use super::held::{Held, HeldInputs, HeldState};
+use crate::records::Records;
+use crate::registry::{Registry, State};
+use crate::{App, Result};
+
+/// How one projection is doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Its name. It is empty for the line that counts records which could not be decoded.
+    pub name: String,
+    /// The table that it reads, if it is a view.
+    pub table: Option<String>,
+    /// Whether its rows can be trusted.
+    pub state: State,
+    /// Why it is not live.
+    pub reason: Option<String>,
+    /// How many items or streams an unfinished backfill has done.
+    pub backfilled: Option<u64>,
+    /// How far behind it is. This is known while it is halted, and if `follow` feeds it.
+    pub lag: Option<Duration>,
+    /// How many inputs hold up their shard.
+    pub halted: u64,
+    /// How many inputs wait for a redrive.
+    pub parked: u64,
+    /// How many inputs it declined.
+    pub rejected: u64,
+    /// How many items have come late.
+    pub late: u64,
+    /// Its watermark, once that has been advanced.
+    pub watermark: Option<crate::time::Timestamp>,
+}
+
+pub(super) async fn status(app: &App, records: &Records, registry: &Registry) -> Result<Vec<Status>> {
+    let (catalog, now) = (registry.catalog().await?, records.env.now().as_millisecond());
+    let age = |at: i64| Duration::from_millis((now - at).max(0).cast_unsigned());
+    // A fold that has only run in Lambda is not in the catalog.
+    let mut all: BTreeMap<_, _> =
+        app.folds.iter().map(|fold| (fold.name.to_string(), Status::default())).collect();
+    for (name, entry) in Vec::from_iter(catalog.live()) {
+        let (state, reason) = registry.health(entry.generation).await?;
+        let backfilled = done_so_far(records, entry.generation).await?;
+        let (table, watermark) =
+            (entry.table.clone(), entry.watermark.and_then(|at| crate::time::at(at).ok()));
+        all.insert(name.into(), Status { table, state, reason, backfilled, watermark, ..Status::default() });
+    }
+    for position in registry.shard_positions().await?.iter().filter(|position| !position.has_ended) {
+        for name in position.folds.iter().chain(&position.views) {
+            all.entry(name.clone())
+                .and_modify(|status| status.lag = status.lag.max(position.reached.map(age)));
+        }
+    }
+    let count = |Held { projection, state, made, .. }| {
+        let status = all.entry(projection.unwrap_or_default()).or_default();
+        match state {
+            HeldState::Halted => {
+                status.halted += 1;
+                status.lag = status.lag.max(made.map(|made| age(made.as_millisecond())));
+            }
+            HeldState::Parked => status.parked += 1,
+            HeldState::Rejected => status.rejected += 1,
+            HeldState::Late => status.late += 1,
+            HeldState::Discarded => {}
+        }
+    };
+    HeldInputs { records, registry }.each(count).await?;
+    all.retain(|name, status| !name.is_empty() || status.halted + status.parked > 0);
+    Ok(all.into_iter().map(|(name, status)| Status { name, ..status }).collect())
+}

@@ -1,0 +1,34 @@
+//! Finds the projection that an operator has named, and makes sure that the store means the same one.
+
+use crate::app::Target;
+use crate::registry::Registry;
+use crate::stage::{Router, Table};
+use crate::{Error, Result};
+
+/// Also gives its generation. That is `None` only for a fold that has run in Lambda and nowhere else.
+pub(super) async fn resolve(
+    router: &Router,
+    registry: &Registry,
+    name: &str,
+) -> Result<(Target, Option<u64>)> {
+    let (target, catalog) = (router.app.target(name)?, registry.catalog().await?);
+    registry.check_definitions(&catalog)?;
+    registry.adopt(&catalog);
+    let generation = catalog.find_live(name).map(|entry| entry.generation);
+    if let Target::View(view) = target {
+        if generation.is_none() {
+            return Err(Error::misuse(format_args!(
+                "the store has no view `{name}`; `rowfold init` adds it"
+            )));
+        }
+        // Repaired or filled from another table, the view would be made wrong.
+        let Table { name: table, real_name, .. } = router.table_of(view);
+        if let Some(fed_by) = catalog.real_names.get(&**table).filter(|fed_by| real_name != *fed_by) {
+            let cure = format_args!("add --source {table}={fed_by}");
+            return Err(Error::misuse(format_args!(
+                "`{name}` is fed by the table `{fed_by}`, not `{real_name}`; {cure}"
+            )));
+        }
+    }
+    Ok((target, generation))
+}

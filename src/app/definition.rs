@@ -1,0 +1,200 @@
+//! What an app holds, and how it is built.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use crate::plan::{ViewDef, rust_view};
+use crate::projection::{FoldDef, guarded};
+use crate::{BoxError, Error, Event, Exposure, Fold, Layout, Result, RowChange, Shapes, Text, View};
+
+/// Any mix of folds and views, to run over one feed into one store.
+#[derive(Default)]
+pub struct App {
+    pub(crate) folds: Vec<FoldDef>,
+    pub(crate) views: Vec<ViewDef>,
+    pub(crate) layout: Layout,
+    pub(crate) shapes: Arc<Shapes>,
+    pub(crate) erase: Option<Eraser>,
+    #[cfg(feature = "postgres")]
+    pub(crate) scripts: Vec<Box<dyn crate::Script>>,
+    /// The projections that commit with each append.
+    pub(crate) inline: Vec<Text>,
+    /// By the kind of job. Their type names the engine, which is further down the layout, so it is erased here.
+    pub(crate) handlers: Vec<(Text, Box<dyn Any + Send + Sync>)>,
+    /// The handlers for queues and buses, by what their kinds start with.
+    pub(crate) sinks: Vec<(&'static str, Box<dyn Any + Send + Sync>)>,
+    pub(crate) taps: Vec<Tap>,
+}
+
+type Tap = Box<dyn Fn(Vec<RowChange>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+
+type Eraser = Box<dyn Fn(&mut Event) + Send + Sync>;
+
+impl std::fmt::Debug for App {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("App").field(&self.names().collect::<Vec<_>>()).finish()
+    }
+}
+
+impl App {
+    /// An app with no projections yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a fold.
+    #[must_use]
+    pub fn fold(mut self, fold: impl Fold) -> Self {
+        self.folds.push(FoldDef::new(fold));
+        self.share_shapes()
+    }
+
+    /// Adds a view.
+    #[must_use]
+    pub fn view(mut self, view: impl View) -> Self {
+        self.views.push(rust_view(view));
+        self
+    }
+
+    /// Calls back with the rows that each batch has changed. A tap may miss changes, and its failure is
+    /// only logged. For what must not be lost, emit an [`Effect`](crate::Effect).
+    #[must_use]
+    pub fn tap<F>(mut self, tap: impl Fn(Vec<RowChange>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.taps.push(Box::new(move |changes| Box::pin(tap(changes))));
+        self
+    }
+
+    /// Whether it makes jobs or runs them.
+    pub(crate) fn has_jobs(&self) -> bool {
+        !self.handlers.is_empty()
+            || self.folds.iter().any(|fold| fold.emits)
+            || self.views.iter().any(ViewDef::has_effects)
+    }
+
+    /// Says how events are stored as items, if not in the default way.
+    #[must_use]
+    pub fn layout(mut self, layout: Layout) -> Self {
+        self.layout = layout;
+        self
+    }
+
+    /// Declares the events' schema versions, and how older ones are lifted.
+    #[must_use]
+    pub fn shapes(mut self, shapes: Shapes) -> Self {
+        self.shapes = shapes.into();
+        self.share_shapes()
+    }
+
+    fn share_shapes(mut self) -> Self {
+        self.folds.iter_mut().for_each(|fold| fold.shapes = self.shapes.clone());
+        self
+    }
+
+    /// Says what is left of an event once it is [forgotten](crate::Engine::forget). Change its data,
+    /// its metadata or its type into something that your projections still take. Erasing twice must
+    /// give what erasing once does.
+    #[must_use]
+    pub fn erase(mut self, erase: impl Fn(&mut Event) + Send + Sync + 'static) -> Self {
+        self.erase = Some(Box::new(erase));
+        self
+    }
+
+    pub(crate) fn erased(&self, event: &Event) -> Result<Event> {
+        let lacks = || Error::misuse("the app has no erased form for its events; give one with `App::erase`");
+        let erase = self.erase.as_ref().ok_or_else(lacks)?;
+        let mut erased = match self.shapes.lift(event) {
+            Ok(lifted) => lifted.into_owned(),
+            Err(error) if event.schema_version > self.shapes.current(&event.event_type) => return Err(error),
+            // The eraser would not know what to take out of it, so nothing stays.
+            Err(_) => Event { data: crate::Item::new().into(), ..event.clone() },
+        };
+        guarded("erase", || {
+            erase(&mut erased);
+            erased.data.check_storable(1).and(erased.meta.check_storable())
+        })?;
+        let (stream, schema_version) = (event.stream.clone(), self.shapes.current(&erased.event_type));
+        Ok(Event { stream, version: event.version, schema_version, is_erased: true, defect: None, ..erased })
+    }
+
+    /// Adds a projection that runs your own SQL.
+    #[cfg(feature = "postgres")]
+    #[must_use]
+    pub fn script(mut self, script: impl crate::Script) -> Self {
+        self.scripts.push(Box::new(script));
+        self
+    }
+
+    /// Has a fold or a script commit with each [append](crate::lanes::Lanes::append), and not after it.
+    #[cfg(feature = "postgres")]
+    #[must_use]
+    pub fn inline(mut self, name: &str) -> Self {
+        self.inline.push(name.into());
+        self
+    }
+
+    pub(super) fn script_names(&self) -> Vec<&str> {
+        #[cfg(feature = "postgres")]
+        return self.scripts.iter().map(|script| script.name()).collect();
+        #[cfg(not(feature = "postgres"))]
+        Vec::new()
+    }
+
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub(crate) fn reads_events(&self) -> bool {
+        !(self.folds.is_empty() && self.script_names().is_empty())
+    }
+
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.views.is_empty() && !self.reads_events() && self.handlers.is_empty()
+    }
+
+    /// In the order of [`names`](Self::names).
+    pub(crate) fn exposures(&self) -> Vec<Exposure> {
+        let hints =
+            self.folds.iter().map(|fold| &fold.hints).chain(self.views.iter().map(|view| &view.schema.hints));
+        self.columns().zip(hints).map(|((name, columns), hints)| hints.expose(name, columns)).collect()
+    }
+
+    /// The projections' names: the folds, then the views.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.folds.iter().map(|fold| &*fold.name).chain(self.views.iter().map(|view| &*view.name))
+    }
+
+    /// Each projection's name with its declared columns, in the order of [`names`](Self::names).
+    pub(crate) fn columns(&self) -> impl Iterator<Item = (&str, Option<&[Text]>)> {
+        let folds = self.folds.iter().map(|fold| fold.columns.as_deref());
+        self.names().zip(folds.chain(self.views.iter().map(|view| view.schema.columns.as_deref())))
+    }
+
+    /// The distinct tables that the views read.
+    pub(crate) fn tables(&self) -> Vec<&Text> {
+        let tables: indexmap::IndexSet<_> = self.views.iter().map(|view| &view.table).collect();
+        tables.into_iter().collect()
+    }
+
+    /// The fold or view of this name.
+    pub(crate) fn target(&self, name: &str) -> Result<Target> {
+        let fold = self.folds.iter().position(|fold| fold.name == name).map(Target::Fold);
+        let view = self.views.iter().position(|view| view.name == name).map(Target::View);
+        fold.or(view).ok_or_else(|| unknown_projection(name, self.names()))
+    }
+}
+
+/// One of the app's projections, by its place among the folds or the views.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    Fold(usize),
+    View(usize),
+}
+
+pub(crate) fn unknown_projection<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+    let known: indexmap::IndexSet<_> = known.collect();
+    let list = if known.is_empty() { "none".into() } else { Vec::from_iter(known).join(", ") };
+    Error::misuse(format_args!("there is no projection `{name}`; those known are: {list}"))
+}

@@ -1,0 +1,76 @@
+//! Adding views from SQL text.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::App;
+use crate::plan::{Prepare, ViewDef, compile};
+use crate::{BoxError, Error, Item, Result, sql};
+
+fn views(text: &str) -> Result<Vec<ViewDef>> {
+    sql::plans(text)?.into_iter().map(compile).collect()
+}
+
+impl App {
+    /// Adds the views that some `CREATE VIEW` statements define.
+    ///
+    /// ```
+    /// let app = rowfold::App::new()
+    ///     .sql("CREATE VIEW by_status AS SELECT status, count(*) AS orders FROM orders GROUP BY status")?;
+    /// # Ok::<(), rowfold::Error>(())
+    /// ```
+    pub fn sql(mut self, text: &str) -> Result<Self> {
+        self.views.extend(views(text)?);
+        Ok(self)
+    }
+
+    /// Adds the views in a file, which may be UTF-8 or UTF-16.
+    pub fn sql_file(self, path: impl AsRef<std::path::Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let text = std::fs::File::open(path).and_then(sql::read_text);
+        let text = text.map_err(|error| Error::misuse(format_args!("cannot read the views file: {error}")));
+        text.and_then(|text| self.sql(&text)).map_err(|error| error.context(path.display()))
+    }
+
+    /// Adds SQL views that see each item as `prepare` gives it, so that Rust code can feed every
+    /// aggregate, bucket and window. `None` leaves the item out, and an error rejects it.
+    ///
+    /// The store cannot see your code. Raise `revision` when its meaning changes.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize)]
+    /// struct Reading { sensor: String, fahrenheit: i64 }
+    ///
+    /// #[derive(serde::Serialize)]
+    /// struct Prepared { sensor: String, celsius: i64 }
+    ///
+    /// let sql = "CREATE VIEW warmest AS SELECT sensor, max(celsius) AS celsius FROM readings GROUP BY sensor";
+    /// let app = rowfold::App::new().sql_over(sql, 1, |Reading { sensor, fahrenheit }| {
+    ///     Ok(Some(Prepared { sensor, celsius: (fahrenheit - 32) * 5 / 9 }))
+    /// })?;
+    /// # Ok::<(), rowfold::Error>(())
+    /// ```
+    pub fn sql_over<From: DeserializeOwned, To: Serialize>(
+        mut self,
+        text: &str,
+        revision: u32,
+        prepare: impl Fn(From) -> Result<Option<To>, BoxError> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let prepare: Prepare =
+            Arc::new(move |item| Ok(prepare(item.parse()?)?.as_ref().map(Item::from_serde).transpose()?));
+        self.views.extend(views(text)?.into_iter().map(|view| view.prepared(revision, prepare.clone())));
+        Ok(self)
+    }
+
+    /// Adds the file that the user named. An app with no projections of its own runs `views.sql`.
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub(crate) fn with_views_file(self, path: Option<impl AsRef<std::path::Path>>) -> Result<Self> {
+        match path {
+            Some(path) => self.sql_file(path),
+            None if self.is_empty() => self.sql_file("views.sql"),
+            None => Ok(self),
+        }
+    }
+}

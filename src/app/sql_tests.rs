@@ -1,0 +1,125 @@
+use crate::operator::Mapped;
+use crate::{App, Item, Value};
+
+fn refusal(sql: &str) -> String {
+    App::new().sql(sql).err().unwrap_or_else(|| panic!("accepted: {sql}")).to_string()
+}
+
+fn definition(sql: &str) -> String {
+    App::new().sql(sql).unwrap().views.remove(0).definition
+}
+
+/// The expression's value as JSON, or why the item was rejected.
+fn eval(expr: &str) -> String {
+    let json = r#"{"n": 7, "s": "ORDER#12#é", "Case": true, "user": "u", "m": {"l": [1, {"x y": 2.5}]}}"#;
+    let Value::Map(item) = Value::from_json(json).unwrap() else { unreachable!() };
+    let app = App::new().sql(&format!("CREATE VIEW v AS SELECT {expr} AS x FROM t")).unwrap();
+    match app.views[0].map(&Item::new().with("id", 1), &item, None, &mut Vec::new()).unwrap() {
+        Mapped::WholeRow(row) => row.get("x").unwrap().to_string(),
+        Mapped::Rejected(reason) => reason,
+        _ => unreachable!(),
+    }
+}
+
+#[test]
+fn expressions_follow_the_manual() {
+    for (expr, expected) in [
+        ("m.l[1].\"x y\" * 2", "5"),
+        ("t.m['l'][0]", "1"),
+        ("\"Case\"", "true"),
+        ("\"case\"", "null"),
+        ("user", "\"u\""),
+        ("n = '7'", "null"),
+        ("n IN (1, NULL)", "null"),
+        ("n NOT IN (1, 2)", "true"),
+        ("missing > 1 AND false", "false"),
+        ("missing > 1 OR false", "null"),
+        ("s + 1 > 0 AND n = 0", "false"),
+        ("0.1 + 0.2", "0.3"),
+        ("n / 2", "3.5"),
+        ("n / 0", "null"),
+        ("-n % 4", "-3"),
+        ("round(2.5) || '/' || round(-1.25, 1) || '/' || trunc(-1.9) || '/' || ceil(1.1)", "\"3/-1.3/-1/2\""),
+        ("split_part(s, '#', 2)::INTEGER + 1", "13"),
+        ("split_part(s, '#', -1)", "\"é\""),
+        ("split_part(s, '#', 9)", "\"\""),
+        ("TRY_CAST(s AS DECIMAL)", "null"),
+        ("CAST(1.005 AS DECIMAL(4, 2))", "1.01"),
+        ("CAST('Yes' AS BOOLEAN)", "true"),
+        ("s LIKE 'ORDER#__#_'", "true"),
+        ("s LIKE 'order%'", "false"),
+        ("s ILIKE 'order%É'", "true"),
+        ("'5%' LIKE '5!%' ESCAPE '!'", "true"),
+        ("starts_with(n, '7')", "null"),
+        ("lpad(n::TEXT, 3, '0') || right(s, 1) || left(s, -5)", "\"007éORDER\""),
+        ("substring(s FROM 7 FOR 2) || trim(LEADING 'x' FROM 'xax')", "\"12ax\""),
+        ("position('é' IN s) + length(m.l)", "12"),
+        ("concat('a', NULL, 1)", "\"a1\""),
+        ("greatest(1, NULL, n)", "7"),
+        ("contains(m.l, 1)", "true"),
+        ("s * 2", "`x`: `*` needs a number, found a string"),
+        ("CAST(s AS INTEGER)", "`x`: cannot cast to a number: the text is not a number"),
+        ("CAST(100 AS DECIMAL(4, 2))", "`x`: the number does not fit DECIMAL(4, 2)"),
+        ("rpad(s, 1000000000)", "`x`: a string would be longer than 409600 bytes"),
+    ] {
+        assert_eq!(eval(expr), expected, "{expr}");
+    }
+}
+
+#[test]
+fn refusals_give_the_line_the_column_and_the_reason() {
+    for (query, expected) in [
+        ("SELECT a FROM t JOIN u ON a = b", "line 2, column 22: JOIN is not supported"),
+        ("SELECT a, count(*) AS n FROM t", "line 2, column 8: `a` must be in GROUP BY"),
+        ("SELECT a + 1 FROM t", "line 2, column 8: this column needs a name"),
+        ("SELECT a, b AS a FROM t", "line 2, column 11: there are two columns named `a`"),
+        ("SELECT a AS _rowfold_x FROM t", "line 2, column 8: names that start with `_rowfold`"),
+        ("SELECT a FROM t WHERE sum(b) > 1", "line 2, column 23: an aggregate cannot stand in WHERE"),
+        ("SELECT sum(sum(a)) AS s FROM t", "line 2, column 12: an aggregate cannot stand in another"),
+        ("SELECT now() AS n FROM t", "line 2, column 8: `now`: a view depends on its items alone"),
+        ("SELECT median(a) AS m FROM t", "line 2, column 8: `median`: this function is not supported"),
+        ("SELECT lower(a, b) AS m FROM t", "line 2, column 8: `lower`: it cannot take 2 arguments"),
+        ("SELECT a FROM t WHERE a IN (SELECT 1)", "line 2, column 23: IN takes a list"),
+        ("SELECT a FROM t LIMIT 3", "line 2, column 23: LIMIT is not supported"),
+        ("SELECT DISTINCT a FROM t", "line 2, column 1: DISTINCT is not supported"),
+        ("SELECT a FROM t GROUP BY 2", "line 2, column 26: a position in GROUP BY is 1 to 1"),
+        ("SELECT * FROM t GROUP BY a", "line 2, column 8: `*` cannot be selected from groups"),
+        ("SELECT * EXCEPT (a) FROM t", "line 2, column 8: `*` selects the whole item"),
+        ("SELECT a FROM t TABLESAMPLE (10)", "line 2, column 15: FROM takes only"),
+        ("SELECT a FROM t WHERE", "line 2, column 22: expected an expression"),
+        ("SELECT 'a FROM t", "line 2, column 8: Unterminated string"),
+        ("SELECT a FROM t; DROP TABLE t", "line 2, column 18: only CREATE VIEW"),
+    ] {
+        let message = refusal(&format!("CREATE VIEW v AS\n{query}"));
+        assert!(message.starts_with(expected), "{query}: {message}");
+    }
+    assert!(
+        refusal("CREATE VIEW v WITH (expird = 'keep') AS SELECT a FROM t")
+            .starts_with("line 1, column 21: the options")
+    );
+    assert!(
+        refusal("CREATE VIEW v WITH (partition = 'n') AS SELECT a, count(*) n FROM t GROUP BY a")
+            .contains("in GROUP BY too")
+    );
+}
+
+#[test]
+fn oversized_sql_is_refused() {
+    let view = |expr: String| refusal(&format!("CREATE VIEW v AS SELECT {expr} AS x FROM t"));
+    assert!(view("(".repeat(33) + "a" + &")".repeat(33)).contains("brackets nest deeper"));
+    assert!(view("1+".repeat(2400) + "1").contains("nests deeper"));
+    assert!(view("1+".repeat(3000) + "1").contains("5000 tokens"));
+    assert!(view("- ".repeat(2000) + "1").contains("nests too deeply"));
+    assert!(view(" ".repeat(1 << 20)).contains("longer than the limit"));
+}
+
+#[test]
+fn only_meaning_changes_a_definition() {
+    let plain = definition("CREATE VIEW v AS SELECT a, count(*) AS n FROM t WHERE b <> 1 GROUP BY a");
+    let restyled = "\u{feff}-- note\rcreate view v as\r\nselect \"a\", /* all */ COUNT(*) n from t where (b != 1.0) group by 1;;";
+    assert_eq!(definition(restyled), plain);
+    assert_ne!(definition("CREATE VIEW v AS SELECT a, count(*) AS n FROM t WHERE B <> 1 GROUP BY a"), plain);
+    // Stores hold this text.
+    let stored = r#"(sql (from "t") (where (<> (get "b") 1)) (key (get "a")) (partition 1) (aggregate (count 1)) (column "a" (key 0)) (column "n" (aggregate 0)))"#;
+    assert_eq!(plain, stored);
+}

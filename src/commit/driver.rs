@@ -1,0 +1,324 @@
+//! The loop behind every batch: plan, read, pack, commit, and go round again after a lost race.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use futures_util::{StreamExt, stream};
+
+use super::committer::Committer;
+use super::contention::Ticket;
+use super::cost;
+use super::pack::{cluster, pack, remove_steps};
+use super::read_set::{Basis, ReadId, ReadSet};
+use super::work::{Draft, Observer, Obstacle, Progress, Step, Work};
+use crate::records::{Pause, check_limits};
+use crate::store::{Action, Commit, Found, Limits, Token, Write};
+use crate::{Error, ErrorKind, Result};
+
+/// How many rounds in a row may bring nothing but conflicts.
+const MAX_STALLS: u32 = 20;
+
+impl Committer {
+    /// Runs until all the work is settled. After an error, or if this future is dropped, what was committed
+    /// has been reported, and the rest is for [`Work::abandon`].
+    pub async fn drive(
+        &self,
+        work: &mut impl Work,
+        reads: ReadSet,
+        progress: &mut Progress,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        let limits = self.records.limits();
+        let mut driver = Driver {
+            committer: self,
+            observer,
+            limits,
+            work,
+            progress,
+            reads,
+            most_steps: usize::MAX,
+            stalls: 0,
+            ticket: None,
+        };
+        let result = driver.run().await;
+        if let Some(ticket) = driver.ticket.take() {
+            ticket.leave(&self.contention).await;
+        }
+        result
+    }
+}
+
+struct Driver<'a, W> {
+    committer: &'a Committer,
+    observer: &'a dyn Observer,
+    limits: Limits,
+    work: &'a mut W,
+    progress: &'a mut Progress,
+    reads: ReadSet,
+    /// The most steps in one commit. It shrinks to find a step that the store refuses.
+    most_steps: usize,
+    stalls: u32,
+    /// Our place in the queue for a hot row.
+    ticket: Option<Ticket<'a>>,
+}
+
+struct Transaction<O> {
+    steps: Vec<usize>,
+    /// The first writes go to these records of the read set. The others are extra writes.
+    changed: Vec<ReadId>,
+    writes: Vec<Write>,
+    token: Token,
+    has_failure: bool,
+    outcomes: O,
+}
+
+/// Whether the steps that are left can still be taken as they were planned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Plan {
+    Stands,
+    Stale,
+}
+
+impl<W: Work> Driver<'_, W> {
+    async fn run(&mut self) -> Result<()> {
+        loop {
+            self.guess_from_cache();
+            let steps = self.work.plan(&mut self.reads, self.progress);
+            if self.reads.has_wanted() {
+                self.read_wanted().await?;
+            } else if !steps.is_empty() {
+                self.take(&steps).await?;
+            } else if !self.work.fetch(&self.reads, self.progress).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    fn guess_from_cache(&mut self) {
+        let (cache, end) = (self.committer.cache(), self.reads.len());
+        for id in std::mem::replace(&mut self.reads.looked_up, end) as ReadId..end as ReadId {
+            if let Some(record) = cache.get(&self.reads[id].address) {
+                self.reads.set(id, Some(record), Basis::Guess);
+            }
+        }
+    }
+
+    async fn read_wanted(&mut self) -> Result<()> {
+        let wanted = std::mem::take(&mut self.reads.wanted);
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let addresses: Vec<_> = wanted.iter().map(|id| self.reads[*id].address.clone()).collect();
+        let records = self.committer.records.get(&addresses).await?;
+        for ((id, address), record) in wanted.into_iter().zip(&addresses).zip(records) {
+            if self.committer.estimates_cost {
+                self.progress.report.estimate.read += cost::read_units(address, record.as_deref());
+            }
+            self.reads.set(id, record, Basis::Fresh);
+        }
+        Ok(())
+    }
+
+    /// Commits the steps of one plan, round by round, for as long as it stands.
+    async fn take(&mut self, steps: &[Step<W::Task>]) -> Result<()> {
+        self.guess_from_cache();
+        self.queue_if_hot(steps).await;
+        steps.iter().flat_map(|step| &step.reads).for_each(|id| self.reads.require(*id));
+        self.read_wanted().await?;
+        let mut waiting: Vec<_> = (0..steps.len()).collect();
+        if !W::IS_ORDERED && self.limits.single_writes_are_cheaper {
+            cluster(steps, &mut waiting, self.reads.len());
+        }
+        while !waiting.is_empty() {
+            let (mut transactions, mut plan) = (Vec::new(), Plan::Stands);
+            for group in pack(steps, &waiting, self.reads.len(), self.limits, W::IS_ORDERED) {
+                match self.prepare(steps, group) {
+                    Some(transaction) => transactions.push(transaction),
+                    None => plan = Plan::Stale,
+                }
+            }
+            remove_steps(
+                &mut waiting,
+                transactions.iter().flat_map(|transaction| &transaction.steps),
+                steps.len(),
+            );
+            if self.commit_round(steps, transactions).await? == Plan::Stale || plan == Plan::Stale {
+                break;
+            }
+        }
+        self.read_wanted().await
+    }
+
+    /// Queues behind other workers if one of the rows has been contended of late. They have then changed the
+    /// rows, so those are read anew.
+    async fn queue_if_hot(&mut self, steps: &[Step<W::Task>]) {
+        let rows = || steps.iter().flat_map(|step| step.reads.iter().skip(1).copied());
+        if self.ticket.is_none()
+            && let Some(hottest) =
+                self.committer.contention.hottest(rows().map(|row| &self.reads[row].address))
+        {
+            self.ticket = Some(Ticket::wait(&self.committer.records, hottest).await);
+            rows().for_each(|row| self.reads.forget(row));
+        }
+    }
+
+    /// The transaction for as many of a group's first steps as can be committed. `None` if the plan has to
+    /// change first.
+    fn prepare(
+        &mut self,
+        steps: &[Step<W::Task>],
+        mut group: Vec<usize>,
+    ) -> Option<Transaction<W::Outcomes>> {
+        group.truncate(self.most_steps);
+        loop {
+            let members: Vec<_> = group.iter().map(|step| &steps[*step]).collect();
+            let drafted = self.draft(&members);
+            // A failure may come from a wrong guess, and no condition would catch that.
+            let has_failure = !drafted.as_ref().is_ok_and(|transaction| !transaction.has_failure);
+            if has_failure && !self.confirm_all(&members) {
+                return None;
+            }
+            match drafted {
+                Ok(transaction) => return Some(Transaction { steps: group, ..transaction }),
+                Err(_) if group.len() > 1 => group.truncate(group.len() / 2),
+                Err(obstacle) => {
+                    self.work.blocked(&members[0].task, obstacle, self.progress);
+                    return None;
+                }
+            }
+        }
+    }
+
+    /// Whether all that these steps read is fresh. Whatever is not will be read.
+    fn confirm_all(&mut self, steps: &[&Step<W::Task>]) -> bool {
+        steps.iter().flat_map(|step| &step.reads).filter(|id| !self.reads.confirm(**id)).count() == 0
+    }
+
+    fn draft(&self, steps: &[&Step<W::Task>]) -> Result<Transaction<W::Outcomes>, Obstacle> {
+        let stamp = self.committer.records.stamp();
+        let Draft { changes, extra_writes, has_failure, outcomes } =
+            self.work.draft(steps, &self.reads, stamp)?;
+        let changed = changes.iter().map(|(id, _)| *id).collect();
+        let conditional = changes.into_iter().map(|(id, action)| self.reads.conditional(id, action));
+        let writes: Vec<_> = conditional.chain(extra_writes).collect();
+        check_limits(&writes, self.limits)?;
+        Ok(Transaction { steps: Vec::new(), changed, writes, token: stamp.token, has_failure, outcomes })
+    }
+
+    /// Sends transactions that share no record, all at once.
+    async fn commit_round(
+        &mut self,
+        steps: &[Step<W::Task>],
+        transactions: Vec<Transaction<W::Outcomes>>,
+    ) -> Result<Plan> {
+        let (records, is_down) = (&self.committer.records, &AtomicBool::new(false));
+        let send = |transaction: Transaction<W::Outcomes>| async move {
+            // Once the store has failed for good, every further commit would only wait out its retries.
+            if is_down.load(Relaxed) {
+                return (transaction, None);
+            }
+            let result = records.commit(&transaction.writes, transaction.token).await;
+            (transaction, Some(result))
+        };
+        let mut results =
+            stream::iter(transactions).map(send).buffer_unordered(self.limits.concurrency.max(1));
+        let (mut plan, mut outage, mut raced, mut has_won) = (Plan::Stands, None, Vec::new(), false);
+        while let Some((transaction, result)) = results.next().await {
+            if transaction.has_failure || result != Some(Ok(Commit::Done)) {
+                plan = Plan::Stale;
+            }
+            match result {
+                None => {}
+                Some(Ok(Commit::Done)) => {
+                    has_won = true;
+                    self.won(steps, transaction);
+                }
+                Some(Ok(Commit::Conflict(found))) => raced.extend(self.lost(&transaction, found)),
+                Some(Err(error)) if error.is_poison() => self.refused(steps, &transaction, error),
+                Some(Err(error)) => {
+                    is_down.store(true, Relaxed);
+                    outage = Some(error);
+                }
+            }
+        }
+        outage.map_or(Ok(()), Err)?;
+        match plan {
+            Plan::Stands => self.most_steps = self.most_steps.saturating_mul(2),
+            Plan::Stale => self.reads.forget_guesses(),
+        }
+        self.stalls = if has_won { 0 } else { self.stalls + u32::from(!raced.is_empty()) };
+        self.back_off(&raced).await.map(|()| plan)
+    }
+
+    fn won(&mut self, steps: &[Step<W::Task>], transaction: Transaction<W::Outcomes>) {
+        let Transaction { steps: group, changed, writes, outcomes, .. } = transaction;
+        if self.committer.estimates_cost {
+            let prices = cost::Prices::of(&self.reads, &changed, &writes);
+            self.progress.report.estimate.write += prices.write_units(steps, group, W::IS_ORDERED);
+        }
+        self.observer.written(&writes[changed.len()..]);
+        let mut cache = self.committer.cache();
+        for (id, write) in changed.into_iter().zip(writes) {
+            self.observer.changed(&write, self.reads[id].record());
+            let record = match write.action {
+                Action::Put(record) => Some(record),
+                Action::Delete => None,
+                Action::Check => self.reads[id].record.clone(),
+            };
+            cache.set(write.address, record.as_ref());
+            self.reads.set(id, record, Basis::Fresh);
+        }
+        drop(cache);
+        self.work.committed(outcomes, self.progress);
+    }
+
+    /// Takes in what the store found. Gives the records that lost a real race, as opposed to being badly guessed.
+    fn lost(&mut self, transaction: &Transaction<W::Outcomes>, found: Vec<(usize, Found)>) -> Vec<ReadId> {
+        self.progress.report.counts.conflicts += 1;
+        let in_read_set = |(index, found): (usize, Found)| Some((*transaction.changed.get(index)?, found));
+        let mut found: Vec<_> = found.into_iter().filter_map(in_read_set).collect();
+        if found.is_empty() {
+            found = transaction.changed.iter().map(|id| (*id, Found::Unknown)).collect();
+        }
+        let mut raced = Vec::new();
+        for (id, found) in found {
+            let address = self.reads[id].address.clone();
+            if self.reads[id].basis == Basis::Fresh {
+                raced.push(id);
+            }
+            if transaction.writes.len() > 1 {
+                self.committer.contention.raise(&address, self.limits);
+            }
+            self.committer.cache().set(address, None);
+            match found {
+                Found::Record(record) => self.reads.set(id, Some(record), Basis::Fresh),
+                Found::Unknown => self.reads.forget(id),
+            }
+        }
+        raced
+    }
+
+    /// The store itself refused a commit, which a row that does not fit one of its indexes can cause.
+    fn refused(&mut self, steps: &[Step<W::Task>], transaction: &Transaction<W::Outcomes>, error: Error) {
+        match transaction.steps[..] {
+            // A guess may be what made the row unfit, so the step is tried again after a read.
+            [step] if steps[step].reads.iter().any(|id| self.reads[*id].basis == Basis::Guess) => {}
+            [step] => self.work.blocked(&steps[step].task, error.into(), self.progress),
+            _ => self.most_steps = transaction.steps.len() / 2,
+        }
+    }
+
+    async fn back_off(&mut self, raced: &[ReadId]) -> Result<()> {
+        let Some(first) = raced.first() else { return Ok(()) };
+        if self.stalls > MAX_STALLS {
+            let address = &self.reads[*first].address;
+            let message = format_args!("lost the race for `{address}` {MAX_STALLS} times in a row");
+            return Err(Error::new(ErrorKind::Contended, message));
+        }
+        // The first retry uses the record that came back with the conflict. After a pause that is stale.
+        if self.stalls > 1 {
+            self.committer.records.env.back_off(self.stalls, Pause::Long).await;
+            raced.iter().for_each(|id| self.reads.forget(*id));
+        }
+        Ok(())
+    }
+}

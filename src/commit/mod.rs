@@ -1,0 +1,26 @@
+//! Commits work under races, limits and lost replies. It knows nothing of folds, views or operators.
+//!
+//! - A **step** is the smallest thing that can be committed, such as one item's entry with the rows it moves.
+//! - The **read set** holds every record that a batch's steps depend on. Each write is conditioned on it.
+//! - **Packing** groups steps into transactions that fit the store and share no record.
+//! - A record from the cache is a **guess**. It may stand behind a conditional write, which tests it, but
+//!   never behind a decision to write nothing.
+//!
+//! The **driver** asks its [`Work`] for steps, reads what they need, packs and commits them, and plans again
+//! after a lost race. What happened to each input goes into the [`Report`].
+
+mod cache;
+mod committer;
+mod contention;
+mod cost;
+mod driver;
+mod pack;
+mod read_set;
+mod report;
+mod work;
+
+pub(crate) use committer::Committer;
+pub(crate) use read_set::{ReadId, ReadSet};
+pub(crate) use report::LineKey;
+pub use report::{Counts, Outcome, Report, Verdict};
+pub(crate) use work::{Draft, Failure, Observer, Obstacle, Progress, Step, Work};

@@ -1,0 +1,72 @@
+//! Storing and listing dead letters.
+
+use std::sync::Arc;
+
+use super::letter::{DeadLetter, Kind};
+use crate::records::{Listed, Pause, Records};
+use crate::store::{Address, Expect, Record, Token, Write};
+use crate::value::Map;
+use crate::{Result, StreamId};
+
+#[derive(Clone, Copy)]
+pub(crate) struct DeadLetters<'a>(pub &'a Records);
+
+/// A letter, as it was read.
+pub(crate) struct StoredLetter {
+    pub address: Address,
+    token: Token,
+    pub letter: DeadLetter,
+}
+
+impl StoredLetter {
+    pub fn read_all(page: Vec<Listed>) -> Result<Vec<Self>> {
+        let read = |(address, record): Listed| {
+            Ok(Self { letter: DeadLetter::read(&address, &record)?, token: record.token, address })
+        };
+        page.into_iter().map(read).collect()
+    }
+
+    /// The write that removes it, unless it has been stored again since.
+    pub fn removal(&self) -> Write {
+        Write::delete(self.address.clone(), Expect::Token(self.token))
+    }
+}
+
+impl DeadLetters<'_> {
+    /// Stores a held letter. One without a copy of its input never replaces one with: the record may have been
+    /// acknowledged because that copy was parked.
+    pub async fn hold(self, letter: &DeadLetter) -> Result<()> {
+        if letter.has_copy() {
+            return self.0.overwrite(&[letter.write(Kind::Held, self.0.stamp())?]).await;
+        }
+        let address = letter.address(Kind::Held)?;
+        let keep_any_copy = |stored: Option<Arc<Record>>, stamp| {
+            let older = stored.as_ref().and_then(|record| DeadLetter::read(&address, record).ok());
+            let mut kept = older.filter(DeadLetter::has_copy).unwrap_or_else(|| letter.clone());
+            kept.is_parked |= letter.is_parked;
+            Ok((
+                vec![Write {
+                    expect: Expect::unchanged(stored.as_deref()),
+                    ..kept.write(Kind::Held, stamp)?
+                }],
+                (),
+            ))
+        };
+        self.0.compare_and_swap(&address, ("a note", Pause::Long), keep_any_copy).await
+    }
+
+    /// The versions that an operator has told a fold to pass over, by stream.
+    pub async fn discarded_versions(self, fold: &str) -> Result<Map<StreamId, Vec<u64>>> {
+        let mut discarded = Map::<_, Vec<_>>::default();
+        for partition in Kind::Discarded.partitions() {
+            for StoredLetter { letter, .. } in
+                StoredLetter::read_all(self.0.whole_partition(&partition).await?)?
+            {
+                if let Some(version) = letter.version.filter(|_| letter.projection == fold) {
+                    discarded.entry(letter.subject.parse()?).or_default().push(version);
+                }
+            }
+        }
+        Ok(discarded)
+    }
+}

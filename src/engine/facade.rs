@@ -1,0 +1,120 @@
+//! The engine's parts, and the methods that apply inputs.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::command_counts::CommandCounters;
+use crate::commit::{Committer, Report};
+use crate::journal::Journal;
+use crate::outbox::{JobOptions, Outbox};
+use crate::records::{Records, Upstream};
+use crate::registry::Registry;
+use crate::stage::{Batch, PendingWork, Pipeline, Registrar, Router};
+use crate::store::Store;
+use crate::{App, Input, Result, StreamId};
+
+/// Runs an [`App`]'s projections into a store. Any number of engines may share one store.
+///
+/// ```
+/// use std::sync::Arc;
+/// use rowfold::{App, Change, ChangeKind, Engine, Item, store::MemoryStore};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> rowfold::Result<()> {
+/// let app = App::new().sql("CREATE VIEW revenue AS SELECT sum(total) AS total FROM orders")?;
+/// let engine = Engine::builder(app, Arc::new(MemoryStore::new())).start().await?;
+///
+/// let key = Item::new().with("id", "a");
+/// let insert = Change::new(ChangeKind::Insert, key.clone(), "1")?.with_image(key.with("total", 30));
+/// engine.apply_batch([insert.clone(), insert]).await.into_result()?;
+///
+/// assert_eq!(engine.rows("revenue").await?, [Item::new().with("total", 30)]);
+/// # Ok(()) }
+/// ```
+pub struct Engine {
+    pub(crate) app: Arc<App>,
+    pub(crate) router: Arc<Router>,
+    pub(crate) records: Records,
+    pub(crate) upstream: Upstream,
+    pub(crate) registry: Registry,
+    pub(super) committer: Committer,
+    pub(crate) outbox: Outbox,
+    pub(crate) job_options: JobOptions,
+    pub(crate) folds_after_commands: bool,
+    pub(crate) command_counters: Arc<CommandCounters>,
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Engine").field("app", &self.app).finish_non_exhaustive()
+    }
+}
+
+impl Engine {
+    /// Applies one input. See [`apply_batch`](Self::apply_batch).
+    pub async fn apply(&self, input: impl Into<Input>) -> Report {
+        self.apply_batch([input.into()]).await
+    }
+
+    /// Applies inputs in any order, with repeats or without, and reports what happened to each.
+    ///
+    /// Those that [failed](crate::Outcome::Failed) must be delivered again. Delivering others again is
+    /// harmless, and so is dropping this future halfway.
+    pub fn apply_batch<I: Into<Input>>(
+        &self,
+        inputs: impl IntoIterator<Item = I>,
+    ) -> impl Future<Output = Report> + Send {
+        self.pipeline().apply(self.router.route(inputs.into_iter().map(Into::into)), None)
+    }
+
+    /// Like [`apply_batch`](Self::apply_batch), but it returns by the deadline, and reports what it
+    /// did not finish as failed.
+    pub fn apply_batch_until<I: Into<Input>>(
+        &self,
+        inputs: impl IntoIterator<Item = I>,
+        deadline: Instant,
+    ) -> impl Future<Output = Report> + Send {
+        self.pipeline().apply(self.router.route(inputs.into_iter().map(Into::into)), Some(deadline))
+    }
+
+    /// Brings every fold of a stream up to the end of the journal.
+    pub async fn catch_up(&self, stream: &StreamId) -> Result<Report> {
+        self.upstream.journal()?;
+        let mut batch = Batch::default();
+        batch.add_stream(stream.clone()).to_the_end = true;
+        Ok(self.pipeline().apply(batch, None).await)
+    }
+
+    pub(crate) fn pipeline(&self) -> Pipeline<'_> {
+        let Self { router, records, upstream, registry, committer, outbox, .. } = self;
+        Pipeline { router, records, upstream, registry, committer, outbox, dispatcher: self }
+    }
+
+    pub(crate) fn registrar(&self) -> Registrar<'_> {
+        let Self { router, records, upstream, registry, outbox, .. } = self;
+        Registrar { router, records, upstream, registry, outbox }
+    }
+
+    pub(crate) fn pending_work(&self) -> PendingWork<'_> {
+        let Self { app, records, registry, outbox, .. } = self;
+        PendingWork { app, records, registry, outbox }
+    }
+
+    /// The same projections on a store and a journal that work inside the caller's transaction. Nothing is
+    /// cached, since that transaction may yet be rolled back.
+    pub(crate) fn in_transaction(&self, store: Arc<dyn Store>, journal: Option<Arc<dyn Journal>>) -> Self {
+        let records = Records { store, env: Arc::new(self.records.env.in_transaction()) };
+        Self {
+            app: self.app.clone(),
+            router: self.router.clone(),
+            upstream: Upstream { journal, tables: self.upstream.tables.clone(), env: records.env.clone() },
+            registry: self.registry.through(records.clone()),
+            committer: Committer::new(records.clone(), 0, self.committer.estimates_cost),
+            outbox: self.outbox.through(records.clone()),
+            records,
+            job_options: self.job_options,
+            folds_after_commands: self.folds_after_commands,
+            command_counters: self.command_counters.clone(),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! A source item's ledger entry: how far its changes have got, and what it gives to each view.
+
+use smallvec::SmallVec;
+
+use crate::feed::Position;
+use crate::records::{Stamp, format};
+use crate::store::{Address, Record};
+use crate::value::codec::{self, Reader};
+use crate::{Error, Item, Result, Text, Value};
+
+/// The bits of a slot's flags.
+const CURRENT: u8 = 1;
+const REJECTED: u8 = 2;
+/// By how many seconds our clock and DynamoDB's may differ.
+const CLOCK_SKEW: u64 = 300;
+/// An empty item, encoded.
+const NO_KEYS: &[u8] = &[0];
+
+#[derive(Clone, Default)]
+pub(crate) struct Entry<'a> {
+    /// The item's newest change.
+    pub position: Position,
+    /// In epoch seconds. The slots may be ahead of `position` by changes made up to this time. So such a change
+    /// may be old although it ranks as new, and applying it could undo a later one. It is reread instead.
+    untrusted_until: Option<u64>,
+    /// The item's key attributes, encoded.
+    pub keys: &'a [u8],
+    pub slots: SmallVec<[Slot<'a>; 8]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Slot<'a> {
+    /// The view, as the registry numbers it.
+    pub generation: u64,
+    /// False if the entry has taken a change that this slot has not.
+    pub is_current: bool,
+    /// Whether there is a dead letter about a rejection, which the next good change must remove.
+    pub is_rejected: bool,
+    /// Empty if the item is not in the view.
+    pub contribution: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    /// What takes the place of a damaged entry. Its position is lost, so no change made so far is trusted.
+    /// With no entry at all, an old repeat could bring back an item that is gone.
+    pub fn replacing_damaged(stamp: Stamp) -> Self {
+        let mut entry = Self { keys: NO_KEYS, ..Self::default() };
+        entry.distrust_changes_until(stamp);
+        entry
+    }
+
+    /// False for a new entry, and for one that replaces a damaged one until its item is seen again.
+    pub fn has_keys(&self) -> bool {
+        !self.keys.is_empty() && self.keys != NO_KEYS
+    }
+
+    pub fn read(address: &Address, record: &'a Record) -> Result<Self> {
+        format::check(address, record)?;
+        let mut reader = Reader(record.meta.get("entry").and_then(Value::as_bytes).unwrap_or_default());
+        let entry = Self::decode(&mut reader).ok().filter(|_| reader.is_empty());
+        entry.ok_or_else(|| {
+            Error::damaged(format_args!("the ledger entry `{address}` is damaged; run `rowfold repair`"))
+        })
+    }
+
+    fn decode(reader: &mut Reader<'a>) -> Result<Self> {
+        let position = Position::read(reader)?;
+        let untrusted_until = Some(reader.count()?).filter(|time| *time > 0);
+        let mut entry = Self { position, untrusted_until, keys: reader.bytes()?, slots: SmallVec::new() };
+        for _ in 0..reader.count()? {
+            let (generation, flags, contribution) = (reader.count()?, reader.byte()?, reader.bytes()?);
+            let (is_current, is_rejected) = (flags & CURRENT != 0, flags & REJECTED != 0);
+            entry.slots.push(Slot { generation, is_current, is_rejected, contribution });
+        }
+        Ok(entry)
+    }
+
+    pub fn to_record(&self, owner: &Text, stamp: Stamp) -> Record {
+        let slot_bytes: usize = self.slots.iter().map(|slot| 9 + slot.contribution.len()).sum();
+        let mut bytes = Vec::with_capacity(80 + self.keys.len() + slot_bytes);
+        self.position.put(&mut bytes);
+        codec::put_count(&mut bytes, self.untrusted_until.unwrap_or(0));
+        codec::put_bytes(&mut bytes, self.keys);
+        codec::put_count(&mut bytes, self.slots.len() as u64);
+        for slot in &self.slots {
+            codec::put_count(&mut bytes, slot.generation);
+            bytes.push((u8::from(slot.is_current) * CURRENT) | (u8::from(slot.is_rejected) * REJECTED));
+            codec::put_bytes(&mut bytes, slot.contribution);
+        }
+        format::record(stamp, owner.clone(), Item::new(), [("entry", Value::Binary(bytes))])
+    }
+
+    pub fn keys(&self) -> Result<Item> {
+        Reader(self.keys).item()
+    }
+
+    pub fn slot(&self, generation: u64) -> Option<Slot<'a>> {
+        self.slots.iter().find(|slot| slot.generation == generation).copied()
+    }
+
+    /// Empty if the view has no slot, or the item is not in it.
+    pub fn contribution(&self, generation: u64) -> &'a [u8] {
+        self.slot(generation).map_or(&[], |slot| slot.contribution)
+    }
+
+    pub fn is_current(&self, generation: u64) -> bool {
+        self.slot(generation).is_some_and(|slot| slot.is_current)
+    }
+
+    pub fn set(&mut self, slot: Slot<'a>) {
+        match self.slots.iter_mut().find(|old| old.generation == slot.generation) {
+            Some(old) => *old = slot,
+            None => self.slots.push(slot),
+        }
+    }
+
+    /// Takes a newer position. Every slot is behind until it is set again, and those of views that this
+    /// worker lacks stay so. The first change that can be trusted ends the distrust.
+    pub fn advance(&mut self, position: &Position) {
+        if self.position != *position {
+            self.untrusted_until = self.untrusted_until.filter(|_| self.distrusts(position));
+            self.position = position.clone();
+            self.slots.iter_mut().for_each(|slot| slot.is_current = false);
+        }
+    }
+
+    /// Whether anything but snapshots has been applied. A snapshot may then be older than what the entry knows.
+    pub fn is_past_snapshots(&self) -> bool {
+        self.position != Position::Snapshot || self.untrusted_until.is_some()
+    }
+
+    /// Whether a change may be older than what the slots hold, whatever its position says.
+    pub fn distrusts(&self, change: &Position) -> bool {
+        let made = change.at().map(|micros| (micros / 1_000_000).cast_unsigned());
+        self.untrusted_until
+            .is_some_and(|until| made.is_none_or(|made| made <= until.saturating_add(CLOCK_SKEW)))
+    }
+
+    /// A repair has taken the item from its table. Changes that the table already had may still be on their way.
+    pub fn distrust_after_repair(&mut self, stamp: Stamp) {
+        self.distrust_changes_until(stamp);
+    }
+
+    /// The entry has taken the position of a change that may not be the item's newest, and some slots are
+    /// behind. A repeat of that change would find its own position here, and must not be trusted to fill them.
+    pub fn distrust_after_tie(&mut self, stamp: Stamp) {
+        // A period that is still running is not extended, or an item that changes every minute would be reread for ever.
+        if !self.distrusts(&self.position) {
+            self.distrust_changes_until(stamp);
+        }
+    }
+
+    fn distrust_changes_until(&mut self, stamp: Stamp) {
+        self.untrusted_until = Some(stamp.now.as_second().cast_unsigned()).filter(|time| *time > 0);
+    }
+}

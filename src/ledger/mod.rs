@@ -1,0 +1,19 @@
+//! The ledger: what has been applied, so that nothing is applied twice. No I/O.
+//!
+//! - Each source item has one **entry**, with the position of its newest change.
+//! - An entry has a **slot** for each view, with the contribution that the view's rows now hold from the item.
+//! - Each event stream has a **checkpoint** for each fold: the last version that the fold has taken.
+//!
+//! An entry and the rows that it accounts for always change in one commit. [`admit`] decides what to do with
+//! a change, given its item's entry.
+
+mod address;
+mod admit;
+mod change;
+pub(crate) mod checkpoint;
+mod entry;
+
+pub(crate) use address::{ItemLedger, entry_address, is_item_entry};
+pub(crate) use admit::{Case, Decision, Skip, SlotState, admit};
+pub(crate) use change::{ItemChange, Mapping, NewContribution, Origin};
+pub(crate) use entry::{Entry, Slot};

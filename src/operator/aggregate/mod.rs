@@ -1,0 +1,13 @@
+//! Aggregates that can take a value back out. Groups and windows use the same ones.
+//!
+//! An item feeds each aggregate one **input**, which is NULL if it feeds nothing. An aggregate's **state** is
+//! what it remembers of its inputs. A group stores that on its row, and a window keeps it in memory.
+
+mod distinct;
+mod extreme;
+mod function;
+mod state;
+mod sum;
+
+pub(crate) use function::{Aggregate, AggregateFunction};
+pub(super) use state::{AggregateState, Flush};

@@ -1,0 +1,38 @@
+//! What every aggregate can do.
+
+use crate::operator::contribution::Weight;
+use crate::operator::side_state::{RefillSource, SideChange, SideKey};
+use crate::{Item, Result, Text, Value};
+
+/// What one aggregate remembers of its inputs. No method is called with a NULL input.
+pub(in crate::operator) trait AggregateState: Send {
+    fn apply(&mut self, input: &Value, item_id: u64, weight: Weight);
+
+    /// False if this input was certainly never added.
+    fn may_hold(&self, input: &Value, item_id: u64) -> bool;
+
+    /// Writes the state out, and moves what does not fit on a row into side state.
+    fn flush(&mut self, out: &mut Flush<'_>) -> Result<()>;
+
+    /// `None` if it needs a refill first. A state that was read from a row must be flushed before this.
+    fn result(&self) -> Option<Value>;
+
+    /// See [`Accumulator::refill_sources`](crate::operator::Accumulator::refill_sources).
+    fn refill_source(&self, _partition: u32) -> Option<RefillSource> {
+        None
+    }
+
+    /// See [`Accumulator::refill`](crate::operator::Accumulator::refill).
+    fn refill(&mut self, _members: Vec<(Text, Item)>, _is_all: bool) -> bool {
+        false
+    }
+}
+
+/// Where the aggregates of one row write their state.
+pub(in crate::operator) struct Flush<'a> {
+    /// The partition of side state of the aggregate that is writing.
+    pub partition: u32,
+    pub counts: &'a dyn Fn(&SideKey) -> u64,
+    pub state: Vec<u8>,
+    pub side_state: Vec<SideChange>,
+}

@@ -1,0 +1,109 @@
+//! A row for each key of a `GROUP BY`. A payload is one input for each aggregate, in order.
+
+use smallvec::SmallVec;
+
+use super::aggregate::{Aggregate, AggregateState, Flush};
+use super::contribution::{Weight, Weighted};
+use super::input_count::InputCount;
+use super::interface::{
+    Accumulator, Context, Finished, Operator, Output, Properties, RowState, Select, StoredRow,
+};
+use super::side_state::{RefillSource, SideKey};
+use crate::value::codec::Reader;
+use crate::{Item, Result, Text, Value};
+
+pub(crate) struct Group {
+    /// Each one's place in this list numbers its partition of side state.
+    pub aggregates: Vec<Aggregate>,
+    /// Gives no columns for a group that `HAVING` hides. Such a group keeps its state.
+    pub select: Select,
+    pub has_key: bool,
+}
+
+impl Operator for Group {
+    fn properties(&self) -> Properties {
+        Properties {
+            has_side_state: self.aggregates.iter().any(|aggregate| aggregate.function.has_side_state()),
+            has_permanent_row: !self.has_key,
+            ..Properties::default()
+        }
+    }
+
+    fn open<'a>(&'a self, key: &[Value], stored: Option<StoredRow<'_>>) -> Result<Box<dyn Accumulator + 'a>> {
+        let state = stored.filter(|row| row.items > 0).map(|row| row.state.as_bytes().unwrap_or_default());
+        let mut reader = state.map(Reader);
+        let states = self.aggregates.iter().map(|aggregate| aggregate.function.open(reader.as_mut()));
+        let states = states.collect::<Result<_>>()?;
+        Ok(Box::new(GroupRow { group: self, key: key.to_vec(), count: InputCount::of(stored), states }))
+    }
+
+    fn counters(&self, payload: &[u8]) -> Result<Vec<SideKey>> {
+        let (mut inputs, mut counters) = (Reader(payload), Vec::new());
+        for (partition, aggregate) in (0..).zip(&self.aggregates) {
+            let key = aggregate.function.counter(inputs.value()?);
+            counters.extend(key.map(|key| SideKey::Counter(partition, key)));
+        }
+        Ok(counters)
+    }
+}
+
+struct GroupRow<'a> {
+    group: &'a Group,
+    key: Vec<Value>,
+    count: InputCount,
+    states: Vec<Box<dyn AggregateState>>,
+}
+
+/// Changes every aggregate or none, so that a retraction which one of them cannot make leaves the row whole.
+fn apply_to_all(states: &mut [Box<dyn AggregateState>], contribution: Weighted<'_>) -> Result<bool> {
+    let Weighted { weight, payload, item_id, .. } = contribution;
+    let (mut reader, mut inputs) = (Reader(payload), SmallVec::<[Value; 6]>::new());
+    for state in &*states {
+        let input = reader.value()?;
+        if weight == Weight::Retract && !input.is_null() && !state.may_hold(&input, item_id) {
+            return Ok(false);
+        }
+        inputs.push(input);
+    }
+    for (state, input) in states.iter_mut().zip(&inputs).filter(|(_, input)| !input.is_null()) {
+        state.apply(input, item_id, weight);
+    }
+    Ok(true)
+}
+
+impl Accumulator for GroupRow<'_> {
+    fn apply(&mut self, contribution: Weighted<'_>) -> Result<bool> {
+        self.count.count(contribution.weight, || apply_to_all(&mut self.states, contribution))
+    }
+
+    fn refill_sources(&self) -> Vec<RefillSource> {
+        (0..).zip(&self.states).filter_map(|(partition, state)| state.refill_source(partition)).collect()
+    }
+
+    fn refill(&mut self, partition: u32, members: Vec<(Text, Item)>, is_all: bool) -> bool {
+        self.states.get_mut(partition as usize).is_some_and(|state| state.refill(members, is_all))
+    }
+
+    fn finish(mut self: Box<Self>, context: &Context<'_>) -> Result<Finished> {
+        let stays = self.count.items > 0 || !self.group.has_key;
+        if !stays && !self.group.properties().has_side_state {
+            return Ok(Finished::Output(Output::default()));
+        }
+        let mut flush =
+            Flush { partition: 0, counts: context.counts, state: Vec::new(), side_state: Vec::new() };
+        for (state, aggregate) in self.states.iter_mut().zip(&self.group.aggregates) {
+            state.flush(&mut flush).map_err(|error| error.context(&aggregate.label))?;
+            flush.partition += 1;
+        }
+        let mut output = Output { side_state: flush.side_state, ..Output::default() };
+        if stays {
+            let results: Option<Vec<_>> = self.states.iter().map(|state| state.result()).collect();
+            let Some(results) = results else { return Ok(Finished::NeedsRefill) };
+            let columns = (self.group.select)(&self.key, &results)?;
+            columns.check_storable()?;
+            output.row =
+                Some(RowState { columns, items: self.count.items, state: Value::Binary(flush.state) });
+        }
+        Ok(Finished::Output(output))
+    }
+}

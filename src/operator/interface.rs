@@ -1,0 +1,158 @@
+//! All that the rest of the engine knows of an operator.
+
+use std::ops::RangeInclusive;
+
+use super::contribution::{Weight, Weighted};
+use super::side_state::{MemberRange, RefillSource, SideChange, SideKey};
+use crate::value::RowKey;
+use crate::{Error, Item, Result, Text, Value};
+
+/// Turns weighted contributions into rows.
+pub(crate) trait Operator: Send + Sync {
+    fn properties(&self) -> Properties;
+
+    /// Opens the row with this key, as it is stored or else empty.
+    fn open<'a>(&'a self, key: &[Value], stored: Option<StoredRow<'_>>) -> Result<Box<dyn Accumulator + 'a>>;
+
+    /// The counters that must be read before a contribution can be applied, with either weight.
+    fn counters(&self, _payload: &[u8]) -> Result<Vec<SideKey>> {
+        Ok(Vec::new())
+    }
+
+    /// Which row readers see change in the very commit that applies a contribution.
+    fn visible_row(&self, _payload: &[u8], _weight: Weight) -> Result<VisibleRow> {
+        Ok(VisibleRow::Own)
+    }
+
+    /// How to do the work that [`Output::changed_times`] leaves for after the commit.
+    fn derived_rows(&self) -> Option<&dyn DerivedRows> {
+        None
+    }
+}
+
+/// What holds for all the rows of an operator.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Properties {
+    pub has_side_state: bool,
+    /// Whether a row is made by one item alone, so that rereading that item is what repairs it.
+    pub has_one_item_per_row: bool,
+    /// Whether the row with the empty key exists even when no item feeds it, as SQL's `count(*)` does.
+    pub has_permanent_row: bool,
+}
+
+/// See [`Operator::visible_row`].
+pub(crate) enum VisibleRow {
+    /// The row that the contribution is applied to.
+    Own,
+    Derived(RowKey),
+    /// None until the derived rows are worked out.
+    NoneYet,
+}
+
+/// One row, while contributions are applied to it.
+pub(crate) trait Accumulator: Send {
+    /// Gives false, and changes nothing, for a retraction that the row cannot have held. Such a row is damaged.
+    fn apply(&mut self, contribution: Weighted<'_>) -> Result<bool>;
+
+    /// Where to read from after [`Finished::NeedsRefill`].
+    fn refill_sources(&self) -> Vec<RefillSource> {
+        Vec::new()
+    }
+
+    /// Takes in the first members of a partition, or with `is_all` every one. Gives false if they contradict
+    /// what the row remembers of them.
+    fn refill(&mut self, _partition: u32, _members: Vec<(Text, Item)>, _is_all: bool) -> bool {
+        false
+    }
+
+    fn finish(self: Box<Self>, context: &Context<'_>) -> Result<Finished>;
+}
+
+/// What an accumulator needs to know of the store to finish.
+pub(crate) struct Context<'a> {
+    pub row: &'a RowKey,
+    /// The columns that the row's side state was last written for.
+    pub previous: Option<&'a Item>,
+    /// What each of the [counters](Operator::counters) holds.
+    pub counts: &'a dyn Fn(&SideKey) -> u64,
+}
+
+impl<'a> Context<'a> {
+    /// For a row whose counters are all absent, or are not changed.
+    pub fn without_counters(row: &'a RowKey, previous: Option<&'a Item>) -> Self {
+        Self { row, previous, counts: &|_| 0 }
+    }
+}
+
+pub(crate) enum Finished {
+    Output(Output),
+    /// Retractions have used up the values that the row keeps, and the next best are in side state.
+    NeedsRefill,
+}
+
+impl Finished {
+    /// For a row that has had no retraction since it was made or refilled.
+    pub fn into_output(self) -> Result<Output> {
+        match self {
+            Self::Output(output) => Ok(output),
+            Self::NeedsRefill => Err(Error::damaged("the row lacks the values that it should keep")),
+        }
+    }
+}
+
+/// What a commit must write for one row.
+#[derive(Default)]
+pub(crate) struct Output {
+    /// `None` if the row goes away.
+    pub row: Option<RowState>,
+    pub side_state: Vec<SideChange>,
+    /// The times around which derived rows are now out of date.
+    pub changed_times: Vec<i64>,
+}
+
+/// All that an operator stores on a row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct RowState {
+    /// Empty for a row that readers must not see.
+    pub columns: Item,
+    /// How many source items feed it.
+    pub items: u64,
+    /// The operator's private state.
+    pub state: Value,
+}
+
+/// A [`RowState`] that is still in its record.
+#[derive(Clone, Copy)]
+pub(crate) struct StoredRow<'a> {
+    pub columns: &'a Item,
+    pub items: u64,
+    pub state: &'a Value,
+}
+
+/// Makes a row's columns from the values that its item or group gives, and from its aggregates' results.
+pub(crate) type Select = Box<dyn Fn(&[Value], &[Value]) -> Result<Item> + Send + Sync>;
+
+/// Works out derived rows from members that are stored in order of time. Times are epoch microseconds.
+pub(crate) trait DerivedRows: Sync {
+    /// The spans whose rows can be altered by changes at these times, in order and apart.
+    fn affected(&self, changed_times: Vec<i64>) -> Vec<RangeInclusive<i64>>;
+
+    /// The members that the rows of a span depend on.
+    fn inputs(&self, span: &RangeInclusive<i64>) -> MemberRange;
+
+    /// The rows of a span, given its [inputs](Self::inputs) in order. Those before the horizon have expired.
+    fn derive(
+        &self,
+        members: &[&Item],
+        span: &RangeInclusive<i64>,
+        horizon: Option<i64>,
+    ) -> Result<Vec<(RowKey, Derived)>>;
+}
+
+/// What a derived row should be.
+pub(crate) enum Derived {
+    Row(Item),
+    Expired,
+    /// Its columns cannot be computed or stored.
+    Failed(Error),
+}

@@ -1,0 +1,47 @@
+//! Operators: how the contributions of items add up to rows. No I/O.
+//!
+//! - A **contribution** is what one source item gives to one view: the key of a row, and a payload that
+//!   only the view's operator reads. A [`Mapper`] makes it from the item.
+//! - Its **weight** says whether it is added to the row or retracted from it. An edit of an item retracts
+//!   the old contribution and adds the new one.
+//! - An [`Accumulator`] is one row while contributions are applied to it.
+//! - **Side state** is what a row keeps in records of its own because it could grow without bound, such as
+//!   every value behind a `min`.
+//! - **Derived rows** are worked out from side state after the commit, because one change may alter more of
+//!   them than a commit holds. The rows of a window are such.
+//!
+//! | Operator | A row is |
+//! |---|---|
+//! | [`Project`] | One item |
+//! | [`Group`] | The aggregates of the items with one key |
+//! | [`Window`] | A hidden row for each partition, from which a row for each item is derived |
+//! | [`RustView`] | Whatever the user's `add` and `retract` make |
+//! | [`Ranked`] | Another operator's row, with a copy at a key that sorts by `ORDER BY` |
+//!
+//! To add one, implement [`Operator`] and choose it in `plan`. Commits and audits need no change.
+
+mod aggregate;
+mod contribution;
+mod group;
+mod input_count;
+mod interface;
+mod project;
+mod rank;
+mod recompute;
+mod rust_view;
+mod side_state;
+mod window;
+
+pub(crate) use aggregate::{Aggregate, AggregateFunction};
+pub(crate) use contribution::{Contribution, Mapped, Mapper, Weight, Weighted};
+pub(crate) use group::Group;
+pub(crate) use interface::{
+    Accumulator, Context, Derived, DerivedRows, Finished, Operator, Output, RowState, Select, StoredRow,
+    VisibleRow,
+};
+pub(crate) use project::Project;
+pub(crate) use rank::Ranked;
+pub(crate) use recompute::{Recomputation, Recomputed, normalize};
+pub(crate) use rust_view::{Emitter, RustView};
+pub(crate) use side_state::{SideChange, SideKey};
+pub(crate) use window::{Frame, Window};

@@ -1,0 +1,34 @@
+//! A row for each item.
+
+use super::contribution::{Weight, Weighted};
+use super::interface::{Accumulator, Context, Finished, Operator, Output, Properties, RowState, StoredRow};
+use crate::{Item, Result, Value};
+
+pub(crate) struct Project;
+
+impl Operator for Project {
+    fn properties(&self) -> Properties {
+        Properties { has_one_item_per_row: true, ..Properties::default() }
+    }
+
+    /// The row is replaced or removed whole, so nothing of the stored one is needed, and no damage to it lasts.
+    fn open<'a>(&'a self, _: &[Value], _: Option<StoredRow<'_>>) -> Result<Box<dyn Accumulator + 'a>> {
+        Ok(Box::new(Replacement(None)))
+    }
+}
+
+struct Replacement(Option<Item>);
+
+impl Accumulator for Replacement {
+    fn apply(&mut self, contribution: Weighted<'_>) -> Result<bool> {
+        if contribution.weight == Weight::Add {
+            self.0 = contribution.whole_row.cloned();
+        }
+        Ok(true)
+    }
+
+    fn finish(self: Box<Self>, _: &Context<'_>) -> Result<Finished> {
+        let row = self.0.map(|columns| RowState { columns, items: 1, state: Value::Null });
+        Ok(Finished::Output(Output { row, ..Output::default() }))
+    }
+}

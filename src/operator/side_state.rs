@@ -1,0 +1,37 @@
+//! What a row keeps in records beside itself.
+//!
+//! Side state changes only in commits that also write its row, so the row's token guards all of it.
+
+use crate::value::RowKey;
+use crate::{Item, Text};
+
+/// Names one record of a row's side state. The numbers tell the row's partitions of side state apart.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SideKey {
+    /// A value that is read back in the order of its key.
+    Member(u32, Text),
+    /// A count. It is read before it is written.
+    Counter(u32, Text),
+    /// A row that readers see, and that is derived from the members.
+    DerivedRow(RowKey),
+    /// A copy of the row's own columns at another key.
+    Copy(RowKey),
+}
+
+/// What to put at a key, or `None` to remove what is there.
+pub(crate) type SideChange = (SideKey, Option<Item>);
+
+/// A partition of side state whose first members move into the row when that runs out.
+#[derive(Clone, Copy)]
+pub(crate) struct RefillSource {
+    pub partition: u32,
+    /// Whether the members to take are those with the highest keys.
+    pub descending: bool,
+}
+
+/// The members of one partition whose keys lie strictly between two bounds.
+pub(crate) struct MemberRange {
+    pub partition: u32,
+    pub after: Text,
+    pub before: Text,
+}

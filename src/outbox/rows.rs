@@ -1,0 +1,78 @@
+//! Effects for rows that are written outside a batch: by a repair, or as derived rows.
+
+use super::post_commit::Outbox;
+use super::sequence::Sequence;
+use crate::Result;
+use crate::commit::Observer;
+use crate::plan::ViewDef;
+use crate::records::check_limits;
+use crate::store::{Action, Commit, Expect, Space, Write};
+
+/// A row with effects also writes its sequence and an outbox batch.
+const WRITES_FOR_A_ROW_WITH_EFFECTS: usize = 3;
+
+fn changes_a_row(write: &Write) -> bool {
+    write.address.space == Space::Rows && !matches!(write.action, Action::Check)
+}
+
+impl Outbox {
+    fn view_with_effects(&self, name: &str) -> Option<&ViewDef> {
+        self.app.views.iter().find(|view| view.name == name && view.has_effects())
+    }
+
+    /// Adds the writes that store the effects of these writes to a projection's rows.
+    pub async fn with_effects(&self, projection: &str, mut writes: Vec<Write>) -> Result<Vec<Write>> {
+        let Some(view) = self.view_with_effects(projection) else { return Ok(writes) };
+        let rows = writes.iter().filter(|write| changes_a_row(write)).map(|write| &write.address);
+        let addresses: Vec<_> =
+            rows.flat_map(|row| [row.clone(), Sequence::of_row(projection, row)]).collect();
+        let (records, stamp, mut added) =
+            (self.records.get(&addresses).await?, self.records.stamp(), Vec::new());
+        let read = addresses.as_chunks().0.iter().zip(records.as_chunks().0);
+        for (write, ([_, address], [old, stored])) in
+            writes.iter_mut().filter(|write| changes_a_row(write)).zip(read)
+        {
+            let (old, new) = (old.as_deref(), write.record().map(AsRef::as_ref));
+            // A ranked copy is among the rows, but has another owner.
+            if new.or(old).is_some_and(|row| row.owner != projection) {
+                continue;
+            }
+            let mut sequence = Sequence::read(address, stored.as_deref())?;
+            sequence.push_change(view, old, new)?;
+            added.extend(sequence.finish(stamp)?.conditional(address, stored.as_deref()));
+            // The effects show the old row, so they are only true if it is still there.
+            if write.expect == Expect::Anything {
+                write.expect = Expect::unchanged(old);
+            }
+        }
+        writes.append(&mut added);
+        Ok(writes)
+    }
+
+    /// Makes any number of writes to a projection, with their effects, in commits that each also test `guard`.
+    /// It is tested even if there are no writes. Gives false once it fails.
+    pub async fn commit_guarded(&self, projection: &str, guard: Write, writes: Vec<Write>) -> Result<bool> {
+        let limits = self.records.limits();
+        let writes_per_row = self.view_with_effects(projection).map_or(1, |_| WRITES_FOR_A_ROW_WITH_EFFECTS);
+        let most = ((limits.commit_writes - 1) / writes_per_row).max(1);
+        let (mut rest, mut count) = (&writes[..], most);
+        loop {
+            count = count.min(rest.len());
+            let commit = self
+                .with_effects(projection, [std::slice::from_ref(&guard), &rest[..count]].concat())
+                .await?;
+            if count > 1 && check_limits(&commit, limits).is_err() {
+                count /= 2;
+                continue;
+            }
+            if self.records.send(&commit).await? != Commit::Done {
+                return Ok(false);
+            }
+            self.written(&commit);
+            (rest, count) = (&rest[count..], most);
+            if rest.is_empty() {
+                return Ok(true);
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Evaluates expressions. The functions here decide which arguments to evaluate; `scalar` has the others.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use super::expr::{Expr, PathStep};
+use super::function::Function;
+use super::scalar::{self, Refusal, and_or, equal};
+use crate::{Item, Value};
+
+type Evaluated<'a> = Result<Cow<'a, Value>, Refusal>;
+
+/// What names stand for.
+#[derive(Clone, Copy)]
+pub(super) enum Scope<'a> {
+    Item(&'a Item),
+    /// Above an aggregate or a window.
+    Results {
+        keys: &'a [Value],
+        aggregates: &'a [Value],
+    },
+}
+
+impl Expr {
+    pub(super) fn eval<'a>(&'a self, scope: Scope<'a>) -> Evaluated<'a> {
+        let found = match (self, scope) {
+            (Self::Call(function, arguments), _) => return call(*function, arguments, scope),
+            (Self::Literal(value), _) => Some(value),
+            (Self::Path(name, steps), Scope::Item(item)) => {
+                item.get(name).and_then(|top| steps.iter().try_fold(top, descend))
+            }
+            (Self::Key { index, .. }, Scope::Results { keys, .. }) => keys.get(*index),
+            (Self::Aggregate { index, .. }, Scope::Results { aggregates, .. }) => aggregates.get(*index),
+            _ => None,
+        };
+        Ok(found.map_or(Cow::Owned(Value::Null), Cow::Borrowed))
+    }
+
+    /// Its value in three-valued logic. Like a comparison across types, what is no boolean is unknown.
+    fn truth(&self, scope: Scope<'_>) -> Result<Option<bool>, Refusal> {
+        Ok(if let Value::Bool(flag) = *self.eval(scope)? { Some(flag) } else { None })
+    }
+}
+
+/// Whether a condition is true, or there is none. NULL is not true.
+pub(super) fn passes(condition: Option<&Expr>, scope: Scope<'_>) -> Result<bool, Refusal> {
+    condition.map_or(Ok(true), |condition| Ok(condition.truth(scope)? == Some(true)))
+}
+
+fn descend<'a>(value: &'a Value, step: &PathStep) -> Option<&'a Value> {
+    match (step, value) {
+        (PathStep::Field(name), Value::Map(item)) => item.get(name),
+        (PathStep::Index(index), Value::List(values)) => values.get(*index),
+        _ => None,
+    }
+}
+
+fn call<'a>(function: Function, arguments: &'a [Expr], scope: Scope<'a>) -> Evaluated<'a> {
+    use Function as F;
+    let value = match (function, arguments) {
+        (F::And | F::Or, _) => {
+            and_or(function == F::Or, arguments.iter().map(|side| side.truth(scope)))?.into()
+        }
+        (F::Not, [operand]) => operand.truth(scope)?.map(|flag| !flag).into(),
+        (F::IsNull, [operand]) => operand.eval(scope)?.is_null().into(),
+        (F::IsTrue | F::IsFalse, [operand]) => (operand.truth(scope)? == Some(function == F::IsTrue)).into(),
+        (F::IsDistinct, [a, b]) => (a.eval(scope)? != b.eval(scope)?).into(),
+        (F::Try, [operand]) => return Ok(operand.eval(scope).unwrap_or_default()),
+        (F::Case, [branches @ .., otherwise]) => return case(branches, otherwise, scope),
+        (F::Coalesce, _) => return coalesce(arguments, scope),
+        (F::In, [needle, list @ ..]) => {
+            let needle = needle.eval(scope)?;
+            and_or(true, list.iter().map(|member| Ok(equal(&needle, &*member.eval(scope)?))))?.into()
+        }
+        (F::Equal | F::NotEqual, [a, b]) => {
+            equal(&*a.eval(scope)?, &*b.eval(scope)?).map(|same| same == (function == F::Equal)).into()
+        }
+        _ => {
+            let values = arguments.iter().map(|argument| argument.eval(scope));
+            let values = values.collect::<Result<SmallVec<[_; 3]>, _>>()?;
+            scalar::apply(function, &values.iter().map(|value| &**value).collect::<SmallVec<[_; 3]>>())?
+        }
+    };
+    Ok(Cow::Owned(value))
+}
+
+/// `branches` has each condition, followed by its result.
+fn case<'a>(branches: &'a [Expr], otherwise: &'a Expr, scope: Scope<'a>) -> Evaluated<'a> {
+    for [condition, result] in branches.as_chunks().0 {
+        if passes(Some(condition), scope)? {
+            return result.eval(scope);
+        }
+    }
+    otherwise.eval(scope)
+}
+
+fn coalesce<'a>(arguments: &'a [Expr], scope: Scope<'a>) -> Evaluated<'a> {
+    for argument in arguments {
+        let value = argument.eval(scope)?;
+        if !value.is_null() {
+            return Ok(value);
+        }
+    }
+    Ok(Cow::default())
+}

@@ -1,0 +1,25 @@
+//! Sends a call to the code for its function.
+
+use super::arguments::{Arguments, Refusal};
+use super::{logic, number, text, time};
+use crate::Value;
+use crate::plan::function::Function as F;
+
+pub(in crate::plan) fn apply(function: F, values: &[&Value]) -> Result<Value, Refusal> {
+    if let Some(value) = logic::apply(function, values) {
+        return value;
+    }
+    let arguments = Arguments { function, values };
+    match function {
+        F::Concat => text::join(values.iter().copied().filter(|value| !value.is_null())),
+        // All the others turn NULL into NULL.
+        _ if values.iter().any(|value| value.is_null()) => Ok(Value::Null),
+        F::Join => text::join(values.iter().copied()),
+        F::ToText => text::from_scalar(values[0]).map(Value::from),
+        F::ToBoolean => logic::to_boolean(values[0]).map(Value::from),
+        _ => match number::apply(arguments)? {
+            Some(value) => Ok(value),
+            None => time::apply(function, values).unwrap_or_else(|| text::apply(function, arguments)),
+        },
+    }
+}

@@ -1,0 +1,12 @@
+//! The functions whose arguments are all evaluated first.
+
+mod arguments;
+mod dispatch;
+mod logic;
+mod number;
+mod text;
+pub(super) mod time;
+
+pub(super) use arguments::Refusal;
+pub(super) use dispatch::apply;
+pub(super) use logic::{and_or, equal};

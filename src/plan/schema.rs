@@ -1,0 +1,121 @@
+//! What readers and deployments can know of a view: its columns, its keys, and which items it needs.
+
+use serde::{Deserialize, Serialize};
+
+use super::expr::Expr;
+use super::function::Function;
+use super::stage::{Rows, Stage};
+use crate::projection::{Hints, Ranking};
+use crate::time::Buckets;
+use crate::{Text, Value};
+
+/// What a view's rows look like.
+#[derive(Default)]
+pub(crate) struct Schema {
+    /// `None` when they differ from row to row.
+    pub columns: Option<Vec<Text>>,
+    pub hints: Hints,
+    pub key_names: Option<KeyNames>,
+    pub ranking: Option<Ranking>,
+    pub series: Option<Series>,
+}
+
+/// What the parts of a row's key stand for.
+pub(crate) struct KeyNames {
+    pub partition: Vec<Text>,
+    pub sort: Vec<Text>,
+}
+
+/// How a view's rows make series in time. The registry stores this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Series {
+    pub buckets: Buckets,
+    /// The column with each bucket's start.
+    pub time: String,
+    /// The columns that tell one series from another, in the order of the key.
+    pub keys: Vec<String>,
+    /// How many of those make up `pk`.
+    pub partition: usize,
+    /// The columns that are 0 for an empty bucket.
+    pub counts: Vec<String>,
+}
+
+/// A test of a string attribute that a Lambda event filter can repeat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum KeyTest {
+    Equals(Text),
+    StartsWith(Text),
+}
+
+impl Schema {
+    pub(super) fn of(stage: &Stage) -> Self {
+        let known = (!stage.projection.has_all_attributes).then_some(&stage.projection.columns);
+        let kinds = known.into_iter().flatten().map(|(name, expr)| (name.clone(), expr.ty().column_kind()));
+        Self {
+            columns: known.map(|columns| columns.iter().map(|(name, _)| name.clone()).collect()),
+            hints: Hints { kinds: kinds.collect(), queried_by: stage.options.queried_by.clone() },
+            key_names: Some(key_names(stage)),
+            ranking: stage.ranking.clone(),
+            series: series(stage),
+        }
+    }
+}
+
+fn key_names(stage: &Stage) -> KeyNames {
+    let name = |(index, part): (usize, &Expr)| match (stage.column_showing(part), part) {
+        (Some(name), _) | (None, Expr::Path(name, _)) => name.clone(),
+        (None, _) => format!("group key {}", index + 1).into(),
+    };
+    let mut names: Vec<Text> = stage.key.iter().enumerate().map(name).collect();
+    if let Rows::PerItemInWindow(_) = stage.rows {
+        names.push("time in epoch microseconds".into());
+    }
+    if !matches!(stage.rows, Rows::PerGroup { .. }) {
+        if names.len() < stage.options.partition_parts {
+            names.push("first part of the item's key".into());
+        }
+        names.push("rest of the item's key".into());
+    }
+    let sort = names.split_off(stage.options.partition_parts);
+    KeyNames { partition: names, sort }
+}
+
+/// Groups make series if their sort key ends in a bucket, and their whole key is among the columns.
+fn series(stage: &Stage) -> Option<Series> {
+    let (Rows::PerGroup { .. }, partition) = (&stage.rows, stage.options.partition_parts) else {
+        return None;
+    };
+    let (bucket, others) = stage.key.split_last().filter(|_| partition < stage.key.len())?;
+    let name = |part: &Expr| stage.column_showing(part).map(Text::to_string);
+    let is_count = |expr: &Expr| matches!(expr, Expr::Aggregate { index, .. } if stage.aggregates[*index].function.is_count());
+    let counts = stage.projection.columns.iter().filter(|(_, expr)| is_count(expr));
+    Some(Series {
+        buckets: bucket.bucketing()?.1.ok()?,
+        time: name(bucket)?,
+        keys: others.iter().map(name).collect::<Option<_>>()?,
+        partition,
+        counts: counts.map(|(name, _)| name.to_string()).collect(),
+    })
+}
+
+/// Tests of top-level attributes that every item which passes the filter also passes.
+pub(super) fn key_tests(filter: Option<&Expr>) -> Vec<(Text, KeyTest)> {
+    let conjuncts = match filter {
+        Some(Expr::Call(Function::And, operands)) => &operands[..],
+        Some(only) => std::slice::from_ref(only),
+        None => &[],
+    };
+    conjuncts.iter().filter_map(key_test).collect()
+}
+
+fn key_test(test: &Expr) -> Option<(Text, KeyTest)> {
+    let Expr::Call(function, arguments) = test else { return None };
+    let [Expr::Path(name, steps), Expr::Literal(Value::String(text))] = &arguments[..] else { return None };
+    let test = match function {
+        Function::Equal => KeyTest::Equals(text.clone()),
+        Function::StartsWith => KeyTest::StartsWith(text.clone()),
+        Function::Like => KeyTest::StartsWith(text.split(['%', '_']).next()?.into()),
+        _ => return None,
+    };
+    (steps.is_empty() && test != KeyTest::StartsWith("".into())).then(|| (name.clone(), test))
+}

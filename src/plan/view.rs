@@ -1,0 +1,143 @@
+//! A view as the engine sees it, whether it was written in SQL or in Rust.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::schema::{KeyTest, Schema};
+use super::timing::{Times, Timing};
+use crate::operator::{Contribution, Emitter, Mapped, Mapper, Operator};
+use crate::projection::{DEFAULT_ATTEMPTS, Emitted, guarded, is_receipt};
+use crate::value::stable_hash;
+use crate::{BoxError, Item, Result, Text};
+
+/// The attribute in which a view that asks for it sees when the record was made.
+pub(crate) const RECORD_TIME: &str = "_rowfold_time";
+/// The most bytes of a row's old and new columns that one job takes. Beyond it the old are left out.
+const LARGEST_CHANGE: usize = 380 * 1024;
+
+/// Turns a source item into the one that a view sees.
+pub(crate) type Prepare = Arc<dyn Fn(&Item) -> Result<Option<Item>, BoxError> + Send + Sync>;
+
+pub(crate) struct ViewDef {
+    pub name: Text,
+    pub table: Text,
+    /// What the view means, in a form that formatting does not change.
+    pub definition: String,
+    pub input: ViewInput,
+    pub operator: Box<dyn Operator>,
+    pub schema: Schema,
+    pub timing: Option<Timing>,
+    /// The kind of job that changes to its rows are sent as.
+    pub publish: Option<Text>,
+    pub(super) emitter: Option<Box<dyn Emitter>>,
+    /// Why it cannot work, with the cure.
+    pub problem: Option<String>,
+}
+
+/// What a view takes from its table.
+pub(crate) struct ViewInput {
+    /// The top-level attributes that it reads, or `None` for all.
+    pub attributes: Option<Vec<Text>>,
+    /// Tests that every item in the view passes.
+    pub key_tests: Vec<(Text, KeyTest)>,
+    /// Whether an item that TTL deletes stays in the view.
+    pub keeps_expired: bool,
+    pub uses_record_time: bool,
+    pub(super) prepare: Option<Prepare>,
+    pub(super) mapper: Box<dyn Mapper>,
+}
+
+impl ViewDef {
+    /// Has the view see each item as `prepare` gives it. Nothing is then known of what it reads.
+    pub fn prepared(mut self, revision: u32, prepare: Prepare) -> Self {
+        self.definition = format!("(prepared (revision {revision}) {})", self.definition);
+        self.input =
+            ViewInput { attributes: None, key_tests: Vec::new(), prepare: Some(prepare), ..self.input };
+        self
+    }
+
+    /// Appends an item's contribution to `out`. `made` is when its record was, in epoch microseconds.
+    pub fn map(&self, keys: &Item, item: &Item, made: Option<i64>, out: &mut Vec<u8>) -> Result<Mapped> {
+        if is_receipt(keys) {
+            return Ok(Mapped::Nothing);
+        }
+        let mut item = Cow::Borrowed(item);
+        if let Some(prepare) = &self.input.prepare {
+            match guarded("prepare", || Ok(prepare(&item)))? {
+                Ok(Some(prepared)) => item = Cow::Owned(prepared),
+                Ok(None) => return Ok(Mapped::Nothing),
+                Err(error) => return Ok(Mapped::Rejected(error.to_string())),
+            }
+        }
+        if self.input.uses_record_time {
+            let made = made.and_then(|made| crate::time::at(made).ok());
+            item.to_mut().insert(RECORD_TIME, made.map(|made| made.to_string()));
+        }
+        self.input.mapper.map(keys, &item, out)
+    }
+
+    /// Reads a contribution for the operator, which is not shown the times before its payload.
+    pub fn parse<'a>(&self, contribution: &'a [u8]) -> Result<Contribution<'a>> {
+        let Contribution { key, payload } = Contribution::parse(contribution)?;
+        Ok(Contribution {
+            key,
+            payload: self.timing.map_or(Ok(payload), |timing| timing.after_times(payload))?,
+        })
+    }
+
+    /// What tells the item of this ledger entry from others in side state. Without any, the hash is saved.
+    pub fn item_id(&self, entry: &str) -> u64 {
+        if self.operator.properties().has_side_state { stable_hash(entry.as_bytes()) } else { 0 }
+    }
+
+    pub fn times(&self, contribution: &[u8]) -> Option<Times> {
+        self.timing?.times(Contribution::parse(contribution).ok()?.payload)
+    }
+
+    pub fn has_retention(&self) -> bool {
+        self.timing.is_some_and(|timing| timing.retention.is_some())
+    }
+
+    /// The time before which its state expires.
+    pub fn horizon(&self, watermark: Option<i64>) -> Option<i64> {
+        self.timing?.horizon(watermark)
+    }
+
+    pub fn has_expired(&self, contribution: &[u8], horizon: Option<i64>) -> bool {
+        horizon
+            .is_some_and(|horizon| self.times(contribution).is_some_and(|times| times.needed_until < horizon))
+    }
+
+    /// Whether changes to its rows make jobs.
+    pub fn has_effects(&self) -> bool {
+        self.emitter.is_some() || self.publish.is_some()
+    }
+
+    /// The jobs for a change to a row. Empty columns stand for no row.
+    pub fn effects(&self, old: &Item, new: &Item) -> Result<Vec<Emitted>> {
+        let mut effects = match &self.emitter {
+            Some(emitter) => emitter.emit(old, new)?.into_list()?,
+            None => Vec::new(),
+        };
+        if let Some(kind) = self.publish.clone() {
+            let data = self.published_change(old, new).into();
+            effects.push(Emitted { kind, data, max_attempts: DEFAULT_ATTEMPTS, is_row_change: true });
+        }
+        Ok(effects)
+    }
+
+    fn published_change(&self, old: &Item, new: &Item) -> Item {
+        let is_declared =
+            |name: &Text| self.schema.columns.as_ref().is_none_or(|columns| columns.contains(name));
+        let declared = |row: &Item| {
+            (!row.is_empty())
+                .then(|| row.clone().into_iter().filter(|(name, _)| is_declared(name)).collect::<Item>())
+        };
+        let change = Item::new().with("view", &*self.name).with("new", declared(new));
+        if old.size() + new.size() > LARGEST_CHANGE {
+            change.with("old_omitted", true)
+        } else {
+            change.with("old", declared(old))
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A projection's rows, in order.
+
+use crate::records::{Records, format};
+use crate::registry::Registry;
+use crate::spool::{Groups, Packed, Spool};
+use crate::store::{Range, Space};
+use crate::value::{encode_parts, natural_order};
+use crate::{Error, Item, Result, Text, Value};
+
+const LARGEST_PAGE: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct RowReader<'a> {
+    pub(super) records: &'a Records,
+    pub(super) registry: &'a Registry,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    ByKey,
+    /// By the view's `ORDER BY`, if it has one.
+    Ranked,
+}
+
+pub(crate) struct Rows {
+    /// `None` when they differ from row to row.
+    pub columns: Option<Vec<Text>>,
+    /// How many rows were read, and whether that is all of them.
+    pub count: u64,
+    pub is_whole: bool,
+    sorted: Groups<Packed>,
+}
+
+impl Iterator for Rows {
+    type Item = Result<Item>;
+
+    fn next(&mut self) -> Option<Result<Item>> {
+        let row = self.sorted.next_group().and_then(|_| self.sorted.next_item()).transpose()?;
+        Some(row.map(|Packed(row)| declared(row, self.columns.as_deref())))
+    }
+}
+
+/// A row with exactly these columns, in this order.
+pub(super) fn declared(mut row: Item, columns: Option<&[Text]>) -> Item {
+    let Some(columns) = columns else { return row };
+    columns.iter().map(|name| (name.clone(), row.remove(name).unwrap_or_default())).collect()
+}
+
+impl RowReader<'_> {
+    /// Reads at most this many of the store's pages.
+    pub async fn list(self, name: &str, most_pages: usize, order: Order) -> Result<Rows> {
+        let (catalog, definition) = (self.registry.catalog().await?, self.registry.definition(name).await?);
+        let generation = catalog.find_live(name).map(|entry| entry.generation);
+        let ranking = definition.ranking.as_ref().filter(|_| order == Order::Ranked);
+        let (spool, mut listing, mut count) = (Spool::default(), self.records.list(Space::Rows, name), 0);
+        for _ in 0..most_pages {
+            let Some(page) = listing.next().await? else { break };
+            for (address, record) in page {
+                format::refuse_newer(&address, &record)?;
+                let is_of_a_dropped_view =
+                    format::generation_of(&record).is_some_and(|own| Some(own) != generation);
+                if record.columns.is_empty() || is_of_a_dropped_view {
+                    continue;
+                }
+                let key = ranking.map_or(address.row_key(), |ranking| {
+                    ranking.key(name, &address.row_key(), &record.columns)
+                });
+                spool.push(&natural_order(&key.pk, &key.sk), &Packed(record.columns.clone()))?;
+                count += 1;
+            }
+        }
+        Ok(Rows {
+            columns: definition.column_names(),
+            count,
+            is_whole: listing.has_ended(),
+            sorted: spool.into_groups()?,
+        })
+    }
+
+    pub async fn top(self, name: &str, partition: &[Value], limit: usize) -> Result<Vec<Item>> {
+        let definition = self.registry.definition(name).await?;
+        let ranking = definition
+            .ranking
+            .as_ref()
+            .ok_or_else(|| Error::misuse(format_args!("`{name}` has no ORDER BY")))?;
+        if !ranking.is_within_partition && !partition.is_empty() {
+            return Err(Error::misuse(format_args!(
+                "`{name}` is ordered overall, and not within partitions"
+            )));
+        }
+        let copies = ranking.partition(name, &encode_parts(name, partition)?);
+        let (mut pages, columns, mut rows) =
+            (self.records.range(Range::new(Space::Rows, copies)), definition.column_names(), Vec::new());
+        while rows.len() < limit {
+            pages.range.limit = (limit - rows.len()).min(LARGEST_PAGE);
+            let Some(page) = pages.next().await? else { break };
+            for (address, row) in page {
+                format::refuse_newer(&address, &row)?;
+                rows.push(declared(row.columns.clone(), columns.as_deref()));
+            }
+        }
+        Ok(rows)
+    }
+}

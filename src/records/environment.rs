@@ -1,0 +1,76 @@
+//! The clock and the source of randomness. A test replaces both, and then a run repeats exactly.
+
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use jiff::Timestamp;
+
+use crate::store::Token;
+use crate::{Error, Result, Text};
+
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(20);
+const RETRIES: usize = 5;
+
+pub(crate) type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+
+/// What every write of one commit carries.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp {
+    pub token: Token,
+    pub now: Timestamp,
+}
+
+pub(crate) struct Environment {
+    clock: Clock,
+    random: Mutex<fastrand::Rng>,
+    /// Whether commits are part of the caller's transaction. They may then still be rolled back, so nobody is
+    /// told of them. And others may be waiting for their locks, so nothing sleeps.
+    pub is_in_transaction: bool,
+}
+
+impl Environment {
+    pub fn new(clock: Clock, seed: u64) -> Self {
+        Self { clock, random: fastrand::Rng::with_seed(seed).into(), is_in_transaction: false }
+    }
+
+    pub fn in_transaction(&self) -> Self {
+        Self { is_in_transaction: true, ..Self::new(self.clock.clone(), self.stamp().token.0) }
+    }
+
+    pub fn random(&self, range: RangeInclusive<u64>) -> u64 {
+        self.random.lock().unwrap_or_else(PoisonError::into_inner).u64(range)
+    }
+
+    pub fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
+    /// The token is never zero, which stands for a record that was written by hand.
+    pub fn stamp(&self) -> Stamp {
+        Stamp { token: Token(self.random(1..=u64::MAX)), now: self.now() }
+    }
+
+    /// A name that nothing else has.
+    pub fn new_id(&self) -> Text {
+        format!("{:016x}{:016x}", self.random(0..=u64::MAX), self.random(0..=u64::MAX)).into()
+    }
+
+    /// Gives how long it slept.
+    pub async fn sleep(&self, duration: Duration) -> Duration {
+        if self.is_in_transaction {
+            return Duration::ZERO;
+        }
+        tokio::time::sleep(duration).await;
+        duration
+    }
+
+    /// Makes a call again while it fails for a passing reason, a few times.
+    pub async fn retry<T, F: Future<Output = Result<T>>>(&self, call: impl FnMut() -> F) -> Result<T> {
+        let first = if self.is_in_transaction { Duration::ZERO } else { FIRST_RETRY_PAUSE };
+        let pauses = ExponentialBuilder::new().with_min_delay(first).with_max_times(RETRIES);
+        let pauses = pauses.with_jitter().with_jitter_seed(self.random(0..=u64::MAX));
+        call.retry(pauses).when(Error::is_transient).await
+    }
+}

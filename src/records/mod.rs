@@ -1,0 +1,21 @@
+//! The one way to a store, a journal or a source table: retries, paging, limits and compare-and-swap.
+//!
+//! - A **record** is what a store keeps at an address: a row, or a piece of bookkeeping.
+//! - Each write gives its record a fresh random **token**, and is conditioned on the token that was read. So
+//!   of two writers that read the same record, one loses the race, and must read it again.
+//! - A **stamp** is the token and the time that all the writes of one commit share.
+
+mod access;
+mod attempts;
+mod environment;
+pub(crate) mod format;
+mod limits;
+mod paging;
+mod upstream;
+
+pub(crate) use access::{Listed, Records};
+pub(crate) use attempts::Pause;
+pub(crate) use environment::{Clock, Environment, Stamp};
+pub(crate) use limits::check_limits;
+pub(crate) use paging::Cursor;
+pub(crate) use upstream::{JOURNAL_PAGE, Upstream};

@@ -1,0 +1,99 @@
+//! The catalog and the definitions, as they are stored.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::plan::Series;
+use crate::projection::Ranking;
+use crate::records::{Stamp, format};
+use crate::store::{Address, Expect, Record, Write};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    pub projections: BTreeMap<String, Registered>,
+    /// For each table that has been seen, the feeds that its records came by.
+    pub feeds: BTreeMap<String, Vec<String>>,
+    /// The real name of each table that views read, as it was last seen in use.
+    pub real_names: BTreeMap<String, String>,
+    /// The record as it was read.
+    #[serde(skip)]
+    record: Option<Arc<Record>>,
+}
+
+/// One projection in the catalog.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Registered {
+    /// When it was registered, in epoch milliseconds, made unique.
+    pub generation: u64,
+    /// A hash of its definition.
+    pub digest: String,
+    /// The table that it reads, if it is a view.
+    pub table: Option<String>,
+    /// Whether its source was looked at when it was added, to see if it started out incomplete.
+    pub is_probed: bool,
+    /// A dropped projection stays listed, or a deployment that still has it would add it back.
+    pub is_dropped: bool,
+    /// Whether all that a dropped projection left has been removed.
+    pub is_swept: bool,
+    pub keeps_expired: bool,
+    /// In epoch microseconds.
+    pub watermark: Option<i64>,
+}
+
+impl Registered {
+    pub fn is_view(&self) -> bool {
+        self.table.is_some()
+    }
+}
+
+impl Catalog {
+    pub(super) fn address() -> Address {
+        Address::state("registry", "#")
+    }
+
+    pub(super) fn read(record: Option<Arc<Record>>) -> Result<Self> {
+        let Some(record) = record else { return Ok(Self::default()) };
+        Ok(Self { record: Some(record.clone()), ..format::decode(&Self::address(), &record)? })
+    }
+
+    /// The projections that have not been dropped.
+    pub fn live(&self) -> impl Iterator<Item = (&str, &Registered)> {
+        self.projections.iter().filter(|(_, entry)| !entry.is_dropped).map(|(name, entry)| (&**name, entry))
+    }
+
+    pub fn find_live(&self, name: &str) -> Option<&Registered> {
+        self.projections.get(name).filter(|entry| !entry.is_dropped)
+    }
+
+    /// The write that stores it, unless it has changed since it was read.
+    pub fn write(&self, stamp: Stamp) -> Result<Write> {
+        let expect = Expect::unchanged(self.record.as_deref());
+        Ok(Write::put(Self::address(), expect, format::encode(stamp, "registry", self)?))
+    }
+}
+
+/// What is too long for the catalog. With it, a program that lacks a projection can still read its rows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Definition {
+    pub text: String,
+    pub columns: Option<Vec<String>>,
+    pub ranking: Option<Ranking>,
+    pub series: Option<Series>,
+}
+
+impl Definition {
+    pub(super) fn address(name: &str) -> Address {
+        Address::state("definitions", name)
+    }
+
+    pub fn write(&self, name: &str, stamp: Stamp) -> Result<Write> {
+        Ok(Write::set(Self::address(name), Some(format::encode(stamp, "definitions", self)?)))
+    }
+
+    pub fn column_names(&self) -> Option<Vec<crate::Text>> {
+        self.columns.as_ref().map(|names| names.iter().map(Into::into).collect())
+    }
+}

@@ -1,0 +1,151 @@
+//! Health flags. Messages and the stored format call them marks.
+//!
+//! Each is a record of its own. So any commit can raise one with no condition, and whoever clears it can tell
+//! by its token whether it was raised again meanwhile.
+
+use serde::{Deserialize, Serialize};
+
+use super::access::Registry;
+use crate::Result;
+use crate::records::{Stamp, format};
+use crate::store::{Action, Address, Commit, Expect, Write};
+
+const PARTITION: &str = "marks";
+
+/// The format has no field for why a flag was raised but its reason, so this text must never change.
+pub(crate) const VIEW_WAS_LACKED: &str = "a deployment that lacks this view has taken changes from its table";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flag {
+    /// Some source items have never reached the projection. Backfill clears this.
+    Incomplete,
+    /// Some rows or slots may be wrong. Repair clears this.
+    NeedsRepair,
+    /// It keeps expired items, and has missed some. Only an operator's word clears this.
+    LostExpiries,
+}
+
+/// Whether a projection's rows can be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// Nothing is known to be wrong.
+    #[default]
+    Live,
+    /// Some of its source has never reached it. Backfill it.
+    Incomplete,
+    /// Some rows may be wrong. Repair it.
+    NeedsRepair,
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Live => "live",
+            Self::Incomplete => "incomplete",
+            Self::NeedsRepair => "needs repair",
+        })
+    }
+}
+
+impl Flag {
+    /// The gravest first. Repair also fills in what is missing.
+    pub const ALL: [Self; 3] = [Self::NeedsRepair, Self::Incomplete, Self::LostExpiries];
+
+    pub fn address(self, generation: u64) -> Address {
+        let name = match self {
+            Self::Incomplete => "incomplete",
+            Self::NeedsRepair => "repair",
+            Self::LostExpiries => "expiries",
+        };
+        Address::state(PARTITION, format!("{generation}#{name}"))
+    }
+
+    /// The write that raises it.
+    pub fn raise(self, generation: u64, reason: &str, stamp: Stamp) -> Result<Write> {
+        let record = FlagRecord { reason: reason.into(), at: stamp.now.as_millisecond(), is_cleared: false };
+        Ok(Write::set(self.address(generation), Some(format::encode(stamp, PARTITION, &record)?)))
+    }
+
+    fn state(self) -> State {
+        if self == Self::NeedsRepair { State::NeedsRepair } else { State::Incomplete }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FlagRecord {
+    pub reason: String,
+    /// In epoch milliseconds. It stays after the flag is cleared, since an export must be newer than this.
+    pub at: i64,
+    pub is_cleared: bool,
+}
+
+/// One flag of one projection, as it was read.
+#[derive(PartialEq)]
+pub(crate) struct SeenFlag {
+    flag: Flag,
+    address: Address,
+    /// The condition that it has not been raised or cleared since.
+    pub unchanged: Expect,
+    pub record: Option<FlagRecord>,
+}
+
+impl SeenFlag {
+    pub fn raised(&self) -> Option<&FlagRecord> {
+        self.record.as_ref().filter(|record| !record.is_cleared)
+    }
+
+    pub fn says_the_view_was_lacked(&self) -> bool {
+        self.raised().is_some_and(|record| record.reason == VIEW_WAS_LACKED)
+    }
+
+    fn clear(&self, stamp: Stamp) -> Result<Write> {
+        let action = match self.raised() {
+            Some(raised) => Action::Put(
+                format::encode(stamp, PARTITION, &FlagRecord { is_cleared: true, ..raised.clone() })?.into(),
+            ),
+            None => Action::Check,
+        };
+        Ok(Write { address: self.address.clone(), expect: self.unchanged, action })
+    }
+}
+
+impl Registry {
+    pub async fn flags(&self, generation: u64, flags: &[Flag]) -> Result<Vec<SeenFlag>> {
+        let addresses: Vec<_> = flags.iter().map(|flag| flag.address(generation)).collect();
+        let (stored, mut seen) = (self.records.get(&addresses).await?, Vec::new());
+        for ((flag, address), stored) in flags.iter().zip(addresses).zip(stored) {
+            let record = stored.as_ref().map(|stored| format::decode(&address, stored)).transpose()?;
+            seen.push(SeenFlag {
+                flag: *flag,
+                address,
+                unchanged: Expect::unchanged(stored.as_deref()),
+                record,
+            });
+        }
+        Ok(seen)
+    }
+
+    pub async fn is_raised(&self, generation: u64, flag: Flag) -> Result<bool> {
+        Ok(self.flags(generation, &[flag]).await?.iter().any(|seen| seen.raised().is_some()))
+    }
+
+    pub async fn raise(&self, generation: u64, flag: Flag, reason: &str) -> Result<()> {
+        self.records.overwrite(&[flag.raise(generation, reason, self.records.stamp())?]).await
+    }
+
+    /// Gives false, and clears none, if any has been raised since it was read.
+    pub async fn clear(&self, flags: &[SeenFlag]) -> Result<bool> {
+        let stamp = self.records.stamp();
+        let writes = flags.iter().map(|seen| seen.clear(stamp)).collect::<Result<Vec<_>>>()?;
+        Ok(self.records.commit(&writes, stamp.token).await? == Commit::Done)
+    }
+
+    /// A projection's state, with the reason unless it is live.
+    pub async fn health(&self, generation: u64) -> Result<(State, Option<String>)> {
+        let flags = self.flags(generation, &Flag::ALL).await?;
+        let gravest =
+            flags.iter().find_map(|seen| Some((seen.flag.state(), Some(seen.raised()?.reason.clone()))));
+        Ok(gravest.unwrap_or_default())
+    }
+}

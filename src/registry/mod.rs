@@ -1,0 +1,21 @@
+//! What a store knows of its projections.
+//!
+//! - The **catalog** is one small record that lists them. A worker reads it after every batch.
+//! - A **generation** numbers one registration of a projection. Ledger slots and rows carry it, so what a
+//!   dropped view left behind is never taken for the state of a new one with the same name.
+//! - A **health flag** says that a projection's rows cannot be trusted, and why.
+//!
+//! This module reads and writes those. `stage` decides when a projection is added or flagged.
+
+mod access;
+mod catalog;
+mod flag;
+mod positions;
+mod role;
+
+pub(crate) use access::{Declared, Registry, ViewState};
+pub(crate) use catalog::{Catalog, Definition, Registered};
+pub use flag::State;
+pub(crate) use flag::{Flag, FlagRecord, SeenFlag, VIEW_WAS_LACKED};
+pub(crate) use positions::{FOLD_CURSORS, SCRIPT_CURSORS, ShardPosition, fold_cursor, script_cursor};
+pub(crate) use role::Role;

@@ -1,0 +1,198 @@
+//! Operators, tests, `CASE` and the other forms that have a syntax of their own.
+
+use sqlparser::ast::{self, BinaryOperator as Op};
+use sqlparser::tokenizer::Location;
+
+use super::binder::Binder;
+use super::literal::{call, cast, literal, operator, whole};
+use crate::plan::{Expr, Function as F};
+use crate::sql::location::{brief, refuse, start_of};
+use crate::{Result, Value};
+
+const MAX_DEPTH: usize = 100;
+const MAX_CASE_NODES: usize = 10_000;
+
+fn negate_if(negated: bool, expr: Expr) -> Expr {
+    if negated { call(F::Not, [expr]) } else { expr }
+}
+
+impl Binder<'_> {
+    /// Binds an expression of a clause that takes no aggregates.
+    pub fn scalar(&mut self, expr: &ast::Expr, clause: &'static str) -> Result<Expr> {
+        let outer = self.scalar_clause.replace(clause);
+        let bound = self.bind(expr);
+        self.scalar_clause = outer;
+        bound
+    }
+
+    pub fn bind(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        self.at = start_of(expr, self.at);
+        if self.depth >= MAX_DEPTH {
+            return Err(refuse(
+                self.at,
+                format_args!("the expression nests deeper than the limit of {MAX_DEPTH}"),
+            ));
+        }
+        self.depth += 1;
+        let bound = self.node(expr, self.at);
+        self.depth -= 1;
+        bound
+    }
+
+    pub(super) fn apply<'e>(
+        &mut self,
+        function: F,
+        arguments: impl IntoIterator<Item = &'e ast::Expr>,
+    ) -> Result<Expr> {
+        let mut all =
+            arguments.into_iter().map(|argument| self.bind(argument)).collect::<Result<Vec<_>>>()?;
+        // Times do not sort as text, so they are compared by their instants.
+        if function.is_comparison() && all.iter().any(Expr::is_time) {
+            all = all.into_iter().map(Expr::instant).collect();
+        }
+        Ok(call(function, all))
+    }
+
+    fn node(&mut self, expr: &ast::Expr, at: Location) -> Result<Expr> {
+        use ast::Expr as E;
+        match expr {
+            E::Identifier(_) | E::CompoundIdentifier(_) | E::CompoundFieldAccess { .. } => {
+                self.path(expr, at)
+            }
+            E::Nested(inner) | E::UnaryOp { op: ast::UnaryOperator::Plus, expr: inner } => self.bind(inner),
+            E::Value(value) => literal(&value.value, at),
+            E::UnaryOp { op: ast::UnaryOperator::Not, expr } => self.apply(F::Not, [&**expr]),
+            E::UnaryOp { op: ast::UnaryOperator::Minus, expr } => self.apply(F::Negate, [&**expr]),
+            E::BinaryOp { op: op @ (Op::And | Op::Or), .. } => self.chain(expr, op),
+            E::BinaryOp { left, op, right } => self.apply(operator(op, at)?, [&**left, right]),
+            E::Function(function) => self.function(function, at),
+            E::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())
+            }
+            E::Cast { kind, expr, data_type, format: None } => {
+                let cast = cast(self.bind(expr)?, data_type, at)?;
+                Ok(if matches!(kind, ast::CastKind::TryCast | ast::CastKind::SafeCast) {
+                    call(F::Try, [cast])
+                } else {
+                    cast
+                })
+            }
+            _ => match self.test(expr, at)? {
+                Some(test) => Ok(test),
+                None => self.special_syntax(expr, at),
+            },
+        }
+    }
+
+    fn test(&mut self, expr: &ast::Expr, at: Location) -> Result<Option<Expr>> {
+        use ast::Expr as E;
+        let (negated, function, arguments): (bool, F, Vec<&ast::Expr>) = match expr {
+            E::IsNull(operand) | E::IsUnknown(operand) => (false, F::IsNull, vec![operand]),
+            E::IsNotNull(operand) | E::IsNotUnknown(operand) => (true, F::IsNull, vec![operand]),
+            E::IsTrue(operand) => (false, F::IsTrue, vec![operand]),
+            E::IsNotTrue(operand) => (true, F::IsTrue, vec![operand]),
+            E::IsFalse(operand) => (false, F::IsFalse, vec![operand]),
+            E::IsNotFalse(operand) => (true, F::IsFalse, vec![operand]),
+            E::IsDistinctFrom(a, b) => (false, F::IsDistinct, vec![a, b]),
+            E::IsNotDistinctFrom(a, b) => (true, F::IsDistinct, vec![a, b]),
+            E::Between { expr, negated, low, high } => (*negated, F::Between, vec![expr, low, high]),
+            E::In { expr, target: ast::InTarget::List(list), negated, global: false } => {
+                (*negated, F::In, [&**expr].into_iter().chain(list).collect())
+            }
+            E::In { .. } => {
+                return Err(refuse(at, "IN takes a list of values; subqueries are not supported"));
+            }
+            E::Like { negated, any: false, expr: text, pattern, escape_char }
+            | E::ILike { negated, any: false, expr: text, pattern, escape_char } => {
+                let function = if matches!(expr, E::Like { .. }) { F::Like } else { F::ILike };
+                (*negated, function, [&**text, pattern].into_iter().chain(escape_char.as_deref()).collect())
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(negate_if(negated, self.apply(function, arguments)?)))
+    }
+
+    fn special_syntax(&mut self, expr: &ast::Expr, at: Location) -> Result<Expr> {
+        use ast::Expr as E;
+        let plain = ast::CeilFloorKind::DateTimeField(ast::DateTimeField::NoDateTime);
+        match expr {
+            E::Ceil { expr, field } if *field == plain => self.apply(F::Ceil, [&**expr]),
+            E::Floor { expr, field } if *field == plain => self.apply(F::Floor, [&**expr]),
+            E::Position { expr, r#in } => self.apply(F::Position, [&**r#in, expr]),
+            E::Substring { expr, substring_from, substring_for, .. } => {
+                let mut arguments =
+                    vec![self.bind(expr)?, substring_from.as_ref().map_or(Ok(whole(1)), |e| self.bind(e))?];
+                arguments.extend(substring_for.as_ref().map(|count| self.bind(count)).transpose()?);
+                Ok(call(F::Substring, arguments))
+            }
+            E::Trim { trim_where, trim_what, expr, trim_characters }
+                if trim_characters.as_ref().is_none_or(|c| c.len() == 1) =>
+            {
+                let function = match trim_where {
+                    Some(ast::TrimWhereField::Leading) => F::TrimStart,
+                    Some(ast::TrimWhereField::Trailing) => F::TrimEnd,
+                    _ => F::Trim,
+                };
+                let unwanted = trim_what.as_deref().or(trim_characters.iter().flatten().next());
+                self.apply(function, [&**expr].into_iter().chain(unwanted))
+            }
+            E::TypedString(ast::TypedString { data_type, value, .. }) => {
+                cast(literal(&value.value, at)?, data_type, at)
+            }
+            E::Subquery(_) | E::Exists { .. } => {
+                Err(refuse(at, "subqueries are not supported: a view reads one item at a time"))
+            }
+            E::Rollup(_) | E::Cube(_) | E::GroupingSets(_) => {
+                Err(refuse(at, "grouping sets are not supported; make a view for each"))
+            }
+            other => Err(refuse(at, format_args!("`{}` is not supported", brief(other)))),
+        }
+    }
+
+    /// `a AND b AND c` is one call, so that a long list of tests is not a deep tree.
+    fn chain(&mut self, mut expr: &ast::Expr, wanted: &Op) -> Result<Expr> {
+        let mut operands = Vec::new();
+        while let ast::Expr::BinaryOp { left, op, right } = expr
+            && op == wanted
+        {
+            operands.push(&**right);
+            expr = left;
+        }
+        let function = if *wanted == Op::And { F::And } else { F::Or };
+        let mut flat = Vec::new();
+        for operand in [expr].into_iter().chain(operands.into_iter().rev()) {
+            match self.bind(operand)? {
+                Expr::Call(inner, operands) if inner == function => flat.extend(operands),
+                other => flat.push(other),
+            }
+        }
+        Ok(call(function, flat))
+    }
+
+    fn case(
+        &mut self,
+        operand: Option<&ast::Expr>,
+        branches: &[ast::CaseWhen],
+        otherwise: Option<&ast::Expr>,
+    ) -> Result<Expr> {
+        let operand = operand.map(|operand| self.bind(operand)).transpose()?;
+        let mut nodes = 0;
+        operand.iter().for_each(|operand| operand.walk(&mut |_| nodes += 1));
+        // The operand is repeated in each branch, so nesting could multiply it without end.
+        if nodes * branches.len() > MAX_CASE_NODES {
+            return Err(refuse(self.at, "this CASE is too large"));
+        }
+        let mut arguments = Vec::new();
+        for branch in branches {
+            let when = self.bind(&branch.condition)?;
+            arguments.push(if let Some(operand) = &operand {
+                call(F::Equal, [operand.clone(), when])
+            } else {
+                when
+            });
+            arguments.push(self.bind(&branch.result)?);
+        }
+        arguments.push(otherwise.map_or(Ok(Expr::Literal(Value::Null)), |otherwise| self.bind(otherwise))?);
+        Ok(call(F::Case, arguments))
+    }
+}

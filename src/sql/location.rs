@@ -1,0 +1,58 @@
+//! Where in the text something is, and the error that points there.
+
+use std::fmt::Display;
+
+use sqlparser::ast::{self, Spanned};
+use sqlparser::tokenizer::Location;
+
+use crate::{Error, Result};
+
+pub(super) fn refuse(at: Location, reason: impl Display) -> Error {
+    Error::misuse(format_args!("line {}, column {}: {reason}", at.line, at.column))
+}
+
+/// Refuses with the first reason whose condition holds.
+pub(super) fn refuse_any<const N: usize>(at: Location, checks: [(bool, &str); N]) -> Result<()> {
+    checks.iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, reason)| Err(refuse(at, reason)))
+}
+
+/// The parser gives line 0 for a node whose place it does not know.
+pub(super) fn known_or(at: Location, fallback: Location) -> Location {
+    if at.line == 0 { fallback } else { at }
+}
+
+/// The start of a node's text, to quote in a message.
+pub(super) fn brief(node: &impl ToString) -> String {
+    node.to_string().chars().take(60).collect()
+}
+
+/// Where an expression starts. The parser's own answer recurses, and a long chain would overflow it.
+pub(super) fn start_of(mut expr: &ast::Expr, fallback: Location) -> Location {
+    use ast::Expr as E;
+    loop {
+        let at = match expr {
+            E::BinaryOp { left: first, .. }
+            | E::Nested(first)
+            | E::IsNull(first)
+            | E::IsNotNull(first)
+            | E::CompoundFieldAccess { root: first, .. }
+            | E::UnaryOp { expr: first, .. }
+            | E::Cast { expr: first, .. }
+            | E::In { expr: first, .. }
+            | E::Like { expr: first, .. }
+            | E::Extract { expr: first, .. }
+            | E::Between { expr: first, .. } => {
+                expr = first;
+                continue;
+            }
+            E::Function(function) => function.name.span().start,
+            E::Case { case_token, .. } => case_token.0.span.start,
+            E::Subquery(query) => {
+                query.body.as_select().map_or(fallback, |select| select.select_token.0.span.start)
+            }
+            E::Identifier(_) | E::CompoundIdentifier(_) | E::Value(_) => expr.span().start,
+            _ => fallback,
+        };
+        return known_or(at, fallback);
+    }
+}

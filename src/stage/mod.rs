@@ -1,0 +1,34 @@
+//! Applies a batch of inputs to folds and views.
+//!
+//! - The **router** groups a batch's inputs by stream and by item, and works out each item's contributions.
+//! - The **fold stage** and the **view stage** turn those into steps, which `commit` drives.
+//! - A **pending record** is written with a commit that leaves derived rows out of date. Messages and the
+//!   stored format call it a dirty note, and they call side state an annex.
+//! - The **registrar** adds projections to the registry, and flags those that a batch shows to be unsound.
+//!
+//! The [`Pipeline`] runs these in turn. A batch may be acknowledged only after all of them.
+
+mod batch;
+mod failures;
+mod folds;
+mod pending;
+mod pipeline;
+mod reconcile;
+mod refill;
+mod registrar;
+mod router;
+mod routing;
+mod side_state;
+mod view_rows;
+mod views;
+
+pub(crate) use batch::Batch;
+pub(crate) use failures::FailurePolicy;
+pub use failures::OnPoison;
+pub(crate) use folds::Stream;
+pub(crate) use pending::PendingWork;
+pub(crate) use pipeline::Pipeline;
+pub(crate) use registrar::Registrar;
+pub(crate) use router::{EVENTS, Router, Table};
+pub(crate) use side_state::SideState;
+pub(crate) use view_rows::ViewRows;

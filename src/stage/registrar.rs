@@ -1,0 +1,215 @@
+//! Adds an app's projections to the registry, and flags those that start out incomplete.
+
+use std::fmt;
+
+use super::router::Router;
+use super::view_rows::ViewRows;
+use crate::app::Target;
+use crate::operator::Context;
+use crate::outbox::Outbox;
+use crate::plan::ViewDef;
+use crate::records::{Cursor, Pause, Records, Stamp, Upstream};
+use crate::registry::{Catalog, Declared, Flag, Registered, Registry, Role};
+use crate::store::{Commit, Segment, Write};
+use crate::{Error, Result};
+
+/// A stream keeps its records for a day. An hour of that is left as a margin.
+const STREAM_KEEPS_MS: i64 = 23 * 3600 * 1000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Registrar<'a> {
+    pub router: &'a Router,
+    pub records: &'a Records,
+    pub upstream: &'a Upstream,
+    pub registry: &'a Registry,
+    pub outbox: &'a Outbox,
+}
+
+/// Why a new projection may lack some of what its source has.
+#[derive(Clone)]
+pub(crate) enum Missed {
+    StoreWasEmptied,
+    EarlierChanges,
+    TableHadItems,
+    TableUnchecked(Error),
+    JournalHadEvents,
+    JournalUnchecked(Error),
+}
+
+impl fmt::Display for Missed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StoreWasEmptied => f.write_str("the store was emptied while it was in use"),
+            Self::EarlierChanges => f.write_str("it was added after its table's first changes"),
+            Self::TableHadItems => f.write_str("its table had items when it was added"),
+            Self::TableUnchecked(error) => write!(f, "its table could not be checked for items: {error}"),
+            Self::JournalHadEvents => f.write_str("its journal had events when it was added"),
+            Self::JournalUnchecked(error) => {
+                write!(f, "its journal could not be checked for events: {error}")
+            }
+        }
+    }
+}
+
+impl Registrar<'_> {
+    /// Checks the app's definitions against the store's, and adds those that this role may.
+    pub async fn register(self, role: Role) -> Result<()> {
+        let mut catalog = self.registry.catalog().await?;
+        self.registry.check_definitions(&catalog)?;
+        if role != Role::Inspector {
+            for exposure in self.router.app.exposures() {
+                let is_dropped =
+                    catalog.projections.get(&*exposure.name).is_some_and(|entry| entry.is_dropped);
+                if !is_dropped || role != Role::Worker {
+                    self.records.env.retry(|| self.records.store.expose(&exposure)).await?;
+                }
+            }
+            catalog = self.add_missing(catalog, role, None).await?;
+            // Another worker may have added a different definition meanwhile.
+            self.registry.check_definitions(&catalog)?;
+        }
+        self.registry.adopt(&catalog);
+        Ok(())
+    }
+
+    /// Gives the catalog as it then is. With `missed`, every projection that is added is incomplete.
+    pub(super) async fn add_missing(
+        self,
+        mut catalog: Catalog,
+        role: Role,
+        missed: Option<Missed>,
+    ) -> Result<Catalog> {
+        for declared in self.registry.declared() {
+            let may_replace =
+                |old: &Registered| old.is_dropped && (role != Role::Worker || old.digest != declared.digest);
+            let mut attempts = self.records.env.attempts("the registry", Pause::Long);
+            while catalog.projections.get(&*declared.name).is_none_or(may_replace) {
+                if self.add(declared, catalog, role, missed.clone()).await? != Commit::Done {
+                    attempts.lost().await?;
+                }
+                catalog = self.registry.catalog().await?;
+            }
+        }
+        Ok(catalog)
+    }
+
+    async fn add(
+        self,
+        declared: &Declared,
+        mut catalog: Catalog,
+        role: Role,
+        missed: Option<Missed>,
+    ) -> Result<Commit> {
+        let Declared { name, target, definition, digest } = declared;
+        let view = if let Target::View(index) = *target { Some(&self.router.app.views[index]) } else { None };
+        // A fold's checkpoints go by its name, so those left behind would pass for the new one's.
+        if catalog.projections.get(&**name).is_some_and(|old| !old.is_view() && !old.is_swept) {
+            return Err(Error::misuse(format_args!(
+                "`{name}` is only half dropped; run `rowfold drop {name}` again"
+            )));
+        }
+        let is_replayed_fold = role == Role::Replay && view.is_none();
+        let missed =
+            if missed.is_some() || is_replayed_fold { missed } else { self.would_miss(&catalog, view).await };
+        let is_probed = if view.is_some() {
+            self.upstream.tables.is_some()
+        } else {
+            self.upstream.journal.is_some() && !is_replayed_fold
+        };
+
+        let stamp = self.records.stamp();
+        let after_all = catalog.projections.values().map(|entry| entry.generation + 1).max().unwrap_or(1);
+        let generation = after_all.max(stamp.now.as_millisecond().max(0).cast_unsigned());
+        let entry = Registered {
+            generation,
+            digest: digest.clone(),
+            table: view.map(|view| view.table.to_string()),
+            is_probed,
+            keeps_expired: view.is_some_and(|view| view.input.keeps_expired),
+            ..Registered::default()
+        };
+        catalog.projections.insert(name.to_string(), entry);
+        // A name that could not be read may be a typo, and must not be held against later commands.
+        if let Some(view) = view.filter(|_| is_probed && !matches!(missed, Some(Missed::TableUnchecked(_)))) {
+            catalog
+                .real_names
+                .entry(view.table.to_string())
+                .or_insert(self.router.real_name(&view.table).into());
+        }
+
+        let mut writes = vec![catalog.write(stamp)?, definition.write(name, stamp)?];
+        if let Some(missed) = missed {
+            writes.push(Flag::Incomplete.raise(generation, &missed.to_string(), stamp)?);
+        }
+        if let Some(view) = view {
+            writes.extend(self.permanent_row(ViewRows { view, generation }, stamp).await?);
+        }
+        self.records.commit(&writes, stamp.token).await
+    }
+
+    /// The writes for the row that a view has even while its table is empty.
+    async fn permanent_row(self, rows: ViewRows<'_>, stamp: Stamp) -> Result<Vec<Write>> {
+        let Some(address) = rows.permanent_row()? else { return Ok(Vec::new()) };
+        let empty = rows.view.operator.open(&[], None)?;
+        let mut output = empty.finish(&Context::without_counters(&address.row_key(), None))?.into_output()?;
+        let mut writes = rows.side_state(&address).take_writes(&mut output, stamp);
+        let row = output.row.map(|row| Write::set(address, Some(rows.record(row, None, stamp))));
+        writes.extend(self.outbox.with_effects(&rows.view.name, Vec::from_iter(row)).await?);
+        Ok(writes)
+    }
+
+    /// Why a view, or with `None` a fold, would start out incomplete.
+    pub async fn would_miss(self, catalog: &Catalog, view: Option<&ViewDef>) -> Option<Missed> {
+        match view {
+            Some(view) if catalog.feeds.contains_key(&*view.table) => Some(Missed::EarlierChanges),
+            Some(view) => self.probe_table(&view.table).await,
+            None => self.probe_journal().await,
+        }
+    }
+
+    /// Call this before a table's stream is read for the first time. The stream holds only the last day, so a
+    /// projection that was added before that, or with no look at its source, may lack what the source has.
+    pub async fn flag_those_older_than_the_stream(self, names: &[String], label: &str) -> Result<()> {
+        let catalog = self.registry.catalog().await?;
+        let oldest_kept = self.records.env.now().as_millisecond() - STREAM_KEEPS_MS;
+        for entry in names.iter().filter_map(|name| catalog.find_live(name)) {
+            let feeds = entry.table.as_ref().and_then(|table| catalog.feeds.get(table));
+            let is_fed_already = feeds.is_some_and(|feeds| feeds.iter().any(|feed| feed == label));
+            if is_fed_already || (entry.is_probed && entry.generation.cast_signed() > oldest_kept) {
+                continue;
+            }
+            let missed = match &entry.table {
+                Some(table) => self.probe_table(table).await,
+                None => self.probe_journal().await,
+            };
+            if missed.is_some() {
+                let reason = "its source had items before its stream was first read";
+                self.registry.raise(entry.generation, Flag::Incomplete, reason).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn probe_table(self, table: &str) -> Option<Missed> {
+        self.upstream.tables.as_ref()?;
+        let mut cursor = Cursor::Start;
+        match self.upstream.scan(self.router.real_name(table), Segment::WHOLE, &mut cursor, 1).await {
+            Ok(page) => (!is_whole_and_empty(page, &cursor)).then_some(Missed::TableHadItems),
+            Err(error) => Some(Missed::TableUnchecked(error)),
+        }
+    }
+
+    async fn probe_journal(self) -> Option<Missed> {
+        self.upstream.journal.as_ref()?;
+        let mut cursor = Cursor::Start;
+        match self.upstream.streams(&mut cursor).await {
+            Ok(page) => (!is_whole_and_empty(page, &cursor)).then_some(Missed::JournalHadEvents),
+            Err(error) => Some(Missed::JournalUnchecked(error)),
+        }
+    }
+}
+
+/// An empty page proves nothing if another follows it.
+fn is_whole_and_empty<T>(page: Option<Vec<T>>, cursor: &Cursor) -> bool {
+    page.is_none_or(|page| page.is_empty()) && *cursor == Cursor::End
+}

@@ -1,0 +1,126 @@
+//! Which tables an app reads, and what they are called.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::batch::BatchItem;
+use super::failures::OnPoison;
+use crate::feed::{Decoder, Position};
+use crate::ledger::{ItemChange, ItemLedger, Origin};
+use crate::{App, Error, Item, Result, Text};
+
+/// The name that binds the table whose records are events.
+pub(crate) const EVENTS: &str = "events";
+
+pub(crate) struct Router {
+    pub app: Arc<App>,
+    /// The projections' names, as reports number them.
+    pub(super) names: Arc<[Text]>,
+    pub tables: Vec<Table>,
+    /// Each name that is bound to a real table, whether or not a view reads it.
+    bindings: Vec<(Text, Text)>,
+    /// The real name of the table that holds events, if it is known.
+    pub events_table: Option<Text>,
+    /// Whether records from a table that nothing reads are counted. Otherwise they fail.
+    pub passes_unread: bool,
+    pub on_poison: OnPoison,
+}
+
+/// A table that views read.
+pub(crate) struct Table {
+    /// Its place among the router's tables.
+    pub(super) index: usize,
+    pub name: Text,
+    pub real_name: Text,
+    pub ledger: ItemLedger,
+    pub views: Vec<u32>,
+}
+
+impl Router {
+    pub fn new(app: Arc<App>, mut bindings: Vec<(Text, Text)>) -> Result<Self> {
+        bindings.sort();
+        bindings.dedup();
+        if let Some([(name, _), _]) = bindings.array_windows().find(|[a, b]| a.0 == b.0) {
+            return Err(Error::misuse(format_args!(
+                "`{name}` is bound to two tables; keep one --source for it"
+            )));
+        }
+        let mut router = Self {
+            names: app.names().map(Text::from).collect(),
+            app: app.clone(),
+            tables: Vec::new(),
+            bindings,
+            events_table: None,
+            passes_unread: false,
+            on_poison: OnPoison::Halt,
+        };
+        app.tables().into_iter().try_for_each(|name| router.add_table(name))?;
+        Ok(router)
+    }
+
+    fn add_table(&mut self, name: &Text) -> Result<()> {
+        let (ledger, real_name) = (ItemLedger::of(name)?, Text::from(self.real_name(name)));
+        if let Some(Table { name: twin, .. }) = self.tables.iter().find(|other| other.real_name == real_name)
+        {
+            return Err(Error::misuse(format_args!(
+                "`{twin}` and `{name}` are one table; use one name for it"
+            )));
+        }
+        let views = (0..)
+            .zip(&self.app.views)
+            .filter(|(_, view)| view.table == name)
+            .map(|(index, _)| index)
+            .collect();
+        self.tables.push(Table { index: self.tables.len(), name: name.clone(), real_name, ledger, views });
+        Ok(())
+    }
+
+    /// It skips the attributes that nobody reads, unless a record may have to be parked whole.
+    pub fn decoder(&self) -> Decoder {
+        let (app, mut attributes) = (&self.app, None);
+        if app.folds.is_empty() && self.on_poison != OnPoison::Park {
+            let of_views: Option<Vec<_>> =
+                app.views.iter().map(|view| view.input.attributes.as_ref()).collect();
+            attributes = of_views.map(|all| IndexSet::<_>::from_iter(all.into_iter().flatten().cloned()));
+        }
+        let events = (!app.folds.is_empty()).then(|| app.layout.clone());
+        Decoder { attributes: attributes.map(|names| names.into_iter().collect()), events, identify: false }
+    }
+
+    pub fn real_name<'a>(&'a self, table: &'a str) -> &'a str {
+        self.bindings.iter().find(|(name, _)| name == table).map_or(table, |(_, real)| real)
+    }
+
+    pub fn name_of<'a>(&'a self, real_name: &'a str) -> &'a str {
+        self.bindings.iter().find(|(_, real)| real == real_name).map_or(real_name, |(name, _)| name)
+    }
+
+    pub fn table_of(&self, view: usize) -> &Table {
+        let index = self.tables.iter().position(|table| table.views.contains(&(view as u32)));
+        &self.tables[index.unwrap_or(0)]
+    }
+
+    /// An item's state for one view alone, from anywhere but the feed.
+    pub fn item_for(
+        &self,
+        view: usize,
+        keys: &Item,
+        origin: Origin,
+        position: Position,
+        image: Option<&Item>,
+    ) -> Result<BatchItem> {
+        let change = ItemChange::new(self.table_of(view).ledger.entry_name(keys)?, keys, origin, position);
+        Ok(self.mapped(view, change, keys, image))
+    }
+
+    /// A request to empty one view's slot in this entry, if it has passed its retention.
+    pub fn expiry_for(&self, view: usize, entry: Text, keys: &Item) -> BatchItem {
+        self.mapped(view, ItemChange::new(entry, keys, Origin::Expiry, Position::Snapshot), keys, None)
+    }
+
+    fn mapped(&self, view: usize, mut change: ItemChange, keys: &Item, image: Option<&Item>) -> BatchItem {
+        change.map(&self.app.views, [view as u32], keys, Ok(image));
+        BatchItem::new(self.table_of(view).index, change)
+    }
+}

@@ -1,0 +1,89 @@
+//! How a view's rows are stored.
+
+use super::side_state::SideState;
+use crate::operator::{Accumulator, RowState, StoredRow};
+use crate::plan::ViewDef;
+use crate::records::{Stamp, format};
+use crate::store::{Address, Record};
+use crate::value::RowKey;
+use crate::{Error, ErrorKind, Item, Result, Value};
+
+/// The rows of one generation of one view.
+#[derive(Clone, Copy)]
+pub(crate) struct ViewRows<'a> {
+    pub view: &'a ViewDef,
+    pub generation: u64,
+}
+
+impl<'a> ViewRows<'a> {
+    /// Where the row is that exists even when no item feeds it, if the view has one.
+    pub fn permanent_row(self) -> Result<Option<Address>> {
+        let row = self
+            .view
+            .operator
+            .properties()
+            .has_permanent_row
+            .then(|| RowKey::new(&self.view.name, &[], Some(0)));
+        Ok(row.transpose()?.map(Address::row))
+    }
+
+    pub fn side_state(self, row: &'a Address) -> SideState<'a> {
+        SideState { view: &self.view.name, generation: self.generation, row }
+    }
+
+    /// The record, if it carries this generation.
+    pub fn own(self, record: Option<&Record>) -> Option<&Record> {
+        record.filter(|record| format::generation_of(record) == Some(self.generation))
+    }
+
+    /// `None` for a record that is no row of this generation: one that a repair has stamped, one that was
+    /// written by hand, or what a dropped view left.
+    pub fn read<'r>(self, address: &Address, record: Option<&'r Record>) -> Result<Option<StoredRow<'r>>> {
+        let Some(record) = record else { return Ok(None) };
+        format::check_owner(address, record, &self.view.name)?;
+        format::refuse_newer(address, record)?;
+        if format::generation_of(record) > Some(self.generation) {
+            let message = "the view has been dropped and added again since this worker started";
+            return Err(Error::new(ErrorKind::Contended, message));
+        }
+        let is_row = format::check(address, record).is_ok() && self.own(Some(record)).is_some();
+        Ok(is_row.then(|| StoredRow {
+            columns: &record.columns,
+            items: record.meta.count("items").unwrap_or(0),
+            state: record.meta.get("state").unwrap_or(&Value::Null),
+        }))
+    }
+
+    pub fn open(
+        self,
+        key: &[Value],
+        address: &Address,
+        record: Option<&Record>,
+    ) -> Result<Box<dyn Accumulator + 'a>> {
+        let opened = self.view.operator.open(key, self.read(address, record)?);
+        opened.map_err(|error| Error::damaged(format_args!("`{address}`: {error}; run `rowfold repair`")))
+    }
+
+    /// The record that replaces `before`.
+    pub fn record(
+        self,
+        RowState { columns, items, state }: RowState,
+        before: Option<&Record>,
+        stamp: Stamp,
+    ) -> Record {
+        let [writes, created] = format::history(self.own(before), false, stamp);
+        let fields = [
+            ("generation", self.generation.into()),
+            ("items", items.into()),
+            ("state", state),
+            writes,
+            created,
+        ];
+        format::record(stamp, self.view.name.clone(), columns, fields)
+    }
+
+    /// The columns that a row's side state was last written for.
+    pub fn previous_columns(self, record: Option<&Record>) -> Option<&Item> {
+        self.own(record).map(|record| &record.columns)
+    }
+}

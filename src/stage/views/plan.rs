@@ -1,0 +1,268 @@
+//! Which slots each item sets, and which records that touches.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::state::{Move, OpenItem, Task, ViewStage};
+use crate::Result;
+use crate::commit::{Outcome, Progress, ReadId, ReadSet, Step};
+use crate::feed::{Order, Position};
+use crate::ledger::{
+    Case, Decision, Entry, ItemChange, Mapping, NewContribution, Origin, Skip, SlotState, admit,
+    is_item_entry,
+};
+use crate::operator::{Contribution, VisibleRow, Weight};
+use crate::outbox::Sequence;
+use crate::store::{Address, Expect};
+
+/// Records that a view's step reads besides its entry and its rows, each with that view.
+type Companions = Vec<(u32, ReadId)>;
+
+impl ViewStage<'_> {
+    pub(super) fn plan_items(&mut self, reads: &mut ReadSet, progress: &mut Progress) -> Vec<Step<Task>> {
+        self.to_reread.clear();
+        self.refilled.drain(..).for_each(|row| reads.forget(row));
+        if !self.to_refill.is_empty() {
+            return Vec::new();
+        }
+        let open: Vec<_> =
+            (0..self.items.len()).filter(|index| !self.change(*index).contributions.is_empty()).collect();
+        open.iter().for_each(|index| reads.require(self.items[*index].entry));
+        if reads.has_wanted() {
+            return Vec::new();
+        }
+        let mut steps = Vec::with_capacity(open.len());
+        for index in open {
+            if let Err(error) = self.plan_item(index, reads, progress, &mut steps)
+                && reads.confirm(self.items[index].entry)
+            {
+                self.settle(index, |_| true, &Outcome::Failed(error), progress);
+            }
+        }
+        steps
+    }
+
+    fn change(&self, index: usize) -> &ItemChange {
+        &self.items[index].item.change
+    }
+
+    fn plan_item(
+        &mut self,
+        index: usize,
+        reads: &mut ReadSet,
+        progress: &mut Progress,
+        steps: &mut Vec<Step<Task>>,
+    ) -> Result<()> {
+        let id = self.items[index].entry;
+        let record = reads[id].record.clone();
+        let entry = record
+            .as_deref()
+            .map_or(Ok(Entry::default()), |record| Entry::read(&reads[id].address, record))?;
+        let case = self.case(self.change(index), &entry, reads[id].unchanged());
+        let has_failed =
+            self.change(index).contributions.iter().any(|contribution| contribution.failure().is_some());
+        if !case.is_plainly_newer() || has_failed {
+            if !reads.confirm(id) {
+                return Ok(());
+            }
+            if self.decide(index, case, &entry, progress) == Decision::Reread {
+                self.to_reread.push(index);
+                return Ok(());
+            }
+            self.settle_failures(index, progress);
+        }
+        if !self.change(index).contributions.is_empty() {
+            return self.add_steps(index, case.order, &entry, reads, steps);
+        }
+        let views = &self.router.tables[self.items[index].item.table].views;
+        if views.iter().any(|view| self.view(*view).operator.derived_rows().is_some()) {
+            self.unwritten_entries.push((reads[id].address.clone(), record.clone()));
+        }
+        Ok(())
+    }
+
+    /// All but [`Case::changes_nothing`], which takes a look at every slot and is seldom needed.
+    fn case(&self, change: &ItemChange, entry: &Entry<'_>, entry_now: Expect) -> Case {
+        Case {
+            origin: change.origin,
+            order: change.position.against(&entry.position),
+            is_ambiguous: change.is_ambiguous,
+            // A kept expiry has an entry to itself, so nothing ties with it.
+            feed_has_ties: matches!(change.position, Position::Kinesis { .. })
+                && is_item_entry(&change.entry),
+            is_distrusted: entry.distrusts(&change.position),
+            is_past_snapshots: entry.is_past_snapshots(),
+            entry_now,
+            changes_nothing: false,
+            can_reread: self.upstream.tables.is_some(),
+        }
+    }
+
+    fn slot_state(
+        &self,
+        change: &ItemChange,
+        contribution: &NewContribution,
+        entry: &Entry<'_>,
+    ) -> SlotState {
+        let (view, state) = (self.view(contribution.view), self.states[contribution.view as usize]);
+        let Some(slot) = entry.slot(state.generation) else { return SlotState::default() };
+        let is_mapped = matches!(contribution.mapping, Mapping::Plain | Mapping::WholeRow(_));
+        SlotState {
+            exists: true,
+            is_current: slot.is_current,
+            has_expired: view.has_expired(slot.contribution, view.horizon(state.watermark)),
+            is_unchanged: is_mapped
+                && slot.is_current
+                && !slot.is_rejected
+                && slot.contribution == change.bytes_of(contribution),
+        }
+    }
+
+    /// Asks the ledger about each view, and settles those that it skips. It decides the same for all the others,
+    /// which is given.
+    fn decide(
+        &mut self,
+        index: usize,
+        mut case: Case,
+        entry: &Entry<'_>,
+        progress: &mut Progress,
+    ) -> Decision {
+        let change = self.change(index);
+        let slot_of = |contribution: &NewContribution| {
+            (contribution.view, self.slot_state(change, contribution, entry))
+        };
+        let slots: SmallVec<[_; 6]> = change.contributions.iter().map(slot_of).collect();
+        case.changes_nothing = slots.iter().all(|(_, slot)| slot.is_unchanged);
+        let mut rest = Decision::Apply;
+        for (view, slot) in slots {
+            match admit(&case, slot) {
+                Decision::Skip(Skip::Duplicate) => {
+                    self.settle(index, |other| other == view, &Outcome::Duplicate, progress)
+                }
+                Decision::Skip(Skip::Overtaken) => {
+                    self.settle(index, |other| other == view, &Outcome::Overtaken, progress)
+                }
+                decision => rest = decision,
+            }
+        }
+        let change = &mut self.items[index].item.change;
+        match rest {
+            Decision::ApplyAndFlag => change.is_ambiguous = true,
+            Decision::Reread if !matches!(change.origin, Origin::Reread { .. }) => {
+                (change.origin, change.is_ambiguous) = (Origin::REREAD, false);
+            }
+            _ => {}
+        }
+        rest
+    }
+
+    /// Fails the item in the views that could not map it. This waits for the decision, since a change that is
+    /// skipped or reread does not matter.
+    fn settle_failures(&mut self, index: usize, progress: &mut Progress) {
+        let failure =
+            |contribution: &NewContribution| Some((contribution.view, contribution.failure()?.clone()));
+        while let Some((view, error)) = self.change(index).contributions.iter().find_map(failure) {
+            self.settle(index, |other| other == view, &Outcome::Failed(error), progress);
+        }
+    }
+
+    fn add_steps(
+        &mut self,
+        index: usize,
+        order: Order,
+        entry: &Entry<'_>,
+        reads: &mut ReadSet,
+        steps: &mut Vec<Step<Task>>,
+    ) -> Result<()> {
+        let (mut moves, mut companions) = (SmallVec::new(), Companions::new());
+        let OpenItem { item: crate::stage::batch::BatchItem { change, .. }, entry: entry_id, is_split } =
+            &self.items[index];
+        for contribution in &change.contributions {
+            let (view, rows) = (contribution.view, self.rows(contribution.view));
+            let (old, new) = (entry.contribution(rows.generation), change.bytes_of(contribution));
+            // A row that is one item's alone is repaired by writing it again, even though its slot is right.
+            let is_rewritten = change.origin.is_repair() && contribution.whole_row().is_some();
+            let mut moved = Move { view, from: None, to: None };
+            if old != new || is_rewritten {
+                let known = &mut self.known_rows[view as usize];
+                moved.from = row_of(old, &rows.view.name, known, reads)?;
+                moved.to = row_of(new, &rows.view.name, known, reads)?;
+                self.add_companions(moved, [old, new], reads, &mut companions)?;
+            }
+            moves.push(moved);
+        }
+        let step = |moves: SmallVec<[Move; 6]>| Step {
+            reads: reads_of(*entry_id, &moves, &companions),
+            task: Task { item: index, order, moves },
+        };
+        if *is_split {
+            steps.extend(moves.into_iter().map(|moved| step(smallvec![moved])));
+        } else {
+            steps.push(step(moves));
+        }
+        Ok(())
+    }
+
+    /// Adds what a move must read besides its rows: their outbox sequences, and the operator's counters.
+    fn add_companions(
+        &self,
+        moved: Move,
+        [old, new]: [&[u8]; 2],
+        reads: &mut ReadSet,
+        companions: &mut Companions,
+    ) -> Result<()> {
+        let rows = self.rows(moved.view);
+        let sides = [(moved.from, old, Weight::Retract), (moved.to, new, Weight::Add)];
+        let sides = || sides.into_iter().filter_map(|(row, bytes, weight)| Some((row?, bytes, weight)));
+        if rows.view.has_effects() {
+            for (row, bytes, weight) in sides() {
+                let visible = match rows.view.operator.visible_row(rows.view.parse(bytes)?.payload, weight)? {
+                    VisibleRow::Own => row,
+                    VisibleRow::Derived(key) => reads.add(Address::row(key)),
+                    VisibleRow::NoneYet => continue,
+                };
+                let sequence = reads.add(Sequence::of_row(&rows.view.name, &reads[visible].address));
+                companions.extend([(moved.view, visible), (moved.view, sequence)]);
+            }
+        }
+        if rows.view.operator.properties().has_side_state {
+            for (row, bytes, _) in sides() {
+                for counter in rows.view.operator.counters(rows.view.parse(bytes)?.payload)? {
+                    let address = rows.side_state(&reads[row].address).address(&counter);
+                    companions.push((moved.view, reads.add(address)));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The row that a contribution goes to, unless it is empty.
+fn row_of(
+    contribution: &[u8],
+    view: &str,
+    known: &mut crate::value::Map<Box<[u8]>, ReadId>,
+    reads: &mut ReadSet,
+) -> Result<Option<ReadId>> {
+    if contribution.is_empty() {
+        return Ok(None);
+    }
+    let contribution = Contribution::parse(contribution)?;
+    if let Some(row) = known.get(contribution.key) {
+        return Ok(Some(*row));
+    }
+    let row = reads.add(Address::row(contribution.row(view)?));
+    known.insert(contribution.key.into(), row);
+    Ok(Some(row))
+}
+
+fn reads_of(entry: ReadId, moves: &[Move], companions: &Companions) -> SmallVec<[ReadId; 8]> {
+    let rows = moves.iter().flat_map(|moved| [moved.from, moved.to]).flatten();
+    let beside = companions.iter().filter(|(view, _)| moves.iter().any(|moved| moved.view == *view));
+    let mut reads: SmallVec<_> = smallvec![entry];
+    for id in rows.chain(beside.map(|(_, id)| *id)) {
+        if !reads.contains(&id) {
+            reads.push(id);
+        }
+    }
+    reads
+}
