@@ -1,4 +1,4 @@
-//! What an operator does to projections that exist. All of it is safe beside live workers.
+//! What an administrator does to projections that exist. All of it is safe beside live workers.
 //!
 //! | Module | Does |
 //! |---|---|

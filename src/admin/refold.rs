@@ -18,7 +18,7 @@ pub(super) struct Refolder<'a> {
     pub upstream: &'a Upstream,
 }
 
-/// The journal as one fold sees it: the events that it wants, less those that an operator discarded.
+/// The journal as one fold sees it: the events that it wants, less those that an administrator discarded.
 pub(super) struct History<'a> {
     records: &'a Records,
     upstream: &'a Upstream,
@@ -49,8 +49,8 @@ struct Refolded {
     next: u64,
 }
 
-/// What an event does to a row's columns, which are empty while there is no row. Its effects are dropped: they
-/// were emitted when the event was first taken.
+/// What an event does to a row's columns, which are empty while there is no row. Its effects are dropped:
+/// they were emitted when the event was first taken.
 pub(super) fn evolve(fold: &FoldDef, columns: &mut Item, event: &Event) -> Result<()> {
     let step = fold.step(Some(&*columns).filter(|row| !row.is_empty()), event);
     let step =
@@ -203,7 +203,8 @@ impl History<'_> {
             // A row that has lost its checkpoint can only be brought to the end.
             (Err(_), _) if !self.fold.emits => Some(Through::TheEnd),
             (Err(_), Some(moved)) => Some(Through::Version(moved)),
-            // That would swallow the effects of the events that it had not taken, so the live path makes it anew.
+            // That would swallow the effects of the events that it had not taken, so the live path makes it
+            // anew.
             (Err(_), None) => return Ok(Some(Write::delete(address.clone(), Expect::unchanged(row)))),
         };
         let Some(through) = through else { return Ok(None) };
@@ -226,8 +227,8 @@ impl History<'_> {
         Ok(Some(Write::put(address.clone(), Expect::unchanged(row), record)))
     }
 
-    /// It must stop at the stored checkpoint. Later events are left to the live path, or their effects would be
-    /// swallowed.
+    /// It must stop at the stored checkpoint. Later events are left to the live path, or their effects would
+    /// be swallowed.
     async fn refold(&self, stream: &StreamId, through: Through, refolded: &mut Refolded) -> Result<()> {
         let first = self.first_version;
         // This is asked after the row was read, so a forget that comes later will renew the row's token.

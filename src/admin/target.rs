@@ -1,4 +1,4 @@
-//! Finds the projection that an operator has named, and makes sure that the store means the same one.
+//! Finds the projection that an administrator has named, and makes sure that the store means the same one.
 
 use crate::app::Target;
 use crate::registry::Registry;

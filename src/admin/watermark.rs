@@ -77,8 +77,9 @@ impl Watermarks<'_> {
         entries: &[Listed],
     ) -> Result<()> {
         let (view, mut batch) = (&self.router.app.views[index], Batch::default());
-        // A contribution may be from before the horizon and still be needed by later derived rows. It stays, and
-        // only the row that is derived from it goes. These are the times of such contributions, by parent row.
+        // A contribution may be from before the horizon and still be needed by later derived rows. It stays,
+        // and only the row that is derived from it goes. These are the times of such contributions, by parent
+        // row.
         let mut still_needed = BTreeMap::<_, Vec<_>>::new();
         for (address, record) in entries {
             let entry = Entry::read(address, record)?;

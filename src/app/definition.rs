@@ -21,7 +21,8 @@ pub struct App {
     pub(crate) scripts: Vec<Box<dyn crate::Script>>,
     /// The projections that commit with each append.
     pub(crate) inline: Vec<Text>,
-    /// By the kind of job. Their type names the engine, which is further down the layout, so it is erased here.
+    /// By the kind of job. Their type names the engine, which is further down the layout, so it is erased
+    /// here.
     pub(crate) handlers: Vec<(Text, Box<dyn Any + Send + Sync>)>,
     /// The handlers for queues and buses, by what their kinds start with.
     pub(crate) sinks: Vec<(&'static str, Box<dyn Any + Send + Sync>)>,

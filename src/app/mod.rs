@@ -4,7 +4,8 @@ mod check;
 mod definition;
 #[cfg(feature = "sql")]
 mod sql;
-#[cfg(all(test, feature = "sql"))]
+#[cfg(test)]
+#[cfg(feature = "sql")]
 mod sql_tests;
 
 pub use definition::App;

@@ -161,7 +161,8 @@ pub(super) struct Rows {
     /// Print at most this many
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
-    /// Only the group of a bucketed view, or the partition of an ordered one, with this value; repeat it for each column
+    /// Only the group of a bucketed view, or the partition of an ordered one, with this value; repeat it for
+    /// each column
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
     pub key: Vec<String>,
     /// Only buckets from the one that holds this time

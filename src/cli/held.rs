@@ -29,7 +29,8 @@ pub(super) async fn list(session: &Session, app: App) -> Result<Exit> {
         (a.state, &a.projection, &a.key, a.version).cmp(&(b.state, &b.projection, &b.key, b.version))
     });
     let line = |Held { state, projection, key, version, sequence, reason, made, late }: Held| {
-        // Only a stream's records have a plain sequence number. Kinesis keeps its own for as long as it is told.
+        // Only a stream's records have a plain sequence number. Kinesis keeps its own for as long as it is
+        // told.
         let is_in_stream =
             sequence.as_ref().is_some_and(|sequence| sequence.bytes().all(|byte| byte.is_ascii_digit()));
         let left = made.filter(|_| is_in_stream).map(|made| {

@@ -1,4 +1,5 @@
-//! The commands for a Postgres journal: `follow`, `rerun` and `accept-restore`; and `forget`, for any journal.
+//! The commands for a Postgres journal: `follow`, `rerun` and `accept-restore`; and `forget`, for any
+//! journal.
 
 use super::Exit;
 use super::output::{counted, progress, span, tell};

@@ -16,8 +16,9 @@ impl Engine {
     ///
     /// The error is [`Refused`](ErrorKind::Refused) if the aggregate declines it,
     /// [`WrongVersion`](ErrorKind::WrongVersion) if a pinned version is stale, and
-    /// [`Contended`](ErrorKind::Contended) after ten conflicts. After [`Unavailable`](ErrorKind::Unavailable),
-    /// or if this future is dropped, it may have been committed: send it again with the same [id](Request::id).
+    /// [`Contended`](ErrorKind::Contended) after ten conflicts. After
+    /// [`Unavailable`](ErrorKind::Unavailable), or if this future is dropped, it may have been committed:
+    /// send it again with the same [id](Request::id).
     pub async fn execute<A: Aggregate>(
         &self,
         aggregate: &A,
@@ -70,7 +71,8 @@ impl Engine {
     }
 
     /// Appends an event that belongs to no aggregate, as the only one of the stream `<kind>#<id>`. So the
-    /// id makes a repeat harmless, and folds take it exactly once. The event is an enum, as an aggregate's is.
+    /// id makes a repeat harmless, and folds take it exactly once. The event is an enum, as an aggregate's
+    /// is.
     ///
     /// Another event under the same id is [refused](ErrorKind::Refused).
     pub async fn record_fact<E: Serialize + DeserializeOwned + Sync>(

@@ -95,8 +95,8 @@ impl<A: Aggregate> Call<'_, A> {
             let Loaded { state, version } = &self.streams[0].loaded;
             let command =
                 refusable("preprocess", || aggregate.preprocess(state, self.request.command.clone()));
-            // The receipt is looked for after the load. Otherwise the first call could commit in between, and its
-            // repeat be judged by the state that it made.
+            // The receipt is looked for after the load. Otherwise the first call could commit in between, and
+            // its repeat be judged by the state that it made.
             if (tries > 0 || self.request.id.is_some())
                 && let Some(first) = self.recall().await?
             {
@@ -218,7 +218,8 @@ impl<A: Aggregate> Call<'_, A> {
     async fn commit(&self, decided: &[Event]) -> Result<Executed<A::State>> {
         let (repository, is_written) =
             (self.repository, |stream: &StreamId| decided.iter().any(|event| event.stream == *stream));
-        // The versions are those of the load, never of a later read. A rebase asserts none that it does not write.
+        // The versions are those of the load, never of a later read. A rebase asserts none that it does not
+        // write.
         let mut asserted = self.streams.clone();
         asserted.retain(|stream, _| !self.request.is_rebase || is_written(stream));
         let counts = self.event_counts(decided, &mut asserted).await?;
@@ -244,8 +245,8 @@ impl<A: Aggregate> Call<'_, A> {
         Ok(Executed { state: after.state, version: after.version, events, is_duplicate: false })
     }
 
-    /// How many events each stream has that is asserted or written. Those that were not loaded are read now, and
-    /// if they are state-stored, asserted too.
+    /// How many events each stream has that is asserted or written. Those that were not loaded are read now,
+    /// and if they are state-stored, asserted too.
     async fn event_counts(
         &self,
         decided: &[Event],

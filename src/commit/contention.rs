@@ -1,7 +1,7 @@
 //! A queue for a hot row.
 //!
-//! A cancelled transaction is billed in full, so workers that keep meeting on one row take turns. The queue is
-//! only advice: conditions still guard every write, so any fault here is passed over.
+//! A cancelled transaction is billed in full, so workers that keep meeting on one row take turns. The queue
+//! is only advice: conditions still guard every write, so any fault here is passed over.
 
 use std::cmp::Reverse;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -132,8 +132,8 @@ impl<'a> Ticket<'a> {
         }
     }
 
-    /// A compare-and-swap that saves reads: it starts from the record as it was last seen, and after its first
-    /// conflicts goes on from the record that came back with them.
+    /// A compare-and-swap that saves reads: it starts from the record as it was last seen, and after its
+    /// first conflicts goes on from the record that came back with them.
     async fn update(&mut self, change: impl Fn(&mut Vec<u64>)) -> Result<Vec<u64>> {
         for attempt in 0..MAX_ATTEMPTS {
             self.seen.iter().try_for_each(|queue| format::refuse_newer(&self.queue, queue))?;

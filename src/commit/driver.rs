@@ -73,7 +73,7 @@ struct Transaction<O> {
 
 /// Whether the steps that are left can still be taken as they were planned.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Plan {
+enum Remainder {
     Stands,
     Stale,
 }
@@ -129,11 +129,11 @@ impl<W: Work> Driver<'_, W> {
             cluster(steps, &mut waiting, self.reads.len());
         }
         while !waiting.is_empty() {
-            let (mut transactions, mut plan) = (Vec::new(), Plan::Stands);
+            let (mut transactions, mut remainder) = (Vec::new(), Remainder::Stands);
             for group in pack(steps, &waiting, self.reads.len(), self.limits, W::IS_ORDERED) {
                 match self.prepare(steps, group) {
                     Some(transaction) => transactions.push(transaction),
-                    None => plan = Plan::Stale,
+                    None => remainder = Remainder::Stale,
                 }
             }
             remove_steps(
@@ -141,7 +141,9 @@ impl<W: Work> Driver<'_, W> {
                 transactions.iter().flat_map(|transaction| &transaction.steps),
                 steps.len(),
             );
-            if self.commit_round(steps, transactions).await? == Plan::Stale || plan == Plan::Stale {
+            if self.commit_round(steps, transactions).await? == Remainder::Stale
+                || remainder == Remainder::Stale
+            {
                 break;
             }
         }
@@ -209,7 +211,7 @@ impl<W: Work> Driver<'_, W> {
         &mut self,
         steps: &[Step<W::Task>],
         transactions: Vec<Transaction<W::Outcomes>>,
-    ) -> Result<Plan> {
+    ) -> Result<Remainder> {
         let (records, is_down) = (&self.committer.records, &AtomicBool::new(false));
         let send = |transaction: Transaction<W::Outcomes>| async move {
             // Once the store has failed for good, every further commit would only wait out its retries.
@@ -221,10 +223,11 @@ impl<W: Work> Driver<'_, W> {
         };
         let mut results =
             stream::iter(transactions).map(send).buffer_unordered(self.limits.concurrency.max(1));
-        let (mut plan, mut outage, mut raced, mut has_won) = (Plan::Stands, None, Vec::new(), false);
+        let (mut remainder, mut outage, mut raced, mut has_won) =
+            (Remainder::Stands, None, Vec::new(), false);
         while let Some((transaction, result)) = results.next().await {
             if transaction.has_failure || result != Some(Ok(Commit::Done)) {
-                plan = Plan::Stale;
+                remainder = Remainder::Stale;
             }
             match result {
                 None => {}
@@ -241,12 +244,12 @@ impl<W: Work> Driver<'_, W> {
             }
         }
         outage.map_or(Ok(()), Err)?;
-        match plan {
-            Plan::Stands => self.most_steps = self.most_steps.saturating_mul(2),
-            Plan::Stale => self.reads.forget_guesses(),
+        match remainder {
+            Remainder::Stands => self.most_steps = self.most_steps.saturating_mul(2),
+            Remainder::Stale => self.reads.forget_guesses(),
         }
         self.stalls = if has_won { 0 } else { self.stalls + u32::from(!raced.is_empty()) };
-        self.back_off(&raced).await.map(|()| plan)
+        self.back_off(&raced).await.map(|()| remainder)
     }
 
     fn won(&mut self, steps: &[Step<W::Task>], transaction: Transaction<W::Outcomes>) {
@@ -271,7 +274,8 @@ impl<W: Work> Driver<'_, W> {
         self.work.committed(outcomes, self.progress);
     }
 
-    /// Takes in what the store found. Gives the records that lost a real race, as opposed to being badly guessed.
+    /// Takes in what the store found. Gives the records that lost a real race, as opposed to being badly
+    /// guessed.
     fn lost(&mut self, transaction: &Transaction<W::Outcomes>, found: Vec<(usize, Found)>) -> Vec<ReadId> {
         self.progress.report.counts.conflicts += 1;
         let in_read_set = |(index, found): (usize, Found)| Some((*transaction.changed.get(index)?, found));

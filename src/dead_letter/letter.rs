@@ -236,8 +236,8 @@ impl DeadLetter {
         )
     }
 
-    /// An item has at most one letter of rejection and one of lateness for each view, the latest. Anything else
-    /// has a letter for each input.
+    /// An item has at most one letter of rejection and one of lateness for each view, the latest. Anything
+    /// else has a letter for each input.
     pub fn address(&self, kind: Kind) -> Result<Address> {
         let mut parts: Vec<Value> = vec![self.projection.as_str().into(), self.subject.as_str().into()];
         match (self.version, kind) {

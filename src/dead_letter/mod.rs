@@ -2,7 +2,7 @@
 //!
 //! An input that fails every time is **held**: either **halted**, so that its shard waits, or **parked**, so
 //! that its letter keeps a copy and the shard goes on. Other letters say that a projection **rejected** an
-//! input, that an operator **discarded** one, or that one came **late**.
+//! input, that an administrator **discarded** one, or that one came **late**.
 
 mod letter;
 mod queue;

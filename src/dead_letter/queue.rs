@@ -33,8 +33,8 @@ impl StoredLetter {
 }
 
 impl DeadLetters<'_> {
-    /// Stores a held letter. One without a copy of its input never replaces one with: the record may have been
-    /// acknowledged because that copy was parked.
+    /// Stores a held letter. One without a copy of its input never replaces one with: the record may have
+    /// been acknowledged because that copy was parked.
     pub async fn hold(self, letter: &DeadLetter) -> Result<()> {
         if letter.has_copy() {
             return self.0.overwrite(&[letter.write(Kind::Held, self.0.stamp())?]).await;
@@ -55,7 +55,7 @@ impl DeadLetters<'_> {
         self.0.compare_and_swap(&address, ("a note", Pause::Long), keep_any_copy).await
     }
 
-    /// The versions that an operator has told a fold to pass over, by stream.
+    /// The versions that an administrator has told a fold to pass over, by stream.
     pub async fn discarded_versions(self, fold: &str) -> Result<Map<StreamId, Vec<u64>>> {
         let mut discarded = Map::<_, Vec<_>>::default();
         for partition in Kind::Discarded.partitions() {

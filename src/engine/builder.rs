@@ -140,8 +140,8 @@ impl EngineBuilder {
                 journal.provision().await?;
             }
         }
-        // A fold's rows guard their own definition. So where requests are billed, a worker with no views starts
-        // without any.
+        // A fold's rows guard their own definition. So where requests are billed, a worker with no views
+        // starts without any.
         let is_billed = engine.records.limits().single_writes_are_cheaper;
         if !(role == Role::Worker && engine.app.views.is_empty() && is_billed) {
             Box::pin(engine.registrar().register(role)).await?;

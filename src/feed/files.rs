@@ -56,8 +56,8 @@ fn text<'a>(mut bytes: impl Read + 'a) -> io::Result<impl Read + 'a> {
     crate::value::utf8(plain)
 }
 
-/// Hands over each piece with its line and rough size, until `take` breaks. An error names the line and the cause,
-/// and comes after every piece before it has been handed over.
+/// Hands over each piece with its line and rough size, until `take` breaks. An error names the line and the
+/// cause, and comes after every piece before it has been handed over.
 pub(crate) fn read(
     bytes: impl Read,
     decoder: &Decoder,

@@ -140,7 +140,8 @@ impl<R: Read> Frames<R> {
                 at += 1;
                 match (string_start, byte) {
                     (Some(_), b'\\') => at += 1,
-                    // No string holds a line break, so the value is broken: stop before it takes the file along.
+                    // No string holds a line break, so the value is broken: stop before it takes the file
+                    // along.
                     (Some(_), b'\n') => return Ok(Scanned::Value(at)),
                     (Some(start), b'"') => {
                         after_records = &rest[start..at] == b"\"Records\"";

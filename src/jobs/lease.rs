@@ -232,8 +232,9 @@ impl<'a> Lease<'a> {
         }
     }
 
-    /// Whether the record is untouched, or has an earlier write of ours whose reply was lost. Anything else is
-    /// another worker's or an operator's, and writing over it would deliver jobs twice or out of order.
+    /// Whether the record is untouched, or has an earlier write of ours whose reply was lost. Anything else
+    /// is another worker's or an administrator's, and writing over it would deliver jobs twice or out of
+    /// order.
     fn is_still_ours(&self, found: &Record) -> bool {
         Some(found.token) == self.stored.token || found.meta.count("holder") == Some(self.holder)
     }

@@ -49,7 +49,8 @@ impl<'a> Shared<'a> {
         self.reads.call(address, |all| all.len(), send).await
     }
 
-    /// False proves nothing: the reply may have been lost, or another batch's write in the same commit refused.
+    /// False proves nothing: the reply may have been lost, or another batch's write in the same commit
+    /// refused.
     pub async fn commit(&self, writes: Vec<Write>) -> Result<bool> {
         let limits = self.records.limits();
         let most =

@@ -53,8 +53,8 @@ pub(crate) enum Skip {
 }
 
 impl Case {
-    /// Whether [`admit`] applies this whatever the slots hold. The write then tests the entry, so that may come
-    /// from the cache. Any other decision needs a fresh read: a stale entry must never justify a skip.
+    /// Whether [`admit`] applies this whatever the slots hold. The write then tests the entry, so that may
+    /// come from the cache. Any other decision needs a fresh read: a stale entry must never justify a skip.
     pub fn is_plainly_newer(&self) -> bool {
         self.origin == Origin::Feed
             && self.order == Order::Newer

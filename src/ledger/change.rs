@@ -23,7 +23,8 @@ pub(crate) struct ItemChange {
     pub is_ambiguous: bool,
     /// One for each view that has no outcome yet.
     pub contributions: SmallVec<[NewContribution; 6]>,
-    /// The encoded keys, then the contributions. They share one allocation, since there is one of these per record.
+    /// The encoded keys, then the contributions. They share one allocation, since there is one of these per
+    /// record.
     bytes: Vec<u8>,
     keys_end: usize,
 }
@@ -36,7 +37,8 @@ pub(crate) enum Origin {
     Snapshot,
     /// It is no state at all, but a request to empty the slots that have passed their retention.
     Expiry,
-    /// The table. It is read after the entry, so its item is at least as new as any change that the entry has.
+    /// The table. It is read after the entry, so its item is at least as new as any change that the entry
+    /// has.
     Reread {
         /// The entry as it stood when the table was read, or `None` if that is still to do.
         entry_then: Option<Expect>,

@@ -20,8 +20,9 @@ const NO_KEYS: &[u8] = &[0];
 pub(crate) struct Entry<'a> {
     /// The item's newest change.
     pub position: Position,
-    /// In epoch seconds. The slots may be ahead of `position` by changes made up to this time. So such a change
-    /// may be old although it ranks as new, and applying it could undo a later one. It is reread instead.
+    /// In epoch seconds. The slots may be ahead of `position` by changes made up to this time. So such a
+    /// change may be old although it ranks as new, and applying it could undo a later one. It is reread
+    /// instead.
     untrusted_until: Option<u64>,
     /// The item's key attributes, encoded.
     pub keys: &'a [u8],
@@ -124,7 +125,8 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// Whether anything but snapshots has been applied. A snapshot may then be older than what the entry knows.
+    /// Whether anything but snapshots has been applied. A snapshot may then be older than what the entry
+    /// knows.
     pub fn is_past_snapshots(&self) -> bool {
         self.position != Position::Snapshot || self.untrusted_until.is_some()
     }
@@ -136,15 +138,18 @@ impl<'a> Entry<'a> {
             .is_some_and(|until| made.is_none_or(|made| made <= until.saturating_add(CLOCK_SKEW)))
     }
 
-    /// A repair has taken the item from its table. Changes that the table already had may still be on their way.
+    /// A repair has taken the item from its table. Changes that the table already had may still be on their
+    /// way.
     pub fn distrust_after_repair(&mut self, stamp: Stamp) {
         self.distrust_changes_until(stamp);
     }
 
     /// The entry has taken the position of a change that may not be the item's newest, and some slots are
-    /// behind. A repeat of that change would find its own position here, and must not be trusted to fill them.
+    /// behind. A repeat of that change would find its own position here, and must not be trusted to fill
+    /// them.
     pub fn distrust_after_tie(&mut self, stamp: Stamp) {
-        // A period that is still running is not extended, or an item that changes every minute would be reread for ever.
+        // A period that is still running is not extended, or an item that changes every minute would be
+        // reread for ever.
         if !self.distrusts(&self.position) {
             self.distrust_changes_until(stamp);
         }

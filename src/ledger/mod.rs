@@ -1,11 +1,13 @@
 //! The ledger: what has been applied, so that nothing is applied twice. No I/O.
 //!
 //! - Each source item has one **entry**, with the position of its newest change.
-//! - An entry has a **slot** for each view, with the contribution that the view's rows now hold from the item.
+//! - An entry has a **slot** for each view, with the contribution that the view's rows now hold from the
+//!   item.
 //! - Each event stream has a **checkpoint** for each fold: the last version that the fold has taken.
 //!
 //! An entry and the rows that it accounts for always change in one commit. [`admit`] decides what to do with
-//! a change, given its item's entry.
+//! a change, given its item's entry. For a change that is plainly newer its answer is always to apply, which
+//! [`Case::is_plainly_newer`] says without a look at the slots.
 
 mod address;
 mod admit;

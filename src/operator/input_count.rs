@@ -18,7 +18,8 @@ impl InputCount {
         Self { items, retractable: items }
     }
 
-    /// Calls `apply` and counts its item, unless that would make the count negative. Gives whether it did both.
+    /// Calls `apply` and counts its item, unless that would make the count negative. Gives whether it did
+    /// both.
     pub fn count(&mut self, weight: Weight, apply: impl FnOnce() -> Result<bool>) -> Result<bool> {
         if (weight == Weight::Retract && self.retractable == 0) || !apply()? {
             return Ok(false);

@@ -51,7 +51,8 @@ pub(crate) enum VisibleRow {
 
 /// One row, while contributions are applied to it.
 pub(crate) trait Accumulator: Send {
-    /// Gives false, and changes nothing, for a retraction that the row cannot have held. Such a row is damaged.
+    /// Gives false, and changes nothing, for a retraction that the row cannot have held. Such a row is
+    /// damaged.
     fn apply(&mut self, contribution: Weighted<'_>) -> Result<bool>;
 
     /// Where to read from after [`Finished::NeedsRefill`].

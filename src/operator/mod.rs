@@ -18,7 +18,8 @@
 //! | [`RustView`] | Whatever the user's `add` and `retract` make |
 //! | [`Ranked`] | Another operator's row, with a copy at a key that sorts by `ORDER BY` |
 //!
-//! To add one, implement [`Operator`] and choose it in `plan`. Commits and audits need no change.
+//! To add one, implement [`Operator`] and its [`Accumulator`]. Then choose it in `plan`, whose mapper writes
+//! its payload. Commits and audits need no change.
 
 mod aggregate;
 mod contribution;

@@ -11,7 +11,8 @@ impl Operator for Project {
         Properties { has_one_item_per_row: true, ..Properties::default() }
     }
 
-    /// The row is replaced or removed whole, so nothing of the stored one is needed, and no damage to it lasts.
+    /// The row is replaced or removed whole, so nothing of the stored one is needed, and no damage to it
+    /// lasts.
     fn open<'a>(&'a self, _: &[Value], _: Option<StoredRow<'_>>) -> Result<Box<dyn Accumulator + 'a>> {
         Ok(Box::new(Replacement(None)))
     }

@@ -108,7 +108,8 @@ pub(crate) fn normalize(
     }
     let mut output =
         accumulator.finish(&Context::without_counters(row_key, None)).ok()?.into_output().ok()?;
-    // Only the members are split anew. Columns and copies stay as they are stored, or damage to them would go unseen.
+    // Only the members are split anew. Columns and copies stay as they are stored, or damage to them would go
+    // unseen.
     output.side_state.retain(|(key, _)| matches!(key, SideKey::Member(..)));
     output.row = output.row.map(|row| RowState { columns: stored.columns.clone(), ..row });
     Some(output)

@@ -124,7 +124,8 @@ impl Accumulator for Partition<'_> {
                 Weight::Add => {
                     self.changes
                         .insert(member, Some(Item::new().with(PAYLOAD, Value::Binary(payload.into()))));
-                    // An edit that leaves the row at its key must not remove it, or readers would see it flicker.
+                    // An edit that leaves the row at its key must not remove it, or readers would see it
+                    // flicker.
                     self.changes.remove(&SideKey::DerivedRow(row));
                 }
                 Weight::Retract => self.changes.extend([(member, None), (SideKey::DerivedRow(row), None)]),
@@ -207,7 +208,8 @@ impl<'a> Slider<'a> {
         }
     }
 
-    /// Takes in the next inputs, which share a time, lets go of those that are now too old, and gives the result.
+    /// Takes in the next inputs, which share a time, lets go of those that are now too old, and gives the
+    /// result.
     fn advance(&mut self, peers: usize) -> Value {
         let first_peer = self.end;
         self.end += peers;

@@ -1,5 +1,5 @@
-//! How jobs are stored. All that one commit emits for one row share a batch, so any number of effects takes one
-//! write. A batch's key is also its place in the queue.
+//! How jobs are stored. All that one commit emits for one row share a batch, so any number of effects takes
+//! one write. A batch's key is also its place in the queue.
 
 use std::collections::VecDeque;
 
@@ -31,7 +31,7 @@ pub(crate) struct JobBatch {
     pub due: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leased_until: Option<i64>,
-    /// Tells one lease from another. An operator's edit clears it.
+    /// Tells one lease from another. An administrator's edit clears it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holder: Option<u64>,
     /// Whether its first job is out of attempts.
@@ -103,7 +103,8 @@ impl JobBatch {
         self.number.is_some()
     }
 
-    /// A row's batch stays even if an edit has emptied it. Were it gone, the next could overtake the one before.
+    /// A row's batch stays even if an edit has emptied it. Were it gone, the next could overtake the one
+    /// before.
     pub(super) fn may_be_removed_undelivered(&self) -> bool {
         self.jobs.is_empty() && !self.is_of_a_row()
     }

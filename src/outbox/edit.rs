@@ -1,4 +1,4 @@
-//! An operator's changes to the job queue: retrying jobs and removing them.
+//! An administrator's changes to the job queue: retrying jobs and removing them.
 
 use std::collections::HashSet;
 

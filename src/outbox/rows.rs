@@ -49,8 +49,8 @@ impl Outbox {
         Ok(writes)
     }
 
-    /// Makes any number of writes to a projection, with their effects, in commits that each also test `guard`.
-    /// It is tested even if there are no writes. Gives false once it fails.
+    /// Makes any number of writes to a projection, with their effects, in commits that each also test
+    /// `guard`. It is tested even if there are no writes. Gives false once it fails.
     pub async fn commit_guarded(&self, projection: &str, guard: Write, writes: Vec<Write>) -> Result<bool> {
         let limits = self.records.limits();
         let writes_per_row = self.view_with_effects(projection).map_or(1, |_| WRITES_FOR_A_ROW_WITH_EFFECTS);

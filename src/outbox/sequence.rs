@@ -1,4 +1,5 @@
-//! What is remembered of one row's effects. It is a record of its own, so it outlasts the row's removal or loss.
+//! What is remembered of one row's effects. It is a record of its own, so it outlasts the row's removal or
+//! loss.
 
 use serde::{Deserialize, Serialize};
 

@@ -44,8 +44,8 @@ fn input(stage: &Arc<Stage>) -> ViewInput {
 fn operator(stage: &Arc<Stage>) -> Box<dyn Operator> {
     let calls = stage.aggregates.iter();
     match &stage.rows {
-        Rows::PerItem => Box::new(Project),
-        Rows::PerGroup { .. } => {
+        Rows::Items => Box::new(Project),
+        Rows::Groups { .. } => {
             let aggregate =
                 |call: &AggregateCall| Aggregate { function: call.function, label: call.label.clone() };
             Box::new(Group {
@@ -54,7 +54,7 @@ fn operator(stage: &Arc<Stage>) -> Box<dyn Operator> {
                 has_key: !stage.key.is_empty(),
             })
         }
-        Rows::PerItemInWindow(window) => Box::new(Window {
+        Rows::Windows(window) => Box::new(Window {
             view: stage.name.clone(),
             frames: calls
                 .map(|call| Frame { function: call.function, width: call.width.unwrap_or(0) })
@@ -70,7 +70,7 @@ fn operator(stage: &Arc<Stage>) -> Box<dyn Operator> {
 /// `HAVING`, and then the SELECT list.
 fn select(stage: Arc<Stage>) -> Select {
     Box::new(move |keys, aggregates| {
-        let having = if let Rows::PerGroup { having } = &stage.rows { having.as_ref() } else { None };
+        let having = if let Rows::Groups { having } = &stage.rows { having.as_ref() } else { None };
         let (scope, mut row) = (Scope::Results { keys, aggregates }, Item::new());
         if passes(having, scope).map_err(Error::poison)? {
             stage.project(scope, &mut row).map_err(Error::poison)?;
@@ -80,6 +80,6 @@ fn select(stage: Arc<Stage>) -> Select {
 }
 
 fn timing(Stage { options, rows, .. }: &Stage) -> Option<Timing> {
-    let reach = Some(options.event_time.as_ref()?.reach).filter(|_| !matches!(rows, Rows::PerItem));
+    let reach = Some(options.event_time.as_ref()?.reach).filter(|_| !matches!(rows, Rows::Items));
     Some(Timing { lateness: options.lateness.unwrap_or(0), retention: options.retention, reach })
 }

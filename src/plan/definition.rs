@@ -14,9 +14,9 @@ pub(super) fn definition(stage: &Stage) -> String {
     parts.extend(key.iter().map(|part| format!("key {part}")));
     parts.push(format!("partition {}", options.partition_parts));
     match rows {
-        Rows::PerItem => parts.push(format!("per-item {}", projection.has_all_attributes)),
-        Rows::PerGroup { having } => parts.extend(having.iter().map(|having| format!("having {having}"))),
-        Rows::PerItemInWindow(WindowSpec { time, carried, is_half_open, min_inputs }) => {
+        Rows::Items => parts.push(format!("per-item {}", projection.has_all_attributes)),
+        Rows::Groups { having } => parts.extend(having.iter().map(|having| format!("having {having}"))),
+        Rows::Windows(WindowSpec { time, carried, is_half_open, min_inputs }) => {
             parts.push(format!("window {time} {is_half_open} {min_inputs}"));
             parts.extend(carried.iter().map(|part| format!("carry {part}")));
         }

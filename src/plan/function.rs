@@ -17,8 +17,9 @@ pub(crate) enum Type {
 }
 
 impl Type {
-    /// A time that has been through an aggregate or a `CASE` counts as text. Were it still a time, comparisons
-    /// of it would be planned by instant, and that would change the definitions of views that are stored.
+    /// A time that has been through an aggregate or a `CASE` counts as text. Were it still a time,
+    /// comparisons of it would be planned by instant, and that would change the definitions of views that are
+    /// stored.
     pub fn as_stored(self) -> Self {
         if self == Self::Time { Self::Text } else { self }
     }

@@ -34,12 +34,12 @@ impl Stage {
             key.push(value.map_err(|reason| format!("the row's key: {reason}"))?);
         }
         match &self.rows {
-            Rows::PerItem => {
+            Rows::Items => {
                 key.extend(self.item_key(keys).map(Cow::Borrowed));
                 return self.put_whole_row(&key, item, out).map(Mapped::WholeRow);
             }
-            Rows::PerGroup { .. } => self.put_key_and_times(&key, scope, out)?,
-            Rows::PerItemInWindow(window) => {
+            Rows::Groups { .. } => self.put_key_and_times(&key, scope, out)?,
+            Rows::Windows(window) => {
                 self.put_key_and_times(&key, scope, out)?;
                 self.put_window_input(window, key, keys, scope, out)?;
             }

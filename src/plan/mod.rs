@@ -4,7 +4,8 @@
 //!   windows, projections and sorts over typed expressions ([`Expr`]).
 //! - A **stage** is as much of a plan as one ledger slot and one commit can keep up to date: a function from
 //!   an item to its contribution, and one operator. Today every plan is one stage.
-//! - The **definition** is a stage's canonical text. Stores keep its digest and refuse a view that has another.
+//! - The **definition** is a stage's canonical text. Stores keep its digest and refuse a view that has
+//!   another.
 //! - A [`ViewDef`] is the result, for SQL and Rust alike. Nothing outside this module and `operator` can tell
 //!   from it what kind of view it is.
 

@@ -67,10 +67,10 @@ fn key_names(stage: &Stage) -> KeyNames {
         (None, _) => format!("group key {}", index + 1).into(),
     };
     let mut names: Vec<Text> = stage.key.iter().enumerate().map(name).collect();
-    if let Rows::PerItemInWindow(_) = stage.rows {
+    if let Rows::Windows(_) = stage.rows {
         names.push("time in epoch microseconds".into());
     }
-    if !matches!(stage.rows, Rows::PerGroup { .. }) {
+    if !matches!(stage.rows, Rows::Groups { .. }) {
         if names.len() < stage.options.partition_parts {
             names.push("first part of the item's key".into());
         }
@@ -82,7 +82,7 @@ fn key_names(stage: &Stage) -> KeyNames {
 
 /// Groups make series if their sort key ends in a bucket, and their whole key is among the columns.
 fn series(stage: &Stage) -> Option<Series> {
-    let (Rows::PerGroup { .. }, partition) = (&stage.rows, stage.options.partition_parts) else {
+    let (Rows::Groups { .. }, partition) = (&stage.rows, stage.options.partition_parts) else {
         return None;
     };
     let (bucket, others) = stage.key.split_last().filter(|_| partition < stage.key.len())?;

@@ -24,9 +24,9 @@ pub(super) struct Stage {
 
 /// What the stage has a row for.
 pub(super) enum Rows {
-    PerItem,
-    PerGroup { having: Option<Expr> },
-    PerItemInWindow(WindowSpec),
+    Items,
+    Groups { having: Option<Expr> },
+    Windows(WindowSpec),
 }
 
 fn take_filter(node: Node) -> (Node, Option<Expr>) {
@@ -47,12 +47,12 @@ impl Stage {
         let Node::Project { input, projection } = node else { return Err(too_deep()) };
         let ((scan, filter), key, rows, aggregates) = match take_filter(*input) {
             (Node::Aggregate { input, keys, aggregates }, having) => {
-                (take_filter(*input), keys, Rows::PerGroup { having }, aggregates)
+                (take_filter(*input), keys, Rows::Groups { having }, aggregates)
             }
             (Node::Window { input, partition_by, window, aggregates }, None) => {
-                (take_filter(*input), partition_by, Rows::PerItemInWindow(window), aggregates)
+                (take_filter(*input), partition_by, Rows::Windows(window), aggregates)
             }
-            filtered => (filtered, std::mem::take(&mut options.key_prefix), Rows::PerItem, Vec::new()),
+            filtered => (filtered, std::mem::take(&mut options.key_prefix), Rows::Items, Vec::new()),
         };
         let Node::Scan { table } = scan else { return Err(too_deep()) };
         Ok(Self { name, table, filter, key, rows, aggregates, projection, ranking, options })
@@ -69,7 +69,7 @@ impl Stage {
 
     /// The name of the first column that shows this expression of the item.
     pub fn column_showing(&self, wanted: &Expr) -> Option<&Text> {
-        let keys = if let Rows::PerItemInWindow(window) = &self.rows { &window.carried } else { &self.key };
+        let keys = if let Rows::Windows(window) = &self.rows { &window.carried } else { &self.key };
         let shows_it = |column: &Expr| match column {
             Expr::Key { index, .. } => keys.get(*index) == Some(wanted),
             other => other == wanted,
@@ -82,7 +82,7 @@ impl Stage {
         let mut roots: Vec<_> = self.filter.iter().chain(&self.key).collect();
         roots.extend(self.projection.columns.iter().map(|(_, expr)| expr));
         roots.extend(self.aggregates.iter().flat_map(AggregateCall::expressions));
-        if let Rows::PerItemInWindow(window) = &self.rows {
+        if let Rows::Windows(window) = &self.rows {
             roots.extend(window.carried.iter().chain([&window.time]));
         }
         let mut names = Vec::new();

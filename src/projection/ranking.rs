@@ -35,7 +35,8 @@ impl Rank {
         let bytes =
             key.bytes().take(Self::MOST_BYTES).map(|byte| if self.is_descending { !byte } else { byte });
         out.extend(bytes.map(|byte| format!("{byte:02x}")));
-        // These sort after and before every hex digit, which puts a prefix on the right side of what it starts.
+        // These sort after and before every hex digit, which puts a prefix on the right side of what it
+        // starts.
         out.push(if self.is_descending { '~' } else { '.' });
     }
 }

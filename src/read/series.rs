@@ -104,8 +104,8 @@ impl RowReader<'_> {
         let bound = |time: Option<Timestamp>, unbounded: &str| {
             time.map_or(Ok(unbounded.into()), |time| series.buckets.key(time))
         };
-        // A bucket's key starts with a digit, so it lies between `0` and `:`. It ends in `Z`, so without that it
-        // sorts just before itself.
+        // A bucket's key starts with a digit, so it lies between `0` and `:`. It ends in `Z`, so without that
+        // it sorts just before itself.
         let start = row_at(bound(stretch.from, "0")?.trim_end_matches('Z'))?;
         let end = row_at(&bound(stretch.to, ":")?)?.sk;
         let range = Range { after: Some(start.sk), ..Range::new(Space::Rows, start.pk) };

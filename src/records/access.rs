@@ -57,7 +57,8 @@ impl Records {
         self.env.retry(|| self.store.commit(writes)).await
     }
 
-    /// Commits writes whose records all carry `token`. Finding that token in the way proves that they were made.
+    /// Commits writes whose records all carry `token`. Finding that token in the way proves that they were
+    /// made.
     pub async fn commit(&self, writes: &[Write], token: Token) -> Result<Commit> {
         if writes.is_empty() {
             return Ok(Commit::Done);

@@ -94,7 +94,8 @@ impl Registry {
         Catalog::read(self.records.get_one(&Catalog::address()).await?)
     }
 
-    /// Changes the catalog, again after each lost race. `change` gives whether it must be written, and a result.
+    /// Changes the catalog, again after each lost race. `change` gives whether it must be written, and a
+    /// result.
     pub async fn update<T>(&self, mut change: impl FnMut(&mut Catalog) -> Result<(bool, T)>) -> Result<T> {
         let swap = |stored, stamp| {
             let mut catalog = Catalog::read(stored)?;
@@ -150,7 +151,8 @@ impl Registry {
             let Target::View(index) = *target else { continue };
             let live = catalog.find_live(name).filter(|entry| entry.digest == *digest);
             let generation = live.map_or(0, |entry| entry.generation);
-            // Batches share an engine, and a slow one may bring an older catalog. A watermark must not go back.
+            // Batches share an engine, and a slow one may bring an older catalog. A watermark must not go
+            // back.
             let known = views[index].watermark.filter(|_| views[index].generation == generation);
             let watermark = catalog.projections.get(&**name).and_then(|entry| entry.watermark.max(known));
             views[index] = ViewState { generation, watermark };
@@ -166,7 +168,8 @@ impl Registry {
         Ok(self.app.views[view].horizon(self.lock_views()[view].watermark))
     }
 
-    /// Whether the app or the store has a view. If neither does, a batch need not be checked against the catalog.
+    /// Whether the app or the store has a view. If neither does, a batch need not be checked against the
+    /// catalog.
     pub async fn has_views(&self) -> Result<bool> {
         let (now, no_views_until) =
             (Instant::now(), || self.no_views_until.lock().unwrap_or_else(PoisonError::into_inner));

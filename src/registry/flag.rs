@@ -21,7 +21,7 @@ pub(crate) enum Flag {
     Incomplete,
     /// Some rows or slots may be wrong. Repair clears this.
     NeedsRepair,
-    /// It keeps expired items, and has missed some. Only an operator's word clears this.
+    /// It keeps expired items, and has missed some. Only an administrator's word clears this.
     LostExpiries,
 }
 

@@ -2,7 +2,8 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// Adds new projections, but none that was dropped: a deployment that still has one must not bring it back.
+    /// Adds new projections, but none that was dropped: a deployment that still has one must not bring it
+    /// back.
     Worker,
     /// Adds whatever is missing.
     Admin,

@@ -1,7 +1,8 @@
 //! SQL text to logical plans. No I/O.
 //!
 //! `parse` reads the statements. `clauses` takes each apart, and refuses what would be silently ignored.
-//! **Binding** then resolves its names: `bind` does that for expressions, and `query` for the whole statement.
+//! **Binding** then resolves its names: `bind` does that for expressions, and `query` for the whole
+//! statement.
 
 mod arrange;
 mod bind;

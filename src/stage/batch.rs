@@ -1,4 +1,5 @@
-//! Streams and items that are ready to be committed, whether they come from a feed or from a backfill or repair.
+//! Streams and items that are ready to be committed, whether they come from a feed or from a backfill or
+//! repair.
 
 use smallvec::SmallVec;
 

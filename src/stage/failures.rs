@@ -50,8 +50,9 @@ pub(super) struct FailureHandler<'a> {
 }
 
 impl FailureHandler<'_> {
-    /// Stores a letter for each culprit, and when parking, for all that waits behind it too. An input counts as
-    /// parked only once its letter is stored. Until then it has failed, or it could be acknowledged and lost.
+    /// Stores a letter for each culprit, and when parking, for all that waits behind it too. An input counts
+    /// as parked only once its letter is stored. Until then it has failed, or it could be acknowledged and
+    /// lost.
     pub async fn handle(&self, Progress { report, failures }: &mut Progress) -> Result<()> {
         let mut halted = 0;
         for Failure { error, lines, is_culprit, mut letter } in std::mem::take(failures) {

@@ -1,23 +1,25 @@
 //! Applies a batch of inputs to folds and views.
 //!
-//! - The **router** groups a batch's inputs by stream and by item, and works out each item's contributions.
+//! - The **router** knows which tables the app reads. With it, `grouping` sorts a batch's inputs by stream
+//!   and by item, and works out each item's contributions.
 //! - The **fold stage** and the **view stage** turn those into steps, which `commit` drives.
-//! - A **pending record** is written with a commit that leaves derived rows out of date. Messages and the
-//!   stored format call it a dirty note, and they call side state an annex.
-//! - The **registrar** adds projections to the registry, and flags those that a batch shows to be unsound.
+//! - A **pending record** is written with a commit that leaves derived rows out of date. Stored keys say
+//!   `dirty` for it, and `annex` for side state.
+//! - The **registrar** adds projections to the registry. After each batch, in `reconcile`, it flags those
+//!   that the batch shows to be unsound.
 //!
 //! The [`Pipeline`] runs these in turn. A batch may be acknowledged only after all of them.
 
 mod batch;
 mod failures;
 mod folds;
+mod grouping;
 mod pending;
 mod pipeline;
 mod reconcile;
 mod refill;
 mod registrar;
 mod router;
-mod routing;
 mod side_state;
 mod view_rows;
 mod views;

@@ -84,14 +84,16 @@ impl PendingWork<'_> {
         Ok(())
     }
 
-    /// A span that was right at any moment after the change is done: a later change has its own pending record.
+    /// A span that was right at any moment after the change is done: a later change has its own pending
+    /// record.
     async fn derive_all(self, parent: &Parent<'_>, mut spans: Vec<RangeInclusive<i64>>) -> Result<()> {
         let mut attempts =
             self.records.env.attempts(format!("the windows of `{}`", parent.address), Pause::Medium);
         loop {
             if let Some(stored) = self.records.get_settled(&parent.address).await? {
                 let horizon = self.horizon(parent).await?;
-                // With a later generation, the view has been dropped and added again, and its rows are not ours.
+                // With a later generation, the view has been dropped and added again, and its rows are not
+                // ours.
                 let Some(stored) =
                     stored.filter(|row| format::generation_of(row) <= Some(parent.rows.generation))
                 else {

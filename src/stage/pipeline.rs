@@ -43,6 +43,7 @@ struct Committed {
     tables: Vec<SeenTable>,
     /// See [`ViewStage::unwritten_entries`].
     unwritten_entries: Vec<(Address, Option<Arc<Record>>)>,
+    /// Whether the store may have views of those tables. This is found out beside the commits, to save time.
     needs_reconciling: Result<bool>,
 }
 
@@ -60,7 +61,8 @@ impl<'a> Pipeline<'a> {
         let Batch { streams, items, tables, mut progress, counts_only, policy } = batch;
         let (app, cutoff) = (&*self.router.app, deadline.map(with_reserve));
         let touched = self.views_of(&items);
-        // What is late goes by the watermark as it is now. If this read fails, so will the one after the commits.
+        // What is late goes by the watermark as it is now. If this read fails, so will the one after the
+        // commits.
         if touched.iter().any(|view| app.views[*view].timing.is_some())
             && let Ok(catalog) = until(cutoff, self.registry.catalog()).await
         {

@@ -72,7 +72,6 @@ impl Number {
         Some(Self::normalize(truncated.with_scale_round(kept, RoundingMode::HalfUp)))
     }
 
-    #[cfg(feature = "sql")]
     pub(crate) fn checked_rem(&self, divisor: &Self) -> Option<Self> {
         (*divisor != Self::ZERO).then(|| Self::normalize(self.big() % divisor.big()))
     }

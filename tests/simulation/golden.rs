@@ -85,7 +85,7 @@ macro_rules! pinned {
 
 pinned! {
     plain: Plain, new_stream: NewStream, kinesis: Kinesis, emptied: Emptied, poison: Poison, rollout: Rollout,
-    audits: Audits, swaps: Swaps, damage: Damage, rebuild: Rebuild, forget: Forget, side_state: Annexes,
+    audits: Audits, swaps: Swaps, damage: Damage, rebuild: Rebuild, forget: Forget, side_state: SideState,
     retention: Retention, effects: Effects, removals: Removals, commands: Commands,
 }
 

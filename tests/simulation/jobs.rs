@@ -307,7 +307,7 @@ async fn listed(world: &Arc<World>) -> Vec<Job> {
     jobs
 }
 
-/// Effects are forgotten and discarded out of parcels that workers hold, and that hold others too.
+/// Effects are forgotten and discarded out of outbox batches that workers hold, and that hold others too.
 pub async fn removals(run: &mut Run) {
     let (world, stream) = (run.world.clone(), forgotten());
     world.state().has_ttl = false;

@@ -5,7 +5,6 @@
 //! notices when a rule of the engine is broken.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests report by panicking")]
 
-mod annexes;
 mod commands;
 mod faults;
 mod feeds;
@@ -15,6 +14,7 @@ mod jobs;
 mod model;
 mod run;
 mod scenarios;
+mod side_state;
 mod workers;
 mod world;
 
@@ -61,7 +61,7 @@ tests! {
     damage_is_repaired_under_traffic: Damage,
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
     a_forgotten_stream_stays_forgotten: Forget,
-    extremes_ranks_and_rolling_windows_stay_exact: Annexes,
+    extremes_ranks_and_rolling_windows_stay_exact: SideState,
     expired_state_goes_whole_and_stays_gone: Retention,
     effects_are_stored_once_and_first_delivered_in_order: Effects,
     removing_jobs_loses_and_reorders_no_others: Removals,

@@ -21,8 +21,8 @@ const LATE_SQL: &str = "
     CREATE VIEW late_items AS SELECT id, g, x FROM things;";
 
 /// Views that keep more than their rows. Long values overflow the room that a row has for its best.
-pub const ANNEXED: [&str; 3] = ["best", "board", "trail"];
-const ANNEXED_SQL: &str = "
+pub const WITH_SIDE_STATE: [&str; 3] = ["best", "board", "trail"];
+const SIDE_STATE_SQL: &str = "
     CREATE VIEW best AS SELECT g, substr(min(concat(5000 + x * 100 + id, '{padding}')), 1, 4) AS x, count(DISTINCT x) AS n FROM things GROUP BY g;
     CREATE VIEW board AS SELECT g, sum(x) AS x FROM things GROUP BY g ORDER BY x DESC;
     CREATE VIEW trail AS SELECT g, id, sum(x) OVER (PARTITION BY g ORDER BY to_timestamp(id + x, 'seconds')
@@ -52,7 +52,7 @@ fn erase(event: &mut Event) {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Code {
     pub has_late_views: bool,
-    pub has_annexes: bool,
+    pub has_side_state: bool,
     pub has_retention: bool,
     /// The folds emit, and the views are published.
     pub has_effects: bool,
@@ -72,8 +72,9 @@ impl Code {
         if self.has_effects {
             let sql = PUBLISHED.map(|name| {
                 let start = format!("CREATE VIEW {name} ");
-                let statement =
-                    [SQL, ANNEXED_SQL].into_iter().find_map(|sql| sql.split_once(&start)?.1.split_once(';'));
+                let statement = [SQL, SIDE_STATE_SQL]
+                    .into_iter()
+                    .find_map(|sql| sql.split_once(&start)?.1.split_once(';'));
                 format!("{start} WITH (publish = 'sqs:changes') {};", statement.unwrap().0)
             });
             return App::new().fold(Digest(self)).fold(ByDay(self)).erase(erase).sql(&sql.concat()).unwrap();
@@ -81,8 +82,8 @@ impl Code {
         if self.has_retention {
             return App::new().sql(EXPIRING_SQL).unwrap();
         }
-        if self.has_annexes {
-            return App::new().sql(&ANNEXED_SQL.replace("{padding}", &".".repeat(600))).unwrap();
+        if self.has_side_state {
+            return App::new().sql(&SIDE_STATE_SQL.replace("{padding}", &".".repeat(600))).unwrap();
         }
         app.sql(SQL).unwrap().sql(if self.has_late_views { LATE_SQL } else { "" }).unwrap()
     }

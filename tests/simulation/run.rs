@@ -76,7 +76,7 @@ impl Run {
         calmly(&self.world, Engine::status).await.iter().find(|status| status.name == name).unwrap().state
     }
 
-    /// Exact rows, no marks, nothing left parked, and a note of every rejection.
+    /// Exact rows, no health flags, nothing left parked, and a dead letter for every rejection.
     pub async fn expect_sound(&self) {
         self.expect_exact(&all_names()).await;
         let mut rejected = Vec::new();

@@ -20,7 +20,7 @@ pub enum Scenario {
     Damage,
     Rebuild,
     Forget,
-    Annexes,
+    SideState,
     Retention,
     Effects,
     Removals,
@@ -35,15 +35,16 @@ pub async fn run(scenario: Scenario, seed: u64) {
     // One item's change to these views takes more writes than the smallest commits hold.
     let world = worlds
         .find(|world| {
-            !(has_effects || matches!(scenario, Scenario::Annexes | Scenario::Retention | Scenario::Commands))
+            !(has_effects
+                || matches!(scenario, Scenario::SideState | Scenario::Retention | Scenario::Commands))
                 || world.store.limits().commit_writes > 20
         })
         .unwrap();
-    world.state().code.has_annexes = scenario == Scenario::Annexes;
+    world.state().code.has_side_state = scenario == Scenario::SideState;
     world.state().code.has_retention = scenario == Scenario::Retention;
     world.state().code.has_effects = has_effects;
     world.state().code.has_bug = scenario == Scenario::Poison;
-    // A fault while a view is added leaves it marked incomplete, which is safe but no fresh start.
+    // A fault while a view is added leaves it flagged as incomplete, which is safe but no fresh start.
     calmly(&world, async |_| Ok(())).await;
     let mut run = Run { world, workers: Vec::new() };
     for _ in 0..2 + run.world.dice.below(3) {
@@ -61,7 +62,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
         Scenario::Damage => run.damage().await,
         Scenario::Rebuild => run.rebuild().await,
         Scenario::Forget => run.forget().await,
-        Scenario::Annexes => run.annexes().await,
+        Scenario::SideState => run.side_state().await,
         Scenario::Retention => run.retention().await,
         Scenario::Removals => crate::jobs::removals(&mut run).await,
         Scenario::Commands => crate::commands::run(&run.world).await,

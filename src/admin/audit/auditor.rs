@@ -132,8 +132,8 @@ impl<'a> Auditor<'a> {
             let left = round.run(suspects.take()).await?;
             let flags_now = self.flags(repaired_generation).await?;
             if flags_now != flags && number < ROUNDS {
-                // A flag that was raised meanwhile, if only by this repair, voids what was checked before it. With no
-                // suspects, the next round looks at everything again.
+                // A flag that was raised meanwhile, if only by this repair, voids what was checked before it.
+                // With no suspects, the next round looks at everything again.
                 flags = flags_now;
             } else if left.are_cleared() {
                 break;

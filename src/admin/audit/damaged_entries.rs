@@ -41,7 +41,8 @@ impl EntryCleaner<'_> {
         Ok(())
     }
 
-    /// Every view of the table, or every fold, may have had a slot in such an entry, and needs repair in its turn.
+    /// Every view of the table, or every fold, may have had a slot in such an entry, and needs repair in its
+    /// turn.
     async fn flag_all_that_share_them(self, table: Option<&Table>) -> Result<()> {
         if table.is_none() {
             // A fold that has only run in Lambda is not in the catalog yet, and could not be flagged.

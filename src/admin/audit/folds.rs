@@ -191,7 +191,8 @@ impl FoldAudit<'_> {
         Ok(())
     }
 
-    /// Hands each event to `add`, with whether the checkpoint has passed it. Sets `lags` if any is beyond that.
+    /// Hands each event to `add`, with whether the checkpoint has passed it. Sets `lags` if any is beyond
+    /// that.
     async fn walk(
         &self,
         history: &History<'_>,

@@ -2,12 +2,13 @@
 //!
 //! - A **source** is an item or a stream. An **input** is what one of them gives to a row: a contribution, or
 //!   an event.
-//! - A row is **damaged** if it is not what the ledger makes it, and **lags** if the ledger is behind the source.
-//! - Nothing holds still while it is read, so an audit goes in **rounds**. Each lists the rows, then the ledger,
-//!   then the sources, and sorts that **evidence** by row.
+//! - A row is **damaged** if it is not what the ledger makes it, and **lags** if the ledger is behind the
+//!   source.
+//! - Nothing holds still while it is read, so an audit goes in **rounds**. Each lists the rows, then the
+//!   ledger, then the sources, and sorts that **evidence** by row.
 //! - A row that does not add up is only a **suspect**. Verify believes it once two rounds see the very same
-//!   thing. Repair **stamps** it, which only renews its token, and overwrites it in the next round if it still
-//!   has that token.
+//!   thing. Repair **stamps** it, which only renews its token, and overwrites it in the next round if it
+//!   still has that token.
 
 mod auditor;
 mod case;

@@ -188,8 +188,8 @@ impl<S: Subject> Round<'_, S> {
         match stamped {
             _ if expectation.refusal.is_some() => case.report(self.audit),
             _ if case.belongs_to_one_source() => self.repair_through_source(case, is_right, stamped).await?,
-            // Every commit that has changed one of its inputs since the stamp has replaced the stamp. A stamp where
-            // no row belongs must go too.
+            // Every commit that has changed one of its inputs since the stamp has replaced the stamp. A stamp
+            // where no row belongs must go too.
             Stamped::With(stamp) if !has_moved && (!is_right || expectation.by_ledger.is_none()) => {
                 if !self.overwrite(case, stamp).await? {
                     self.keep_suspect(case)?;
@@ -205,7 +205,8 @@ impl<S: Subject> Round<'_, S> {
         Ok(())
     }
 
-    /// The row itself is repaired by rereading its source. Its side state follows on a stamp, once that is done.
+    /// The row itself is repaired by rereading its source. Its side state follows on a stamp, once that is
+    /// done.
     async fn repair_through_source(&mut self, case: &Case, is_right: bool, stamped: Stamped) -> Result<()> {
         let (fixes, has_stamp) = (&case.expectation.side_state_fixes, matches!(stamped, Stamped::With(_)));
         if !fixes.is_empty() {
@@ -229,7 +230,8 @@ impl<S: Subject> Round<'_, S> {
         let mut writes =
             self.outbox.with_effects(self.name, [std::slice::from_ref(&row), fixes].concat()).await?;
         if !fixes.is_empty() && check_limits(&writes, self.records.limits()).is_err() {
-            // The side state goes first. Until the row follows, values may be in neither, so the view is flagged.
+            // The side state goes first. Until the row follows, values may be in neither, so the view is
+            // flagged.
             let (_, generation) = resolve(self.router, self.registry, self.name).await?;
             self.registry
                 .raise(generation.unwrap_or_default(), Flag::NeedsRepair, "a repair has not finished")
@@ -273,7 +275,8 @@ impl<S: Subject> Round<'_, S> {
         }
     }
 
-    /// Renews the suspect rows' tokens, and changes nothing else. A missing row gets a record with no columns.
+    /// Renews the suspect rows' tokens, and changes nothing else. A missing row gets a record with no
+    /// columns.
     async fn stamp_rows(&mut self) -> Result<Token> {
         let (mut rows, stamp) = (std::mem::take(&mut self.to_stamp).into_groups()?, self.records.stamp());
         let renew = |(address, row): (&Address, Option<Arc<Record>>)| {

@@ -37,7 +37,8 @@ impl RowCheck<'_> {
         let Remade { key, by_ledger, by_source } = self.remake(stored, inputs)?;
         let wanted = self.records(by_ledger.side_state);
 
-        // Until pending work is done, derived rows are only behind. So are those that expiry has yet to remove.
+        // Until pending work is done, derived rows are only behind. So are those that expiry has yet to
+        // remove.
         let pending_partition = SideState::pending_partition(self.rows.generation);
         let has_pending = actual.keys().any(|address| address.pk == pending_partition);
         let overdue: BTreeSet<_> =
@@ -106,7 +107,8 @@ impl RowCheck<'_> {
             .collect()
     }
 
-    /// The stored row and side state, in the form that a recomputed one has. `None` if they contradict each other.
+    /// The stored row and side state, in the form that a recomputed one has. `None` if they contradict each
+    /// other.
     fn normalized(
         &self,
         key: &[Value],

@@ -95,7 +95,8 @@ impl KnownItem {
         match &self.source {
             Some(source) => &source.contribution,
             None if was_scanned && is_item_entry(&self.name) => &[],
-            // It was not read, or it has expired and is gone from its table for good. The ledger is all there is.
+            // It was not read, or it has expired and is gone from its table for good. The ledger is all there
+            // is.
             None => &self.entry.contribution,
         }
     }

@@ -7,8 +7,8 @@ use crate::records::{Cursor, Listed, Records, format};
 use crate::registry::SeenFlag;
 use crate::store::{Address, Expect, Segment, Token, Write};
 
-/// It holds for one source and one raising of the health flag. After a later one, changes may have been missed
-/// for items that were done already.
+/// It holds for one source and one raising of the health flag. After a later one, changes may have been
+/// missed for items that were done already.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     source: String,

@@ -81,7 +81,8 @@ impl Backfiller<'_> {
             return Ok(Backfilled::Waiting(waiting));
         }
         if let Target::View(view) = target {
-            // A deployment that lacks the view may also have filtered out changes, and those left no trace in the ledger.
+            // A deployment that lacks the view may also have filtered out changes, and those left no trace in
+            // the ledger.
             run.reread_slots(view, incomplete.iter().any(SeenFlag::says_the_view_was_lacked)).await?;
             Box::pin(self.watermarks.expire(view, generation)).await?;
         }
@@ -93,7 +94,8 @@ impl Backfiller<'_> {
         Ok(if is_complete { Backfilled::Complete } else { Backfilled::Overtaken })
     }
 
-    /// Clears the flag only as it was read at the start. If it has been raised again, more was missed meanwhile.
+    /// Clears the flag only as it was read at the start. If it has been raised again, more was missed
+    /// meanwhile.
     async fn clear_incomplete(self, generation: u64, at_start: &[SeenFlag]) -> Result<bool> {
         // Another segment that ended at the same moment may have cleared it.
         Ok(self.registry.clear(at_start).await?
@@ -216,8 +218,8 @@ impl Run<'_> {
         Ok(streams.len())
     }
 
-    /// Rereads each item whose entry has taken a change that the view's slot has not, or with `every_item` all.
-    /// A scan alone would miss an item that was removed while the view was lacked.
+    /// Rereads each item whose entry has taken a change that the view's slot has not, or with `every_item`
+    /// all. A scan alone would miss an item that was removed while the view was lacked.
     async fn reread_slots(&mut self, view: usize, every_item: bool) -> Result<()> {
         let router = self.parts.router;
         let mut entries = self.parts.records.list(Space::State, &router.table_of(view).ledger.owner);

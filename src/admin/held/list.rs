@@ -40,7 +40,7 @@ pub enum HeldState {
     Parked,
     /// The projection declined it.
     Rejected,
-    /// An operator said to skip it.
+    /// An administrator said to skip it.
     Discarded,
     /// It was applied, but its time was behind the view's watermark by more than is allowed.
     Late,

@@ -1,4 +1,5 @@
-//! An event's place in the whole journal, and the check that places can still be compared. `order` has the rules.
+//! An event's place in the whole journal, and the check that places can still be compared. `order` has the
+//! rules.
 
 use crate::Error;
 

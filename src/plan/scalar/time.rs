@@ -1,7 +1,8 @@
 //! The time functions.
 //!
 //! A time is a string in RFC 3339 and UTC. Such strings do not sort by time where only some have a
-//! fraction, so whatever compares times does it by `Instant`. `Chronology` is the same, but lets numbers pass.
+//! fraction, so whatever compares times does it by `Instant`. `Chronology` is the same, but lets numbers
+//! pass.
 
 use super::arguments::Refusal;
 use crate::plan::function::Function as F;

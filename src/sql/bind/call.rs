@@ -9,6 +9,8 @@ use crate::Result;
 use crate::plan::{Expr, Function};
 use crate::sql::location::refuse;
 
+const UNKNOWN: &str =
+    "this function is not supported; the aggregates are count, sum, avg, min, max, first and last";
 const NOT_PURE: &str = "a view depends on its items alone, or a retry would give another answer";
 const NOT_PLAIN: &str = "it takes plain arguments only";
 
@@ -48,10 +50,12 @@ impl Binder<'_> {
             return Ok(time);
         }
         match Function::named(name) {
-            Some((function, arity)) if arity.contains(&arguments.len()) => self.apply(function, arguments.iter().copied()),
+            Some((function, arity)) if arity.contains(&arguments.len()) => {
+                self.apply(function, arguments.iter().copied())
+            }
             Some(_) => call.refuse(format_args!("it cannot take {} arguments", arguments.len())),
             None if ["now", "random", "uuid", "gen_random_uuid"].contains(&&**name) => call.refuse(NOT_PURE),
-            None => call.refuse("this function is not supported; the aggregates are count, sum, avg, min, max, first and last"),
+            None => call.refuse(UNKNOWN),
         }
     }
 }

@@ -155,7 +155,8 @@ impl<'a> TransactionBuilder<'a> {
         event: &Event,
         effects: Vec<Emitted>,
     ) -> Result<()> {
-        // Both are read before either changes. Otherwise a damaged one would leave the event marked as emitted.
+        // Both are read before either changes. Otherwise a damaged one would leave the event marked as
+        // emitted.
         self.sequence(of_row)?;
         if self.sequence(of_stream)?.advance_to(event) {
             self.sequence(of_row)?.push(&fold.name, effects, &event.onward_trace(), Some(&event.stream));

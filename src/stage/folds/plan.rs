@@ -119,8 +119,8 @@ impl FoldStage<'_> {
         Ahead { cursor, ready: next..end, missing: is_needed.then_some(end) }
     }
 
-    /// The newest event that the fold wants. One of an undeclared type must not move this checkpoint, since the
-    /// wanted event before it may still be on its way.
+    /// The newest event that the fold wants. One of an undeclared type must not move this checkpoint, since
+    /// the wanted event before it may still be on its way.
     fn latest_from(&mut self, cursor: usize, next: u64) -> Ahead {
         let (at, stream, _) = self.parts(cursor);
         let wanted = stream.events().filter(|event| at.source.wants(event)).map(|event| event.version);

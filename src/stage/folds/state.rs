@@ -115,7 +115,8 @@ impl<'a> FoldStage<'a> {
         self.next_arrival(cursor).map(|arrival| arrival.event.version)
     }
 
-    /// Gives the next arrival its outcome. Returns its lines in the report, one for each input that delivered it.
+    /// Gives the next arrival its outcome. Returns its lines in the report, one for each input that delivered
+    /// it.
     pub(super) fn settle_next(
         &mut self,
         cursor: usize,

@@ -16,7 +16,7 @@ pub(crate) struct Stream {
     pub to_the_end: bool,
     /// The folds to run. With none, all that read this kind of stream are.
     pub only_folds: SmallVec<[usize; 1]>,
-    /// The versions that an operator has told that fold to pass over.
+    /// The versions that an administrator has told that fold to pass over.
     pub discarded: Vec<u64>,
     pub(super) page: Vec<Event>,
     /// The versions for which `page` is all that the journal has.
@@ -104,7 +104,8 @@ impl Stream {
         covering.map_or(from, |covered| covered.end().saturating_add(1))
     }
 
-    /// The highest version that the journal may be needed for: the one before the last unbroken run of arrivals.
+    /// The highest version that the journal may be needed for: the one before the last unbroken run of
+    /// arrivals.
     pub(super) fn last_needed(&self) -> Option<u64> {
         if self.to_the_end {
             return Some(u64::MAX);

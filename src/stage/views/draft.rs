@@ -117,8 +117,8 @@ impl<'a> TransactionBuilder<'a> {
         Ok(entry)
     }
 
-    /// It is written even for the removal of an unknown item. Without that tombstone, the insert could come late
-    /// and stay for good.
+    /// It is written even for the removal of an unknown item. Without that tombstone, the insert could come
+    /// late and stay for good.
     fn write_entry(&mut self, index: usize, entry: &Entry<'_>) {
         let open = &self.stage.items[index];
         let owner = &self.stage.router.tables[open.item.table].ledger.owner;
@@ -163,7 +163,8 @@ impl<'a> TransactionBuilder<'a> {
             self.damaged.insert(moved.view, reason);
         }
         self.report_rejection(change, new, old)?;
-        // This holds even if no row moves: the entry may have lost its position, and would then outrank no old repeat.
+        // This holds even if no row moves: the entry may have lost its position, and would then outrank no
+        // old repeat.
         if change.origin.is_repair() {
             entry.distrust_after_repair(self.stamp);
         }
@@ -305,8 +306,8 @@ impl<'a> TransactionBuilder<'a> {
         Ok(())
     }
 
-    /// A row is written even if its contributions cancel out. A repair stamps a row and then reads the ledger,
-    /// and only the new token tells it that a slot has changed meanwhile.
+    /// A row is written even if its contributions cancel out. A repair stamps a row and then reads the
+    /// ledger, and only the new token tells it that a slot has changed meanwhile.
     fn write_row(&mut self, id: ReadId, rows: ViewRows<'_>, row: Option<RowState>) {
         let action = match row {
             Some(row) => Action::Put(Arc::new(rows.record(row, self.reads[id].record(), self.stamp))),
@@ -328,7 +329,8 @@ impl<'a> TransactionBuilder<'a> {
         let writes = sequence.finish(self.stamp)?;
         match writes.record {
             Some(record) => self.changes.push((id, Action::Put(record.into()))),
-            // The sequence may be a guess. Where there is no row, no other condition would show that it is stale.
+            // The sequence may be a guess. Where there is no row, no other condition would show that it is
+            // stale.
             None if old.is_none_or(|row| row.columns.is_empty()) => self.changes.push((id, Action::Check)),
             None => {}
         }

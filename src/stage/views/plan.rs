@@ -117,8 +117,8 @@ impl ViewStage<'_> {
         }
     }
 
-    /// Asks the ledger about each view, and settles those that it skips. It decides the same for all the others,
-    /// which is given.
+    /// Calls [`admit`] for each view, and settles the views that it skips. All the others get one decision,
+    /// which this returns and records on the change.
     fn decide(
         &mut self,
         index: usize,

@@ -54,8 +54,8 @@ pub(in crate::stage) struct Task {
     pub(super) moves: SmallVec<[Move; 6]>,
 }
 
-/// A slot to set, with the row that loses the old contribution and the row that gains the new one. There is no
-/// row for an empty contribution, nor for one that stays the same.
+/// A slot to set, with the row that loses the old contribution and the row that gains the new one. There is
+/// no row for an empty contribution, nor for one that stays the same.
 #[derive(Clone, Copy)]
 pub(super) struct Move {
     pub view: u32,

@@ -117,8 +117,8 @@ impl ViewStage<'_> {
         Ok(())
     }
 
-    /// A reread may replace a slot that a later horizon has emptied, and its change may be overtaken by the time
-    /// that it is delivered again. So it must go by a horizon that is no older than the entry.
+    /// A reread may replace a slot that a later horizon has emptied, and its change may be overtaken by the
+    /// time that it is delivered again. So it must go by a horizon that is no older than the entry.
     async fn current_states(&self, table: &Table) -> Result<Vec<ViewState>> {
         for view in &table.views {
             self.registry.current_horizon(*view as usize).await?;

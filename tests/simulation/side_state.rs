@@ -7,7 +7,7 @@ use rowfold::Engine;
 use rowfold::history::{Backfill, Cause};
 use rowfold::store::{Action, Space};
 
-use crate::model::{ANNEXED, Code, EXPIRING, RETENTION};
+use crate::model::{Code, EXPIRING, RETENTION, WITH_SIDE_STATE};
 use crate::run::{Run, attempt, calmly, insist, sorted};
 
 impl Run {
@@ -24,20 +24,20 @@ impl Run {
         }
     }
 
-    async fn expect_annexed_exact(&self) {
-        self.expect_exact_and_clean(&ANNEXED).await;
+    async fn expect_side_state_exact(&self) {
+        self.expect_exact_and_clean(&WITH_SIDE_STATE).await;
         let top = calmly(&self.world, async |engine| engine.top("board", &[], 100).await).await;
         assert!(top.iter().rev().is_sorted_by_key(|row| row.get("x")?.as_number()?.to_i64()), "{top:?}");
         assert_eq!(sorted(top), sorted(self.world.state().truth.rows("board", Code::default())));
     }
 
     /// Traffic alone, then beside audits and backfills, and then after damage.
-    pub async fn annexes(&mut self) {
+    pub async fn side_state(&mut self) {
         let world = self.world.clone();
-        let pick = || ANNEXED[world.dice.below(ANNEXED.len())];
+        let pick = || WITH_SIDE_STATE[world.dice.below(WITH_SIDE_STATE.len())];
         world.state().has_ttl = false;
         self.traffic(120).await;
-        self.expect_annexed_exact().await;
+        self.expect_side_state_exact().await;
         let chores = async {
             for _ in 0..3 {
                 let _ = attempt(&world, async |engine| engine.repair(pick()).await).await;
@@ -46,7 +46,7 @@ impl Run {
             }
         };
         self.beside(async { join(world.write(100), chores).await.0 }).await;
-        self.expect_annexed_exact().await;
+        self.expect_side_state_exact().await;
 
         let (name, disk) = (pick(), &world.store.disk);
         for (address, _) in disk.all(Space::Rows, name).await.into_iter().filter(|_| world.dice.one_in(2)) {
@@ -54,7 +54,7 @@ impl Run {
         }
         assert_eq!(calmly(&world, async |engine| engine.repair(name).await).await.unchecked, 0);
         self.traffic(30).await;
-        self.expect_annexed_exact().await;
+        self.expect_side_state_exact().await;
     }
 
     /// Watermarks move under traffic, audits and backfills. Nothing tidies up before the rows are checked.

@@ -89,7 +89,7 @@ impl Routing<'_> {
     pub fn push(&mut self, input: Input) {
         match input {
             Input::Change(change) if is_receipt(&change.keys) => {
-                drop(self.settle("a receipt".into(), Outcome::Ignored))
+                self.settle("a receipt".into(), Outcome::Ignored);
             }
             Input::Change(change) => self.change(change),
             Input::Event(event) => self.event(event, None),
