@@ -141,13 +141,7 @@ impl Store for FaultyStore {
         Ok(())
     }
 
-    async fn expose(&self, projection: &rowfold::store::Exposure) -> Result<()> {
-        crate::golden::log("expose", projection);
-        Ok(())
-    }
-
     async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
-        crate::golden::log("get", &addresses);
         assert_eq!(
             addresses.iter().collect::<HashSet<_>>().len(),
             addresses.len(),
@@ -157,7 +151,6 @@ impl Store for FaultyStore {
     }
 
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
-        crate::golden::log("range", range);
         let mut page = self.disk.dice.round_trip(self.disk.records.range(range)).await?;
         page.truncate(self.page);
         Ok(page)
@@ -169,7 +162,6 @@ impl Store for FaultyStore {
         owner: &str,
         cursor: Option<&str>,
     ) -> Result<Page<(Address, Arc<Record>)>> {
-        crate::golden::log("list", &(space, owner, cursor));
         let mut items = self.disk.dice.round_trip(async { Ok(self.disk.all(space, owner).await) }).await?;
         let after: Option<(String, String)> = cursor.map(|cursor| serde_json::from_str(cursor).unwrap());
         items.retain(|(address, _)| {
@@ -182,7 +174,6 @@ impl Store for FaultyStore {
     }
 
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
-        crate::golden::log("commit", &writes);
         assert!(writes.len() <= self.limits.commit_writes, "a commit is over the limit");
         assert_eq!(
             writes.iter().map(|write| &write.address).collect::<HashSet<_>>().len(),

@@ -8,7 +8,6 @@
 mod commands;
 mod faults;
 mod feeds;
-mod golden;
 mod history;
 mod jobs;
 mod model;

@@ -63,12 +63,9 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn in_rust(self) -> App {
-        App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self)).erase(erase)
-    }
-
     pub fn app(self) -> App {
-        let app = self.in_rust();
+        let app =
+            App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self)).erase(erase);
         if self.has_effects {
             let sql = PUBLISHED.map(|name| {
                 let start = format!("CREATE VIEW {name} ");

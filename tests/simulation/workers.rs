@@ -50,7 +50,6 @@ impl Worker {
             *self = Self::new(world).await;
             return batch.iter().copied().collect();
         };
-        crate::golden::log_report(&report);
         let answered: HashSet<_> = report.verdicts().filter_map(|verdict| verdict.input).collect();
         assert_eq!(answered.len(), batch.len(), "an input has no verdict");
         for verdict in report.verdicts() {

@@ -163,7 +163,6 @@ impl Journal for World {
         versions: RangeInclusive<u64>,
         limit: usize,
     ) -> Result<Vec<Event>> {
-        crate::golden::log("read", &(stream, &versions, limit));
         self.dice.round_trip(self.journal.read(stream, versions, limit.min(1 + self.dice.below(8)))).await
     }
 
@@ -217,7 +216,6 @@ impl SourceTables for World {
     }
 
     async fn get(&self, _: &str, keys: &[&Item]) -> Result<Vec<Option<Item>>> {
-        crate::golden::log("reread", &keys);
         let find = |keys: &&Item| {
             let id = keys.get("id")?.as_number()?.to_i64()?;
             self.state().truth.things.get(&id).map(|thing| Item::from_serde(thing).unwrap())
@@ -232,7 +230,6 @@ impl SourceTables for World {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<Page<SourceItem>> {
-        crate::golden::log("scan", &(segment, cursor, limit));
         let read = async {
             let (state, from) = (self.state(), cursor.map_or(0, |last| last.parse::<i64>().unwrap() + 1));
             let things = state
