@@ -54,17 +54,37 @@ jobs:
     strategy:
       matrix:
         include:
-          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-22.04}
-          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-22.04-arm}
-          - {target: aarch64-apple-darwin, runner: macos-15}
+          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-24.04}
+          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm}
+          - {target: aarch64-apple-darwin, runner: macos-26}
     env:
       TARGET: ${{ matrix.target }}
+      # The oldest systems that the binaries run on, whatever the runners have. The README gives the first.
+      GLIBC: "2.35"
+      MACOSX_DEPLOYMENT_TARGET: "11.0"
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo build --release --locked -p rowfold --bin rowfold --target "$TARGET"
+      - if: runner.os == 'macOS'
+        run: cargo build --release --locked -p rowfold --bin rowfold --target "$TARGET"
+      - if: runner.os == 'Linux'
+        uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - if: runner.os == 'Linux'
+        run: |
+          pip install cargo-zigbuild
+          cargo zigbuild --release --locked -p rowfold --bin rowfold --target "$TARGET.$GLIBC"
+      - name: It needs no newer glibc
+        if: runner.os == 'Linux'
+        run: |
+          needed=$(readelf --version-info "target/$TARGET/release/rowfold" | grep -oP 'GLIBC_\K[0-9.]+' | sort -V | tail -n 1)
+          if ! printf '%s\n' "$needed" "$GLIBC" | sort -V --check=quiet; then
+            echo "::error::The binary needs glibc $needed, but the README promises $GLIBC."
+            exit 1
+          fi
       - name: Try it
         run: |
           rowfold=$PWD/target/$TARGET/release/rowfold
@@ -80,7 +100,7 @@ jobs:
           "$name/rowfold" completions zsh >"$name/completions/_rowfold"
           "$name/rowfold" completions fish >"$name/completions/rowfold.fish"
           tar -czf "dist/$name.tar.gz" "$name"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: binary-${{ matrix.target }}
           path: dist/
@@ -114,7 +134,7 @@ jobs:
           flags=(--views examples/single-table/views.sql --output "$zip")
           if [[ $ARCHITECTURE == arm64 ]]; then flags+=(--arm64); fi
           scripts/package "${flags[@]}"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: lambda-${{ matrix.architecture }}
           path: dist/
@@ -127,7 +147,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true
