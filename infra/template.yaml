@@ -51,6 +51,14 @@ Parameters:
     Type: CommaDelimitedList
     Description: The queues and buses that effects written in Rust are sent to
     Default: ""
+  TableKeyArns:
+    Type: CommaDelimitedList
+    Description: The customer-managed KMS keys of the source tables, the events table and the store
+    Default: ""
+  QueueKeyArns:
+    Type: CommaDelimitedList
+    Description: The customer-managed KMS keys of the queues in SinkArns and OtherSinkArns
+    Default: ""
   JobsOverdueAlarmSeconds:
     Type: Number
     Default: 900
@@ -96,14 +104,17 @@ Parameters:
     Description: An SNS topic that the alarms notify
     Default: ""
 
+# An empty list has one empty member. Fn::Join would tell too, but ministack does not evaluate it here.
 Conditions:
   OwnsStore: {Fn::Equals: [{Ref: CreateStore}, "true"]}
-  HasViews: {Fn::Not: [{Fn::Equals: [{Fn::Join: ["", {Ref: SourceTableArns}]}, ""]}]}
+  HasViews: {Fn::Not: [{Fn::Equals: [{Fn::Select: [0, {Ref: SourceTableArns}]}, ""]}]}
   HasSources: {Fn::Not: [{Fn::Equals: [{Ref: Sources}, ""]}]}
   HasEvents: {Fn::Not: [{Fn::Equals: [{Ref: EventsTable}, ""]}]}
   HasJobs: {Fn::Equals: [{Ref: RunsJobs}, "true"]}
-  HasSinks: {Fn::Not: [{Fn::Equals: [{Fn::Join: ["", {Ref: SinkArns}]}, ""]}]}
-  HasOtherSinks: {Fn::Not: [{Fn::Equals: [{Fn::Join: ["", {Ref: OtherSinkArns}]}, ""]}]}
+  HasSinks: {Fn::Not: [{Fn::Equals: [{Fn::Select: [0, {Ref: SinkArns}]}, ""]}]}
+  HasOtherSinks: {Fn::Not: [{Fn::Equals: [{Fn::Select: [0, {Ref: OtherSinkArns}]}, ""]}]}
+  HasTableKeys: {Fn::Not: [{Fn::Equals: [{Fn::Select: [0, {Ref: TableKeyArns}]}, ""]}]}
+  HasQueueKeys: {Fn::Not: [{Fn::Equals: [{Fn::Select: [0, {Ref: QueueKeyArns}]}, ""]}]}
   HasAlarmTopic: {Fn::Not: [{Fn::Equals: [{Ref: AlarmTopicArn}, ""]}]}
 
 Resources:
@@ -172,10 +183,11 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
-              # TransactWriteItems has no action of its own: each of its parts is authorized.
+              # TransactWriteItems and TransactGetItems have no action of their own: each part is authorized.
               - Sid: Store
                 Effect: Allow
                 Action:
+                  - dynamodb:DescribeTable
                   - dynamodb:BatchGetItem
                   - dynamodb:GetItem
                   - dynamodb:Query
@@ -196,7 +208,7 @@ Resources:
                   - HasEvents
                   - Sid: Events
                     Effect: Allow
-                    Action: [dynamodb:Query, dynamodb:Scan]
+                    Action: [dynamodb:DescribeTable, dynamodb:Query, dynamodb:Scan]
                     Resource:
                       Fn::Sub: arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${EventsTable}
                   - Ref: AWS::NoValue
@@ -222,6 +234,27 @@ Resources:
                     Effect: Allow
                     Action: [sqs:GetQueueUrl, "sqs:SendMessage*", events:PutEvents]
                     Resource: {Ref: OtherSinkArns}
+                  - Ref: AWS::NoValue
+              # Reads, writes and the stream all need only this: DynamoDB encrypts with a table key that it decrypts.
+              - Fn::If:
+                  - HasTableKeys
+                  - Sid: TableKeys
+                    Effect: Allow
+                    Action: [kms:Decrypt]
+                    Resource: {Ref: TableKeyArns}
+                    Condition:
+                      StringLike:
+                        kms:ViaService: dynamodb.*.amazonaws.com
+                  - Ref: AWS::NoValue
+              - Fn::If:
+                  - HasQueueKeys
+                  - Sid: QueueKeys
+                    Effect: Allow
+                    Action: [kms:Decrypt, kms:GenerateDataKey]
+                    Resource: {Ref: QueueKeyArns}
+                    Condition:
+                      StringLike:
+                        kms:ViaService: sqs.*.amazonaws.com
                   - Ref: AWS::NoValue
               - Sid: Streams
                 Effect: Allow
@@ -308,6 +341,23 @@ Resources:
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: notBreaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  # IteratorAge is measured only when the function is invoked. An empty poll reports 0 here, so only a
+  # mapping that has stopped reports nothing.
+  StreamMappingStoppedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Lambda has stopped polling a stream, which keeps records for 24 hours. Run `rowfold check --function`.
+      Namespace: AWS/Lambda
+      MetricName: PolledEventCount
+      Dimensions: [{Name: EventSourceMappingUUID, Value: {Ref: StreamMapping}}]
+      Statistic: SampleCount
+      Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
       AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
 
   # Effects are delivered straight after their commit. This finds what a crash or a failure left.
@@ -433,6 +483,22 @@ Resources:
       AlarmDescription: Records were parked. Run `rowfold parked`, fix the cause, then `rowfold redrive`.
       Namespace: rowfold
       MetricName: Parked
+      Dimensions: [{Name: FunctionName, Value: {Ref: Function}}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
+
+  # A rejection fails nothing and holds up nothing, so no other alarm sees it.
+  RejectedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Items or events were rejected, and the rows leave them out. Run `rowfold parked`.
+      Namespace: rowfold
+      MetricName: Rejected
       Dimensions: [{Name: FunctionName, Value: {Ref: Function}}]
       Statistic: Sum
       Period: 60

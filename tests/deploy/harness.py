@@ -76,6 +76,14 @@ class App:
         stack = boto3.client("cloudformation").describe_stacks(StackName=self.stack)["Stacks"][0]
         return {entry["ParameterKey"]: entry["ParameterValue"] for entry in stack["Parameters"]}
 
+    def role(self) -> str:
+        return boto3.client("lambda").get_function_configuration(FunctionName=self.stack)["Role"]
+
+    def statements(self) -> list[Json]:
+        """The policy of the function's role."""
+        policy: Any = boto3.client("iam").get_role_policy(RoleName=self.role().split("/")[-1], PolicyName="rowfold")
+        return list(policy["PolicyDocument"]["Statement"])
+
 
 def shop_app(stack: str, table: str, views: Path = EXAMPLE / "views.sql") -> App:
     return App(stack, ("--views", views, "--source", f"shop={table}"))
@@ -89,6 +97,16 @@ def create_table(name: str, partition: str, sort: str, stream: StreamViewTypeTyp
         KeySchema=[{"AttributeName": partition, "KeyType": "HASH"}, {"AttributeName": sort, "KeyType": "RANGE"}],
         StreamSpecification={"StreamEnabled": True, "StreamViewType": stream} if stream else {"StreamEnabled": False},
     )
+
+
+def replicate(table: str) -> None:
+    """Makes it a global table."""
+    dynamodb = boto3.client("dynamodb")
+    if dynamodb.describe_table(TableName=table)["Table"].get("StreamSpecification") is None:
+        dynamodb.update_table(
+            TableName=table, StreamSpecification={"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"}
+        )
+    dynamodb.update_table(TableName=table, ReplicaUpdates=[{"Create": {"RegionName": "eu-west-1"}}])
 
 
 def write_changes(table: str, records: Iterable[Json]) -> None:
@@ -119,3 +137,10 @@ def account_contents() -> object:
         boto3.client("dynamodb").list_tables()["TableNames"],
         boto3.client("lambda").list_functions()["Functions"],
     )
+
+
+def refusal(app: App, *extra: str | Path) -> str:
+    before = account_contents()
+    message = app.deploy(*extra, status=2).stderr
+    assert account_contents() == before
+    return message

@@ -4,14 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import EXAMPLE, App, account_contents, create_table, shop_app
-
-
-def refusal(app: App, *extra: str | Path) -> str:
-    before = account_contents()
-    message = app.deploy(*extra, status=2).stderr
-    assert account_contents() == before
-    return message
+from harness import BINARIES, EXAMPLE, App, create_table, refusal, replicate, run, shop_app
 
 
 def test_a_changed_definition(shop: App, tmp_path: Path) -> None:
@@ -63,3 +56,24 @@ def test_a_stream_without_the_needed_images(found: Any, options: str, wanted: st
 )
 def test_a_bad_option(shop: App, extra: tuple[str | Path, ...], reason: str) -> None:
     assert reason in refusal(shop, *extra)
+
+
+@pytest.mark.parametrize(("store", "table"), [("global-rows", "global-rows"), ("global-rest", "global-rest-state")])
+def test_a_global_table_as_the_store(store: str, table: str) -> None:
+    create_table(f"{store}-source", "PK", "SK")
+    app = shop_app(store, f"{store}-source")
+    app.cli("init")
+    replicate(table)
+    message = refusal(app)
+    assert f"table `{table}` is a global table" in message
+    assert "eu-west-1" in message
+    assert "--store" in message
+
+
+def test_a_global_table_as_the_journal() -> None:
+    events = ("--events", "dynamodb://global-events")
+    run(BINARIES / "accounts-cli", "init", "--store", "memory:", *events)
+    replicate("global-events")
+    message = refusal(App("refused", events, package="accounts", program="accounts-cli"))
+    assert "table `global-events` is a global table" in message
+    assert "--events" in message

@@ -6,7 +6,7 @@ from typing import Any
 
 import boto3
 import yaml
-from harness import ROOT, App, Json, assert_eventually, create_table, run, shop_app
+from harness import BINARIES, ROOT, App, Json, assert_eventually, create_table, replicate, run, shop_app
 from samtranslator.translator.transform import transform
 
 ORDERS = "CREATE VIEW orders AS SELECT count(*) AS n FROM shop WHERE starts_with(SK, 'ORDER#');"
@@ -53,9 +53,7 @@ def test_check_names_a_mapping_that_ignores_partial_failures(shop: App) -> None:
 
 def test_alarms_and_dashboard_watch_metrics_that_the_function_emits(shop: App) -> None:
     cloudwatch, logs = boto3.client("cloudwatch"), boto3.client("logs")
-    alarms = [
-        alarm for alarm in cloudwatch.describe_alarms()["MetricAlarms"] if alarm["AlarmName"].startswith(shop.stack)
-    ]
+    alarms = cloudwatch.describe_alarms(AlarmNamePrefix=shop.stack)["MetricAlarms"]
     assert {alarm["MetricName"] for alarm in alarms} >= {"IteratorAge", "Errors", "Failed", "Parked"}
     watched = {
         (alarm["Namespace"], alarm["MetricName"], dimension["Name"], dimension["Value"])
@@ -83,10 +81,70 @@ def test_alarms_and_dashboard_watch_metrics_that_the_function_emits(shop: App) -
     assert_eventually(emitted, {metric for metric in watched if metric[0] == "rowfold"})
 
 
+def test_a_stopped_mapping_and_a_rejected_item_each_raise_an_alarm(tmp_path: Path) -> None:
+    views = tmp_path / "views.sql"
+    views.write_text(f"{ORDERS} CREATE VIEW others AS SELECT count(*) AS n FROM watched_too;")
+    create_table("watched", "PK", "SK")
+    create_table("watched_too", "PK", "SK")
+    topic = "arn:aws:sns:us-east-1:000000000000:pager"
+    app = shop_app("alarming", "watched", views)
+    app.deploy("--set", f"AlarmTopicArn={topic}")
+    alarms = boto3.client("cloudwatch").describe_alarms(AlarmNamePrefix=app.stack)["MetricAlarms"]
+    assert {tuple(alarm["AlarmActions"]) for alarm in alarms} == {(topic,)}
+
+    def conditions(metric: str) -> list[tuple[object, ...]]:
+        fields = ("Namespace", "Statistic", "ComparisonOperator", "Threshold", "TreatMissingData")
+        return sorted(
+            (dimension["Name"], dimension["Value"], *map(alarm.get, fields))
+            for alarm in alarms
+            if alarm["MetricName"] == metric
+            for dimension in alarm["Dimensions"]
+        )
+
+    # An idle table is polled too, and reports 0. So the alarm counts the reports, and not the records.
+    mappings = sorted(mapping["UUID"] for mapping in app.mappings().values())
+    assert len(mappings) == 2
+    assert conditions("PolledEventCount") == [
+        ("EventSourceMappingUUID", mapping, "AWS/Lambda", "SampleCount", "LessThanThreshold", 1, "breaching")
+        for mapping in mappings
+    ]
+    assert [
+        resource["Properties"]["MetricsConfig"]
+        for resource in deployed_template(app)["Resources"].values()
+        if resource["Type"] == "AWS::Lambda::EventSourceMapping"
+    ] == [{"Metrics": ["EventCount"]}] * 2
+    assert conditions("Rejected") == [
+        ("FunctionName", app.stack, "rowfold", "Sum", "GreaterThanThreshold", 0, "notBreaching")
+    ]
+
+
+def test_the_role_may_describe_its_tables_and_read_the_store_in_a_transaction() -> None:
+    events = ("--events", "dynamodb://described-events")
+    run(BINARIES / "accounts-cli", "init", "--store", "memory:", *events)
+    app = App("described", events, package="accounts", program="accounts-cli")
+    app.deploy()
+
+    def allowed(table: str) -> set[str]:
+        return {action for entry in app.statements() if f"table/{table}'" in repr(entry) for action in entry["Action"]}
+
+    # IAM authorizes each part of a TransactGetItems as a GetItem.
+    assert allowed("described") & allowed("described-state") >= {"dynamodb:DescribeTable", "dynamodb:GetItem"}
+    assert allowed("described-events") == {"dynamodb:DescribeTable", "dynamodb:Query", "dynamodb:Scan"}
+
+
+def test_a_global_table_can_be_a_source(tmp_path: Path) -> None:
+    views = tmp_path / "views.sql"
+    views.write_text(ORDERS)
+    create_table("worldwide", "PK", "SK", "NEW_AND_OLD_IMAGES")
+    replicate("worldwide")
+    app = shop_app("regional", "worldwide", views)
+    app.deploy()
+    boto3.resource("dynamodb").Table("worldwide").put_item(Item={"PK": "a", "SK": "ORDER#1"})
+    assert_eventually(lambda: app.rows("orders"), [{"n": 1}])
+
+
 def test_the_role_cannot_write_to_a_source_table(shop: App) -> None:
-    role = boto3.client("lambda").get_function_configuration(FunctionName=shop.stack)["Role"]
-    document: Any = boto3.client("iam").get_role_policy(RoleName=role.split("/")[-1], PolicyName="rowfold")
-    statements = document["PolicyDocument"]["Statement"]
+    statements = shop.statements()
     on_source = {action for entry in statements if "prod-Shop" in str(entry["Resource"]) for action in entry["Action"]}
     reads = {"DescribeTable", "Scan", "BatchGetItem", "DescribeStream", "GetRecords", "GetShardIterator"}
     assert on_source == {f"dynamodb:{action}" for action in reads}
