@@ -1,4 +1,4 @@
-//! The engine's methods for operators. Each builds the component that does the work.
+//! The engine's methods for administrators. Each builds the component that does the work.
 
 use std::time::Duration;
 

@@ -137,7 +137,9 @@ impl Dropper<'_> {
                     .zip(now)
                     .filter_map(|(address, record)| Some((address, record?)))
                     .collect();
-                attempts.count()?;
+                if !page.is_empty() {
+                    attempts.count()?;
+                }
             }
         }
         Ok(rows)

@@ -46,8 +46,8 @@ impl App {
     /// #[derive(serde::Serialize)]
     /// struct Prepared { sensor: String, celsius: i64 }
     ///
-    /// let sql = "CREATE VIEW warmest AS SELECT sensor, max(celsius) AS celsius FROM readings GROUP BY
-    /// sensor"; let app = rowfold::App::new().sql_over(sql, 1, |Reading { sensor, fahrenheit }| {
+    /// let sql = "CREATE VIEW warmest AS SELECT sensor, max(celsius) AS celsius FROM readings GROUP BY 1";
+    /// let app = rowfold::App::new().sql_over(sql, 1, |Reading { sensor, fahrenheit }| {
     ///     Ok(Some(Prepared { sensor, celsius: (fahrenheit - 32) * 5 / 9 }))
     /// })?;
     /// # Ok::<(), rowfold::Error>(())

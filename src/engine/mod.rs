@@ -1,6 +1,7 @@
 //! The [`Engine`]: it builds the components once, and hands each public call to the one that does the work.
 //!
-//! Its other public methods are in the `api.rs` of `read`, `admin`, `jobs` and `command`.
+//! Its other public methods are in the `api.rs` of `read`, `admin`, `jobs` and `command`, and in
+//! `lanes` and `config`.
 
 mod builder;
 mod command_counts;

@@ -107,7 +107,7 @@ impl Lanes<'_> {
     /// Like [`Engine::forget`](crate::Engine::forget), in one transaction that also has the scripts
     /// forget. It waits for the batches that are under way, and no other starts until it ends.
     ///
-    /// A store in another database is mended after that transaction, step by step.
+    /// A store in another database is brought up to date after that transaction, step by step.
     pub async fn forget(&self, stream: &StreamId) -> Result<u64> {
         let postgres = &self.journal.postgres;
         self.journal.era().await?;

@@ -1,5 +1,5 @@
-//! How jobs are stored. All that one commit emits for one row share a batch, so any number of effects takes
-//! one write. A batch's key is also its place in the queue.
+//! How jobs are stored. All the jobs that one commit emits for one row share a batch, so any number of them
+//! takes one write. A batch's key is also its place in the queue.
 
 use std::collections::VecDeque;
 

@@ -3,11 +3,11 @@
 //! - The **logical plan** ([`Node`]) says what a query means, as a tree of scans, filters, aggregates,
 //!   windows, projections and sorts over typed expressions ([`Expr`]).
 //! - A **stage** is as much of a plan as one ledger slot and one commit can keep up to date: a function from
-//!   an item to its contribution, and one operator. Today every plan is one stage.
+//!   an item to its contribution, and one operator. Today every plan is one stage. The module `stage` runs them.
 //! - The **definition** is a stage's canonical text. Stores keep its digest and refuse a view that has
 //!   another.
-//! - A [`ViewDef`] is the result, for SQL and Rust alike. Nothing outside this module and `operator` can tell
-//!   from it what kind of view it is.
+//! - A [`ViewDef`] is the result, for SQL and Rust alike. It does not say what kind of view it is. Other
+//!   modules ask its operator what it needs, such as side state or derived rows.
 
 mod aggregate;
 mod compile;

@@ -85,7 +85,7 @@ impl ViewDef {
         })
     }
 
-    /// What tells the item of this ledger entry from others in side state. Without any, the hash is saved.
+    /// What tells the item of this ledger entry from others in side state. With no side state it is 0.
     pub fn item_id(&self, entry: &str) -> u64 {
         if self.operator.properties().has_side_state { stable_hash(entry.as_bytes()) } else { 0 }
     }

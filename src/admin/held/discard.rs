@@ -31,7 +31,7 @@ impl Redriver<'_> {
         let is_latest_only = app.folds[fold].source(stream).is_some_and(|source| source.latest_only);
         let next =
             if is_latest_only { held } else { taken.map_or(app.layout.first_version, |taken| taken + 1) };
-        // Unless the operator names it, only a version that has itself failed is skipped.
+        // Unless the administrator names it, only a version that has itself failed is skipped.
         if version.unwrap_or(held) != next {
             let cure = format!("redrive, or name it with --version {next}");
             return Err(Error::misuse(format_args!(

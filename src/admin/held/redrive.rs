@@ -39,7 +39,7 @@ pub(in crate::admin) struct Redriver<'a> {
 
 /// Where an input is taken from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum From {
+enum TakenFrom {
     /// The journal or the table. This is tried first, since the fix may have been made there.
     Upstream,
     ItsLetter,
@@ -82,7 +82,7 @@ impl Redriver<'_> {
         redriven: &mut Redriven,
     ) -> Result<()> {
         let mut errors = Vec::new();
-        for from in [From::Upstream, From::ItsLetter] {
+        for from in [TakenFrom::Upstream, TakenFrom::ItsLetter] {
             let mut removals = Vec::new();
             for of_one_projection in letters.chunk_by(|a, b| a.letter.projection == b.letter.projection) {
                 errors.extend(self.apply_letters(of_one_projection, from, &mut removals).await?);
@@ -106,13 +106,13 @@ impl Redriver<'_> {
     async fn apply_letters(
         self,
         letters: &[StoredLetter],
-        from: From,
+        from: TakenFrom,
         removals: &mut Vec<Write>,
     ) -> Result<Vec<String>> {
         let (mut errors, first) = (Vec::new(), &letters[0].letter);
         let batch = match (self.router.app.target(&first.projection), from) {
             _ if first.about() == About::UndecodableRecord => {
-                if from == From::ItsLetter {
+                if from == TakenFrom::ItsLetter {
                     errors = self.apply_undecodable(letters, removals).await;
                 }
                 Batch::default()
@@ -121,14 +121,14 @@ impl Redriver<'_> {
                 errors.push(error.to_string());
                 Batch::default()
             }
-            (Ok(Target::Fold(fold)), From::Upstream) => {
+            (Ok(Target::Fold(fold)), TakenFrom::Upstream) => {
                 self.streams_from_journal(fold, letters).await?.for_folds(&[fold])
             }
-            (Ok(Target::Fold(fold)), From::ItsLetter) => {
+            (Ok(Target::Fold(fold)), TakenFrom::ItsLetter) => {
                 self.router.route(copies(letters)).for_folds(&[fold])
             }
-            (Ok(Target::View(view)), From::Upstream) => self.items_from_table(view, letters)?,
-            (Ok(Target::View(view)), From::ItsLetter) => self.items_from_copies(view, letters),
+            (Ok(Target::View(view)), TakenFrom::Upstream) => self.items_from_table(view, letters)?,
+            (Ok(Target::View(view)), TakenFrom::ItsLetter) => self.items_from_copies(view, letters),
         };
         errors.extend(messages(&self.apply(batch).await));
         Ok(errors)

@@ -53,6 +53,7 @@ fn column_form(kind: ColumnKind) -> &'static str {
 impl PostgresStore {
     /// Replaces or drops a projection's view and indexes.
     pub(super) async fn set_view(&self, name: &str, wanted: Option<&Exposure>) -> Result<()> {
+        // The hash is of the `Debug` form. Renaming a field there has every view and index made anew.
         let comment =
             wanted.map(|wanted| format!("rowfold {:016x}", stable_hash(format!("{wanted:?}").as_bytes())));
         let place = || arguments![self.postgres.schema().to_owned(), name.to_owned()];

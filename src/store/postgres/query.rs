@@ -16,8 +16,8 @@ use crate::{Error, Result, Value};
 /// ```
 /// use rowfold::store::{Nulls, Query};
 ///
-/// let query = Query::new("orders").equals("status", "open").range("total", 100..).descending("due",
-/// Nulls::Last).limit(10);
+/// let large = Query::new("orders").equals("status", "open").range("total", 100..);
+/// let query = large.descending("due", Nulls::Last).limit(10);
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
