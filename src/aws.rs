@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_sdk_dynamodb::Client;
@@ -13,11 +14,12 @@ use aws_sdk_dynamodb::types::{
     ReturnConsumedCapacity, ScalarAttributeType, StreamSpecification, StreamViewType, TableDescription,
     TableStatus,
 };
-use backon::{BackoffBuilder, ExponentialBuilder};
 
 use crate::{Error, ErrorKind, Item, Result, Value};
 
 pub(crate) type Attributes = HashMap<String, AttributeValue>;
+
+const LOGIN_PROFILE: &str = "this build cannot read a profile made by `aws login`; pass its credentials on with eval \"$(aws configure export-credentials --format env)\"";
 
 /// How many keys one BatchGetItem takes.
 pub(crate) const BATCH_GET: usize = 100;
@@ -46,12 +48,25 @@ where
     let Some(code) = failure.code() else {
         let causes = std::iter::successors(Some(failure as &dyn std::error::Error), |error| error.source());
         let causes = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        if causes.contains("credentials-login") {
+            return Error::misuse(format_args!("{place}: {LOGIN_PROFILE}"));
+        }
         let is_setup = matches!(failure, SdkError::ConstructionFailure(_)) || causes.contains("credential");
         let kind = if is_setup { ErrorKind::Misuse } else { ErrorKind::Unavailable };
         return Error::new(kind, format_args!("{place}: {causes}"));
     };
     let message = failure.message().unwrap_or("no message");
-    Error::new(kind_of(code, message), format_args!("{place}: {code}: {message}"))
+    refusal(place, code, message)
+}
+
+/// Sorts a service's own answer.
+pub(crate) fn refusal(place: impl std::fmt::Display, code: &str, message: &str) -> Error {
+    const THROTTLING: [&str; 3] = ["Throttl", "ProvisionedThroughputExceeded", "RequestLimitExceeded"];
+    let text = format!("{place}: {code}: {message}");
+    if THROTTLING.iter().any(|start| code.starts_with(start)) {
+        return Error::throttled(text);
+    }
+    Error::new(kind_of(code, message), text)
 }
 
 pub(crate) fn kind_of(code: &str, message: &str) -> ErrorKind {
@@ -183,41 +198,39 @@ pub(crate) fn from_cursor(cursor: Option<&str>) -> Result<Option<Attributes>> {
     cursor.map(|cursor| Ok(to_attributes(&Item::from_typed_json(cursor)?))).transpose()
 }
 
-/// Reads up to [`BATCH_GET`] distinct keys consistently. Gives the items that exist, in no order,
-/// and the read units that it cost.
-pub(crate) async fn batch_get(
-    client: &Client,
-    table: &str,
-    mut keys: Vec<Attributes>,
-) -> Result<(Vec<Attributes>, f64)> {
-    let mut pauses = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(20))
-        .with_max_times(7)
-        .with_jitter()
-        .build();
-    let (mut items, mut units) = (Vec::new(), 0.0);
-    while !keys.is_empty() {
-        let asked = keys.len();
-        let request = KeysAndAttributes::builder()
-            .set_keys(Some(keys))
-            .consistent_read(true)
-            .build()
-            .map_err(Error::misuse)?;
-        let call = client
-            .batch_get_item()
-            .request_items(table, request)
-            .return_consumed_capacity(ReturnConsumedCapacity::Total);
-        let reply = call.send().await.map_err(|failure| read_error(table, &failure))?;
-        units += reply.consumed_capacity().iter().filter_map(|used| used.capacity_units).sum::<f64>();
-        items.extend(reply.responses.into_iter().flatten().flat_map(|(_, found)| found));
-        keys = reply.unprocessed_keys.into_iter().flatten().flat_map(|(_, left)| left.keys).collect();
-        // A reply that was only cut short by its size needs no pause.
-        if keys.len() == asked {
-            let throttled = || Error::unavailable(format_args!("table `{table}`: reads are throttled"));
-            tokio::time::sleep(pauses.next().ok_or_else(throttled)?).await;
-        }
+/// The same client with no retries of its own. The engine retries, and it can only slow down for throttling
+/// that it gets to see.
+pub(crate) fn without_retries(client: &Client) -> Client {
+    Client::from_conf(client.config().to_builder().retry_config(RetryConfig::disabled()).build())
+}
+
+/// What one BatchGetItem gave.
+pub(crate) struct BatchRead {
+    /// Those that exist, in no order.
+    pub items: Vec<Attributes>,
+    /// The keys that were not read, for want of capacity or of room in the reply. Never all of them.
+    pub unread: Vec<Attributes>,
+    pub units: f64,
+}
+
+/// Reads up to [`BATCH_GET`] distinct keys consistently.
+pub(crate) async fn batch_get(client: &Client, table: &str, keys: Vec<Attributes>) -> Result<BatchRead> {
+    let asked = keys.len();
+    let request = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build();
+    let call = client.batch_get_item().request_items(table, request.map_err(Error::misuse)?);
+    let call = call.return_consumed_capacity(ReturnConsumedCapacity::Total);
+    let reply = call.send().await.map_err(|failure| read_error(table, &failure))?;
+    let units = reply.consumed_capacity().iter().filter_map(|used| used.capacity_units).sum();
+    let unread: Vec<_> =
+        reply.unprocessed_keys.into_iter().flatten().flat_map(|(_, left)| left.keys).collect();
+    if unread.len() == asked {
+        return Err(Error::throttled(format_args!("table `{table}`: reads are throttled")));
     }
-    Ok((items, units))
+    Ok(BatchRead {
+        items: reply.responses.into_iter().flatten().flat_map(|(_, found)| found).collect(),
+        unread,
+        units,
+    })
 }
 
 pub(crate) async fn describe(client: &Client, table: &str) -> Result<Option<TableDescription>> {
@@ -226,6 +239,35 @@ pub(crate) async fn describe(client: &Client, table: &str) -> Result<Option<Tabl
         Err(failure) if failure.code() == Some("ResourceNotFoundException") => Ok(None),
         Err(failure) => Err(read_error(table, &failure)),
     }
+}
+
+#[cfg(feature = "cli")]
+pub(crate) async fn has_ttl(client: &Client, table: &str) -> Result<bool> {
+    use aws_sdk_dynamodb::types::TimeToLiveStatus::{Enabled, Enabling};
+    let reply = client
+        .describe_time_to_live()
+        .table_name(table)
+        .send()
+        .await
+        .map_err(|failure| read_error(table, &failure))?;
+    Ok(matches!(
+        reply.time_to_live_description.and_then(|ttl| ttl.time_to_live_status),
+        Some(Enabled | Enabling)
+    ))
+}
+
+/// A global table tests a condition in one region only, and with strong consistency refuses transactions.
+pub(crate) fn refuse_global(client: &Client, table: &TableDescription) -> Result<()> {
+    let own = client.config().region().map(AsRef::as_ref);
+    if table.replicas().iter().any(|replica| replica.region_name() != own)
+        || table.global_table_version() == Some("2017.11.29")
+    {
+        return Err(Error::misuse(format_args!(
+            "`{}` is a global table, whose conditional writes do not hold across regions; a store or a journal needs a table in one region",
+            table.table_name().unwrap_or_default()
+        )));
+    }
+    Ok(())
 }
 
 /// Creates a table unless it exists, waits for it, and checks its keys.
@@ -265,7 +307,7 @@ pub(crate) async fn ensure_table(
                 if found.key_schema() == schema
                     && types.iter().all(|t| found.attribute_definitions().contains(t)) =>
             {
-                return Ok(());
+                return refuse_global(client, &found);
             }
             Some(_) => {
                 return Err(Error::misuse(format_args!(

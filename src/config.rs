@@ -135,11 +135,27 @@ impl Config {
     pub async fn worker(&self, app: App, journal: Option<Arc<dyn Journal>>) -> Result<EngineBuilder> {
         let (reads_tables, store) =
             (!app.views.is_empty() && self.store.is_remote(), self.open_store(true).await?);
+        self.refuse_global_tables().await?;
         if self.store.table().is_none() {
             store.provision().await?;
         }
         let builder = journal.into_iter().fold(self.builder(app, store)?, EngineBuilder::journal);
         Ok(if reads_tables { builder.sources(Arc::new(self.source_tables().await?)) } else { builder })
+    }
+
+    /// A table that cannot be described passes. Whatever is wrong with it shows at its first use.
+    pub async fn refuse_global_tables(&self) -> Result<()> {
+        let of_store =
+            self.store.table().into_iter().flat_map(|rows| [rows.to_owned(), format!("{rows}-state")]);
+        let tables: Vec<_> =
+            of_store.chain(self.events.as_ref().and_then(Url::table).map(String::from)).collect();
+        if tables.is_empty() {
+            return Ok(());
+        }
+        let client = &aws::without_retries(&self.aws().await?.1);
+        let found =
+            futures_util::future::join_all(tables.iter().map(|table| aws::describe(client, table))).await;
+        found.iter().flatten().flatten().try_for_each(|table| aws::refuse_global(client, table))
     }
 
     pub async fn aws(&self) -> Result<&(aws_config::SdkConfig, Client)> {
@@ -202,7 +218,8 @@ impl Config {
     /// A builder with every setting applied, but no journal and no source tables yet.
     pub fn builder(&self, app: App, store: Arc<dyn Store>) -> Result<EngineBuilder> {
         self.check_for_loops(&app)?;
-        let builder = Engine::builder(app.with_default_sinks()?, store).on_poison(self.on_poison);
+        let builder = Engine::builder(app.with_default_sinks(&self.store.to_string())?, store)
+            .on_poison(self.on_poison);
         let mut builder = self.sources.iter().fold(builder, |builder, (name, real)| builder.bind(name, real));
         builder.events_table = self.events_table().map(Into::into);
         Ok(builder)

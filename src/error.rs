@@ -15,6 +15,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
+    is_throttling: bool,
 }
 
 /// The kinds of [`Error`].
@@ -52,7 +53,16 @@ pub enum ErrorKind {
 impl Error {
     /// An error of the given kind, for stores and journals written outside this crate.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string().into() }
+        Self { kind, message: message.to_string().into(), is_throttling: false }
+    }
+
+    /// An [`Unavailable`](ErrorKind::Unavailable) for want of capacity. The engine slows down and waits it out.
+    pub fn throttled(message: impl Display) -> Self {
+        Self { is_throttling: true, ..Self::unavailable(message) }
+    }
+
+    pub(crate) fn is_throttling(&self) -> bool {
+        self.is_throttling
     }
 
     /// What kind of error this is.
@@ -72,7 +82,7 @@ impl Error {
     }
 
     pub(crate) fn context(self, place: impl Display) -> Self {
-        Self::new(self.kind, format_args!("{place}: {}", self.message))
+        Self { message: format!("{place}: {}", self.message).into(), ..self }
     }
 
     pub(crate) fn misuse(message: impl Display) -> Self {

@@ -65,9 +65,14 @@ impl Database {
 fn sort(name: &str, error: &rusqlite::Error) -> Error {
     let message = error.to_string();
     match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::FileLockingProtocolFailed) => {
-            Error::unavailable(format_args!("{name}: {message}"))
-        }
+        Some(
+            ErrorCode::DatabaseBusy
+            | ErrorCode::DatabaseLocked
+            | ErrorCode::FileLockingProtocolFailed
+            | ErrorCode::DiskFull
+            | ErrorCode::SystemIoFailure
+            | ErrorCode::OutOfMemory,
+        ) => Error::unavailable(format_args!("{name}: {message}")),
         _ if message.contains("no such table") => {
             Error::misuse(format_args!("{name} has no rowfold tables; check the path, or run `init`"))
         }

@@ -3,6 +3,7 @@
 //! Times are kept to the microsecond, between the years 0 and 9999. No I/O: zones are built in.
 
 use jiff::civil::Date;
+use jiff::fmt::temporal::Pieces;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{RoundMode, Span, SpanRelativeTo, ToSpan, ZonedDateTime, ZonedDateTimeRound};
 #[doc(no_inline)]
@@ -13,6 +14,9 @@ use crate::{Error, Number, Result};
 
 /// The start of the year 0, before which RFC 3339 has no spelling.
 const EARLIEST: i64 = -62_167_219_200_000_000;
+const NO_TIME: &str = "a time is RFC 3339 with an offset, or a date as YYYY-MM-DD";
+const NO_OFFSET: &str =
+    "the time has no offset; add one, or in SQL name its zone, as in t AT TIME ZONE 'UTC'";
 
 /// Reads RFC 3339 with any offset, or an ISO date as its midnight in UTC.
 pub fn parse(text: &str) -> Result<Timestamp> {
@@ -28,12 +32,21 @@ pub fn parse(text: &str) -> Result<Timestamp> {
         .parse()
         .ok()
         .or_else(midnight)
-        .ok_or_else(|| Error::input("a time is RFC 3339 with an offset, or a date as YYYY-MM-DD"))?;
+        .ok_or_else(|| Error::input(if lacks_an_offset(text) { NO_OFFSET } else { NO_TIME }))?;
     at(micros(time))
+}
+
+/// Whether this is a date, perhaps with a time of day, that does not say where.
+pub(crate) fn lacks_an_offset(text: &str) -> bool {
+    Pieces::parse(text).is_ok_and(|pieces| pieces.offset().is_none())
 }
 
 /// Reads a count since 1970 of `seconds`, `milliseconds`, `microseconds` or `nanoseconds`.
 pub fn from_epoch(count: &Number, unit: &str) -> Result<Timestamp> {
+    at(epoch_micros(count, unit)?)
+}
+
+pub(crate) fn epoch_micros(count: &Number, unit: &str) -> Result<i64> {
     let scale = match unit.to_ascii_lowercase().as_str() {
         "s" | "second" | "seconds" => "1e6",
         "ms" | "millisecond" | "milliseconds" => "1e3",
@@ -45,7 +58,7 @@ pub fn from_epoch(count: &Number, unit: &str) -> Result<Timestamp> {
             ));
         }
     };
-    at((count * &scale.parse::<Number>()?)
+    Ok((count * &scale.parse::<Number>()?)
         .round(0, bigdecimal::RoundingMode::Floor)
         .to_i64()
         .unwrap_or(i64::MAX))
@@ -110,14 +123,14 @@ const UNITS: [(&str, i64); 8] = [
     ("year", 8785 * 3600),
 ];
 
-fn zone_named(name: &str) -> Result<TimeZone> {
+pub(crate) fn zone_named(name: &str) -> Result<TimeZone> {
     static ZONES: std::sync::LazyLock<TimeZoneDatabase> = std::sync::LazyLock::new(TimeZoneDatabase::bundled);
     ZONES
         .get(name)
         .map_err(|_| Error::misuse(format_args!("`{name}` is no time zone; use a name such as Europe/Paris")))
 }
 
-fn out_of_range(_: jiff::Error) -> Error {
+pub(crate) fn out_of_range(_: jiff::Error) -> Error {
     Error::input("the time is not between the years 0 and 9999")
 }
 

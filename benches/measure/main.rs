@@ -11,6 +11,7 @@ mod hot_row;
 mod jobs;
 mod postgres;
 mod replay;
+mod scaling;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
@@ -19,6 +20,7 @@ fn main() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     match std::env::args().nth(1).as_deref() {
         Some("replay") => replay::run(),
+        Some("scaling") => scaling::run(),
         Some("hot-row") => runtime().block_on(hot_row::run()),
         Some("history") => runtime().block_on(history::run()),
         Some("postgres") => runtime().block_on(postgres::run()),

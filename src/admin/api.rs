@@ -20,7 +20,7 @@ impl Engine {
 
     fn watermarks(&self) -> Watermarks<'_> {
         let Self { router, records, registry, .. } = self;
-        Watermarks { router, records, registry, pipeline: self.pipeline(), pending: self.pending_work() }
+        Watermarks { router, records, registry, pipeline: self.pipeline() }
     }
 
     fn auditor(&self) -> Auditor<'_> {
@@ -136,7 +136,7 @@ impl Engine {
     /// `Lanes::forget` does it in one transaction.
     pub async fn forget(&self, stream: &StreamId) -> Result<u64> {
         let erased = self.eraser().erase_events(stream).await?;
-        self.eraser().erase_traces(stream).await.map(|()| erased.len() as u64)
+        self.eraser().erase_traces(stream, &erased).await.map(|()| erased.events.len() as u64)
     }
 
     /// Removes a projection, and gives how many rows it had. The app need not have it.

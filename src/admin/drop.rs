@@ -5,6 +5,7 @@
 
 use super::backfill::progress_partition;
 use crate::app::unknown_projection;
+use crate::commit::{Backlog, PendingRecord};
 use crate::dead_letter::{DeadLetter, Kind};
 use crate::ledger::{Entry, ItemLedger, checkpoint};
 use crate::records::{Pause, Records, Stamp, format};
@@ -36,6 +37,7 @@ impl Dropper<'_> {
         self.records.env.retry(|| self.records.store.withdraw(name)).await?;
         let rows = self.remove_rows(name, &dropped).await?;
         self.remove_slots(name, &dropped).await?;
+        self.remove_pending_tasks(dropped.generation).await?;
         self.empty_partition(progress_partition(dropped.generation), |_, _| true).await?;
         for (_, partition) in Kind::all_partitions() {
             let is_ours = |address: &Address, record: &Record| {
@@ -99,6 +101,18 @@ impl Dropper<'_> {
             rest.map(|rest| Write::put(address.clone(), Expect::Token(entry.token), rest))
         };
         self.sweep(Space::State, &owner, remove).await.map(drop)
+    }
+
+    async fn remove_pending_tasks(self, generation: u64) -> Result<()> {
+        let backlog = Backlog::new(PendingRecord::list(self.records).await?);
+        for record in backlog.records() {
+            for task in record.tasks.iter().filter(|task| task.generation == generation) {
+                // Saving a record says that its commit has ended.
+                record.wait_for_its_commit(self.records).await?;
+                backlog.advance(record.id, (generation, &task.row), None);
+            }
+        }
+        backlog.save(self.records).await
     }
 
     async fn empty_partition(

@@ -1,9 +1,12 @@
 //! Erases what one stream's events say, in the journal and in all that was made from them.
 
+use std::collections::BTreeSet;
+
 use super::audit::Auditor;
 use super::refold::Refolder;
 use crate::dead_letter::{About, DeadLetter, Kind, StoredLetter};
-use crate::outbox::JobQueue;
+use crate::outbox::{JobQueue, Sequence};
+use crate::projection::FoldDef;
 use crate::records::{JOURNAL_PAGE, Records, Upstream};
 use crate::registry::Registry;
 use crate::stage::{Batch, FailurePolicy, Pipeline};
@@ -23,6 +26,15 @@ pub(crate) fn snapshot_address(stream: &StreamId) -> Result<Address> {
     Ok(Address::state(encode_parts("snapshot", [&stream.kind().into(), &stream.id().into()])?, "#"))
 }
 
+/// A stream that has been rewritten in the journal.
+#[derive(Default)]
+pub(crate) struct Erased {
+    /// As they now are.
+    pub events: Vec<Event>,
+    /// The shared rows that they reach, in either form, each with its fold.
+    rows: BTreeSet<(usize, Address)>,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Eraser<'a> {
     pub(super) app: &'a App,
@@ -35,35 +47,51 @@ pub(crate) struct Eraser<'a> {
 }
 
 impl Eraser<'_> {
-    /// Rewrites the stream in the journal, and gives its events as they now are.
-    pub async fn erase_events(self, stream: &StreamId) -> Result<Vec<Event>> {
+    /// Rewrites the stream in the journal.
+    pub async fn erase_events(self, stream: &StreamId) -> Result<Erased> {
         let (catalog, is_lacked) =
             (self.registry.catalog().await?, |name: &str| self.app.names().all(|known| known != name));
         if let Some((name, _)) = catalog.live().find(|(name, entry)| !entry.is_view() && is_lacked(name)) {
             return Err(out_of_reach(name));
         }
-        let (journal, mut erased) = (self.upstream.journal()?, Vec::<Event>::new());
+        let (journal, mut erased) = (self.upstream.journal()?, Erased::default());
         loop {
-            let next = erased.last().map_or(0, |last| last.version + 1);
+            let next = erased.events.last().map_or(0, |last| last.version + 1);
             let page = self.upstream.events(stream, next..=u64::MAX, JOURNAL_PAGE).await?;
             if page.is_empty() {
                 break;
             }
+            erased.rows.extend(self.shared_rows_of(&page));
             let page = page.iter().map(|event| self.app.erased(event)).collect::<Result<Vec<_>>>()?;
+            erased.rows.extend(self.shared_rows_of(&page));
             self.records.env.retry(|| journal.rewrite(&page)).await?;
-            erased.extend(page);
+            erased.events.extend(page);
         }
-        if erased.is_empty() {
+        if erased.events.is_empty() {
             return Err(Error::misuse(format_args!("the journal has no stream `{stream}`")));
         }
         Ok(erased)
     }
 
+    fn shared_rows_of(self, events: &[Event]) -> Vec<(usize, Address)> {
+        let mut rows = Vec::new();
+        for (index, fold) in self.app.folds.iter().enumerate().filter(|(_, fold)| !fold.keyed_by_stream) {
+            let wanted = events
+                .iter()
+                .filter(|event| fold.source(&event.stream).is_some_and(|source| source.wants(event)));
+            rows.extend(
+                wanted.filter_map(|event| Some((index, Address::row(fold.row_of_event(event).ok()??)))),
+            );
+        }
+        rows
+    }
+
     /// Removes the old form from the store: from rows, jobs, the snapshot and dead letters.
-    pub async fn erase_traces(self, stream: &StreamId) -> Result<()> {
+    pub async fn erase_traces(self, stream: &StreamId, erased: &Erased) -> Result<()> {
         for fold in 0..self.app.folds.len() {
             if self.app.folds[fold].source(stream).is_some() {
-                self.refold(fold, stream).await?;
+                let rows = erased.rows.iter().filter(|(of, _)| *of == fold).map(|(_, row)| row.clone());
+                self.refold(fold, stream, &rows.collect::<Vec<_>>()).await?;
             }
         }
         let name = Some(stream.to_text());
@@ -74,7 +102,7 @@ impl Eraser<'_> {
 
     /// A batch that still holds the old form may be under way. So the fold is first brought to the end of the
     /// stream, past which that batch can only be a duplicate, and is refolded after that.
-    async fn refold(self, index: usize, stream: &StreamId) -> Result<()> {
+    async fn refold(self, index: usize, stream: &StreamId, shared_rows: &[Address]) -> Result<()> {
         let (fold, history) = (&self.app.folds[index], self.refolder.history(index).await?);
         if fold.keyed_by_stream {
             // A row that was made from the old form may not take the erased events that it lacks.
@@ -87,6 +115,7 @@ impl Eraser<'_> {
         {
             return Err(error);
         }
+        self.wait_for_commits(fold, stream, shared_rows).await?;
         if fold.keyed_by_stream {
             return history.rewrite(stream, None).await.map(drop);
         }
@@ -98,6 +127,22 @@ impl Eraser<'_> {
                 fold.name
             );
             return Err(Error::new(ErrorKind::Contended, message));
+        }
+        Ok(())
+    }
+
+    /// A checkpoint may have landed before the rows and the jobs of its commit. Those would then be missed, and
+    /// land with the old form in them.
+    async fn wait_for_commits(
+        self,
+        fold: &FoldDef,
+        stream: &StreamId,
+        shared_rows: &[Address],
+    ) -> Result<()> {
+        self.records.wait_for_commits(shared_rows).await?;
+        let of_rows = shared_rows.iter().map(|row| Sequence::of_row(&fold.name, row));
+        for sequence in of_rows.chain([Sequence::of_stream(&fold.name, stream)]).filter(|_| fold.emits) {
+            JobQueue(self.records).wait_for_batches_of(&sequence).await?;
         }
         Ok(())
     }

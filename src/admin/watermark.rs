@@ -7,7 +7,7 @@ use crate::ledger::Entry;
 use crate::operator::Contribution;
 use crate::records::{Listed, Records};
 use crate::registry::{Catalog, Registry, ViewState};
-use crate::stage::{Batch, PendingWork, Pipeline, Router, ViewRows};
+use crate::stage::{Batch, Pipeline, Router};
 use crate::store::{Address, Space};
 use crate::time::{self, Timestamp};
 use crate::{Error, Result};
@@ -18,7 +18,6 @@ pub(super) struct Watermarks<'a> {
     pub records: &'a Records,
     pub registry: &'a Registry,
     pub pipeline: Pipeline<'a>,
-    pub pending: PendingWork<'a>,
 }
 
 impl Watermarks<'_> {
@@ -66,7 +65,7 @@ impl Watermarks<'_> {
         while let Some(page) = entries.next().await? {
             self.expire_page(view, generation, horizon, &page).await?;
         }
-        self.pending.finish(view, generation).await
+        self.pipeline.pending_work().finish_all(&[view], None).await
     }
 
     async fn expire_page(
@@ -92,8 +91,11 @@ impl Watermarks<'_> {
                 still_needed.entry(parent).or_default().push(times.own);
             }
         }
-        for (parent, times) in &still_needed {
-            self.pending.add(ViewRows { view, generation }, parent, times).await?;
+        // An earlier expiry may have been cut off between emptying a slot and the work that follows.
+        let commits = entries.iter().flat_map(|(_, entry)| Entry::pending_of(entry));
+        self.pipeline.pending_work().finish_named(index, Vec::from_iter(commits)).await?;
+        for (parent, times) in still_needed {
+            self.pipeline.pending_work().derive_around(index, generation, parent, times).await?;
         }
         self.pipeline.apply(batch, None).await.into_result().map(drop)
     }

@@ -9,6 +9,8 @@ use crate::plan::{ViewDef, rust_view};
 use crate::projection::{FoldDef, guarded};
 use crate::{BoxError, Error, Event, Exposure, Fold, Layout, Result, RowChange, Shapes, Text, View};
 
+type MayPublish = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
 /// Any mix of folds and views, to run over one feed into one store.
 #[derive(Default)]
 pub struct App {
@@ -26,6 +28,10 @@ pub struct App {
     pub(crate) handlers: Vec<(Text, Box<dyn Any + Send + Sync>)>,
     /// The handlers for queues and buses, by what their kinds start with.
     pub(crate) sinks: Vec<(&'static str, Box<dyn Any + Send + Sync>)>,
+    /// A copy of a store gives its messages the same ids, so each message names the store that it is from.
+    pub(crate) store_name: Option<Text>,
+    /// Is asked before each job for a sink.
+    pub(crate) may_publish: Option<MayPublish>,
     pub(crate) taps: Vec<Tap>,
 }
 

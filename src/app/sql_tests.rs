@@ -81,7 +81,7 @@ fn refusals_give_the_line_the_column_and_the_reason() {
         ("SELECT lower(a, b) AS m FROM t", "line 2, column 8: `lower`: it cannot take 2 arguments"),
         ("SELECT a FROM t WHERE a IN (SELECT 1)", "line 2, column 23: IN takes a list"),
         ("SELECT a FROM t LIMIT 3", "line 2, column 23: LIMIT is not supported"),
-        ("SELECT DISTINCT a FROM t", "line 2, column 1: DISTINCT is not supported"),
+        ("SELECT DISTINCT a FROM t", "line 2, column 8: DISTINCT is not supported"),
         ("SELECT a FROM t GROUP BY 2", "line 2, column 26: a position in GROUP BY is 1 to 1"),
         ("SELECT * FROM t GROUP BY a", "line 2, column 8: `*` cannot be selected from groups"),
         ("SELECT * EXCEPT (a) FROM t", "line 2, column 8: `*` selects the whole item"),

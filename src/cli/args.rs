@@ -48,6 +48,9 @@ pub(super) struct Options {
     /// Print results as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// Send nothing to queues or buses; the messages stay in the store
+    #[arg(long, global = true)]
+    pub no_publish: bool,
     /// Answer yes to any confirmation
     #[arg(long, short, global = true)]
     pub yes: bool,

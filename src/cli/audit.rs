@@ -28,7 +28,7 @@ pub(super) async fn verify(session: &Session, app: App, Verify { name, settle }:
     let ((engine, names), mut exit) = (open(session, app, name).await?, Exit::Done);
     for name in &names {
         let audit = watched(name, engine.verify(name, settle)).await?;
-        print(session, name, &audit, false)?;
+        print(session, &engine, name, &audit, false).await?;
         warn_unless_live(&engine, name).await?;
         exit = exit.max(Exit::failed_if(!audit.is_clean()));
     }
@@ -51,9 +51,10 @@ pub(super) async fn verify(session: &Session, app: App, Verify { name, settle }:
 
 pub(super) async fn repair(session: &Session, app: App, name: Option<String>) -> Result<Exit> {
     let ((engine, names), mut exit) = (open(session, app, name).await?, Exit::Done);
+    session.announce_targets(&engine, |view| names.iter().any(|name| name == view));
     for name in &names {
         let audit = watched(name, engine.repair(name)).await?;
-        print(session, name, &audit, true)?;
+        print(session, &engine, name, &audit, true).await?;
         exit = exit.max(Exit::failed_if(audit.refused + audit.unchecked > 0));
     }
     // Removing a damaged ledger entry for one projection leaves the others of its table in need of repair.
@@ -65,7 +66,7 @@ pub(super) async fn repair(session: &Session, app: App, name: Option<String>) ->
                 .await?
                 .is_some_and(|(state, _)| state != Default::default())
         {
-            print(session, name, &watched(name, engine.repair(name)).await?, true)?;
+            print(session, &engine, name, &watched(name, engine.repair(name)).await?, true).await?;
         }
         exit = exit.max(Exit::failed_if(!warn_unless_live(&engine, name).await? && is_asked));
     }
@@ -78,7 +79,7 @@ pub(super) async fn rebuild(session: &Session, app: App, name: &str, stream: Opt
     let mut audit = watched(name, engine.rebuild(name, stream.as_ref())).await?;
     // That rows differ is the point of a rebuild, and no news.
     audit.findings.retain(|finding| matches!(finding.cause, Cause::Refused(_)));
-    print(session, name, &audit, true)?;
+    print(session, &engine, name, &audit, true).await?;
     Ok(Exit::failed_if(audit.refused + audit.unchecked > 0))
 }
 
@@ -99,7 +100,14 @@ fn words(finding: &Finding) -> (&'static str, &'static str, &str) {
     }
 }
 
-fn print(session: &Session, name: &str, audit: &Audit, was_mended: bool) -> Result<()> {
+async fn print(
+    session: &Session,
+    engine: &Engine,
+    name: &str,
+    audit: &Audit,
+    was_mended: bool,
+) -> Result<()> {
+    let rejected = super::warnings::rejected(engine, name).await?;
     let (out, Audit { checked, drifted, refused, findings, behind, unchecked, unchecked_keys }) =
         (&session.out, audit);
     if session.options.json {
@@ -116,7 +124,8 @@ fn print(session: &Session, name: &str, audit: &Audit, was_mended: bool) -> Resu
             .with("name", name)
             .with("checked", *checked)
             .with("drifted", *drifted)
-            .with("refused", *refused);
+            .with("refused", *refused)
+            .with("rejected", rejected);
         let line = line
             .with("mended", if was_mended { drifted - refused } else { 0 })
             .with("behind", *behind)
@@ -137,10 +146,12 @@ fn print(session: &Session, name: &str, audit: &Audit, was_mended: bool) -> Resu
         .filter(|(count, _)| *count > 0)
         .map(|(count, what)| format!("{count} {what}"))
         .collect();
+    let left_out = (rejected > 0).then(|| format!("; {} left out", counted(rejected, "rejected input")));
     out.line(format_args!(
-        "{name}: {}, {}",
+        "{name}: {}, {}{}",
         counted(*checked, "row"),
-        if remarks.is_empty() { "clean".into() } else { remarks.join(", ") }
+        if remarks.is_empty() { "clean".into() } else { remarks.join(", ") },
+        left_out.unwrap_or_default()
     ));
     for finding in findings {
         let (drift, cause, reason) = words(finding);

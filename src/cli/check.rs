@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::mapping::Feed;
 use super::output::{escape, tell};
 use super::session::{Session, Tables, state_of};
-use super::{Exit, filter, mapping};
+use super::{Exit, filter, mapping, warnings};
 use crate::config::Url;
 use crate::history::State;
 use crate::plan::{KeyNames, ViewDef};
@@ -29,6 +29,25 @@ pub(super) async fn run(session: &Session, app: App, function: Option<String>) -
     let store = if store_exists { config.open_store(false).await? } else { Arc::new(MemoryStore::new()) };
     let tables = if function.is_some() { Tables::Needed } else { Tables::IfNamed };
     let engine = &session.engine_on(store, app, Role::Inspector, tables).await?;
+    let (mistakes, remarks): (Vec<_>, Vec<_>) =
+        warnings::findings(engine).partition(|(_, finding)| finding.is_mistake);
+    let [mistakes, remarks] = [mistakes, remarks].map(|all| {
+        Vec::from_iter(all.iter().map(|(name, finding)| format!("`{name}`: {}", finding.message)))
+    });
+    remarks.iter().for_each(|remark| tell("warning", remark));
+    if let Some((last, others)) = mistakes.split_last() {
+        others.iter().for_each(|mistake| tell("error", mistake));
+        return Err(Error::misuse(last));
+    }
+    config.refuse_global_tables().await?;
+    // Those who only deploy may lack the right to read a table.
+    if engine.upstream.tables.is_some()
+        && let Err(error) = warnings::warn_of_a_sample(engine)
+            .await
+            .and(warnings::warn_of_ttl(engine, &config.aws().await?.1).await)
+    {
+        tell("note", format_args!("the views were not checked against their tables: {error}"));
+    }
     let feeds = feeds(session, engine).await;
     let problems = match &function {
         Some(_) if !engine.app.folds.is_empty() && config.events_table().is_none() => {

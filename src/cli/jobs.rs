@@ -67,6 +67,11 @@ async fn list(session: &Session, engine: &Engine, only_dead: bool) -> Result<()>
 
 async fn work(session: &Session, app: App, options: JobOptions, until_idle: bool) -> Result<Exit> {
     options.check()?;
+    if session.options.no_publish {
+        return Err(crate::Error::misuse(
+            "`jobs work` is what sends the messages in the store; leave out --no-publish",
+        ));
+    }
     // A handler may apply events or issue commands, so it gets the app's journal and views.
     let app = if app.is_empty() { app } else { session.with_views(app)? };
     let mut engine = session.engine(app, Role::Inspector, Tables::Unread).await?;

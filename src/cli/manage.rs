@@ -1,9 +1,9 @@
 //! `init`, `status`, `backfill` and `drop`: a projection's life in a store.
 
 use super::Exit;
-use super::args;
 use super::output::{counted, progress, span, tell};
 use super::session::{Session, Tables, warn_unless_live};
+use super::{args, warnings};
 use crate::app::Target;
 use crate::history::{Backfill, Backfilled, Status};
 use crate::registry::Role;
@@ -102,6 +102,8 @@ pub(super) async fn backfill(
     let is_view = matches!(app.target(&name)?, Target::View(_));
     let engine =
         session.engine(app, Role::Admin, if is_view { Tables::Needed } else { Tables::IfNamed }).await?;
+    warnings::warn_of_the_text(&engine);
+    session.announce_targets(&engine, |view| view == name);
     let mut options = Backfill::default();
     if let Some(view) =
         engine.registry.catalog().await?.projections.get(&name).filter(|view| view.keeps_expired)
@@ -145,8 +147,21 @@ pub(super) async fn backfill(
             ),
         ),
     };
-    let sentence = format!("Read {}. {sentence}", counted(read, unit));
-    session.say(Item::new().with("name", &name).with("backfill", ending).with("read", read), sentence);
+    let rejected = warnings::rejected(&engine, &name).await?;
+    let mut sentence = format!("Read {}. {sentence}", counted(read, unit));
+    if rejected > 0 {
+        sentence +=
+            &format!(". It leaves out {}, which `rowfold parked` lists", counted(rejected, "rejected input"));
+    }
+    warnings::warn_of_the_items(&engine);
+    session.say(
+        Item::new()
+            .with("name", &name)
+            .with("backfill", ending)
+            .with("read", read)
+            .with("rejected", rejected),
+        sentence,
+    );
     if backfilled == Backfilled::Complete {
         warn_unless_live(&engine, &name).await?;
     }

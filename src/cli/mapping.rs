@@ -20,9 +20,20 @@ pub(super) struct Feed {
 
 pub(super) async fn problems(config: &Config, function: &str, feeds: &[Feed]) -> Result<Vec<String>> {
     let (settings, dynamodb) = config.aws().await?;
-    let request = aws_sdk_lambda::Client::new(settings).list_event_source_mappings().function_name(function);
+    let lambda = aws_sdk_lambda::Client::new(settings);
+    let request = lambda.list_event_source_mappings().function_name(function);
     let mappings = request.into_paginator().items().send().try_collect().await;
-    let mappings = mappings.map_err(|failure| aws::error(format_args!("function `{function}`"), &failure))?;
+    let mut mappings =
+        mappings.map_err(|failure| aws::error(format_args!("function `{function}`"), &failure))?;
+    // A listing leaves out a filter that is encrypted.
+    for mapping in
+        mappings.iter_mut().filter(|mapping| mapping.kms_key_arn().is_some_and(|key| !key.is_empty()))
+    {
+        let whole = lambda.get_event_source_mapping().set_uuid(mapping.uuid.clone()).send().await;
+        let whole = whole.map_err(|failure| aws::error(format_args!("function `{function}`"), &failure))?;
+        (mapping.filter_criteria, mapping.filter_criteria_error) =
+            (whole.filter_criteria, whole.filter_criteria_error);
+    }
     if mappings.is_empty() {
         return Ok(vec![format!("`{function}` has no stream mapping in this region")]);
     }
@@ -66,6 +77,10 @@ pub(super) async fn problems(config: &Config, function: &str, feeds: &[Feed]) ->
             is_filtered.then_some("the event filter may drop changes that the projections need; remove it"),
         );
         problems.extend(found.map(|problem| format!("`{name}`: {problem}")));
+        let result = mapping.last_processing_result().filter(|result| result.starts_with("PROBLEM"));
+        problems.extend(
+            result.map(|result| format!("`{name}`: the mapping is not getting on, and says `{result}`")),
+        );
     }
     Ok(problems)
 }
@@ -108,6 +123,10 @@ fn filter_problem(mapping: &Mapping, feed: &Feed) -> Option<&'static str> {
 fn delivery_problems(mapping: &Mapping) -> impl Iterator<Item = &'static str> {
     let destination = mapping.destination_config().and_then(|config| config.on_failure()?.destination());
     let found = [
+        (
+            mapping.filter_criteria_error().is_some(),
+            "the event filter is encrypted and cannot be read, so it may drop changes; allow kms:Decrypt on its key",
+        ),
         (
             !mapping.function_response_types().contains(&FunctionResponseType::ReportBatchItemFailures),
             "ReportBatchItemFailures is off, so records that fail are taken as done and lost",

@@ -13,11 +13,13 @@ mod lanes;
 mod manage;
 mod mapping;
 mod output;
+mod publishing;
 mod replay;
 mod rows;
 mod session;
 mod setup;
 mod signal;
+mod warnings;
 
 use std::process::ExitCode;
 

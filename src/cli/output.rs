@@ -8,7 +8,11 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use unicode_width::UnicodeWidthStr;
 
+use crate::value::Map;
 use crate::{Error, Item, Result, Text, Value};
+
+/// A wider cell pushes the rest of its own line aside. Padding every line to it could take gigabytes.
+const WIDEST_COLUMN: usize = 200;
 
 /// Standard output. The first failure ends all writing, and is reported at the end.
 pub(super) struct Out(RefCell<io::Result<BufWriter<Stdout>>>);
@@ -46,19 +50,23 @@ impl Out {
     }
 
     fn aligned(&self, columns: &[Text], rows: &[Item], null: &str) {
-        let values = |name| rows.iter().map(move |row| row.get(name).unwrap_or(&Value::Null));
+        let rows: Vec<Map<_, _>> = rows.iter().map(|row| row.iter().collect()).collect();
+        let values = |name: &Text| {
+            Vec::from_iter(rows.iter().map(|row| row.get(&**name).copied().unwrap_or(&Value::Null)))
+        };
         let mut lines = vec![String::new(); rows.len() + 2];
         for name in columns {
-            let is_numeric = values(name).any(|value| !value.is_null())
-                && values(name).all(|value| matches!(value, Value::Number(_) | Value::Null));
+            let values = values(name);
+            let is_numeric = values.iter().any(|value| !value.is_null())
+                && values.iter().all(|value| matches!(value, Value::Number(_) | Value::Null));
             let mut cells: Vec<_> = [escape(name)]
                 .into_iter()
-                .chain(values(name).map(|value| escape(&plain(value, null))))
+                .chain(values.iter().map(|value| escape(&plain(value, null))))
                 .collect();
-            let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
+            let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0).min(WIDEST_COLUMN);
             cells.insert(1, "-".repeat(width));
             for (line, cell) in lines.iter_mut().zip(cells) {
-                let padding = " ".repeat(width - cell.width());
+                let padding = " ".repeat(width.saturating_sub(cell.width()));
                 line.extend(if is_numeric { [&*padding, &*cell, "  "] } else { [&*cell, &*padding, "  "] });
             }
         }
@@ -126,6 +134,14 @@ pub(super) fn escape(text: &str) -> String {
 pub(super) fn tell(label: &str, message: impl Display) {
     // There is nowhere left to report a failure to.
     let _ = writeln!(io::stderr(), "{label}: {}", escape(&message.to_string()));
+}
+
+/// Gives whether the answer is yes.
+pub(super) fn ask(question: &str) -> bool {
+    tell("confirm", format_args!("{question} [y/N]"));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).is_ok()
+        && ["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes))
 }
 
 /// A bar, or a spinner where the length is unknown. It shows only on a terminal.

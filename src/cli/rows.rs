@@ -9,6 +9,7 @@ use crate::read::Order;
 use crate::registry::Definition;
 use crate::registry::Role;
 use crate::spool::{Packed, Spool};
+use crate::value::Map;
 use crate::{App, Item, Result, Text, Value};
 
 /// A table is aligned in stretches of this many rows, so that memory stays bounded.
@@ -108,6 +109,8 @@ fn csv(session: &Session, columns: &[Text], mut rows: impl Iterator<Item = Resul
         session.out.csv(columns.iter().cloned().map(Value::from).collect::<Vec<_>>().iter());
     }
     rows.try_for_each(|row| {
-        row.map(|row| session.out.csv(columns.iter().map(|name| row.get(name).unwrap_or(&Value::Null))))
+        let row: Map<_, _> = row?.into_iter().collect();
+        session.out.csv(columns.iter().map(|name| row.get(name).unwrap_or(&Value::Null)));
+        Ok(())
     })
 }

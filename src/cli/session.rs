@@ -3,20 +3,26 @@
 use std::fmt::Display;
 use std::io::IsTerminal;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::args::Options;
-use super::output::{Out, escape, tell};
+use super::output::{Out, ask, escape, tell};
+use super::publishing::Publishing;
 use crate::config::{Config, Settings, Url};
 use crate::history::State;
 use crate::journal::PostgresJournal;
 use crate::registry::Role;
 use crate::store::Store;
-use crate::{App, Engine, Error, Item, Result, StreamId};
+use crate::{App, Engine, EngineBuilder, Error, Item, Result, StreamId};
+
+/// For how long one request waits out throttling. A new table can take minutes to grow.
+const PATIENCE: Duration = Duration::from_secs(5 * 60);
 
 pub(super) struct Session {
     pub options: Options,
     pub config: Config,
     pub out: Out,
+    publishing: Arc<Publishing>,
 }
 
 /// Whether a command reads the views' tables in DynamoDB.
@@ -33,7 +39,9 @@ impl Session {
         let Options { store, events, source, on_poison, .. } = &options;
         let [events, on_poison] = [events, on_poison].map(|setting| setting.as_deref().unwrap_or_default());
         let config = Config::new(&Settings { store, events, sources: &source.join(","), on_poison })?;
-        Ok(Self { options, config, out: Out::new() })
+        let is_in_doubt = !config.store.is_remote() && !options.yes;
+        let publishing = Publishing::new(config.store.to_string(), !options.no_publish, is_in_doubt).into();
+        Ok(Self { options, config, out: Out::new(), publishing })
     }
 
     pub fn with_views(&self, app: App) -> Result<App> {
@@ -70,7 +78,7 @@ impl Session {
         }
         let reads_tables = !app.views.is_empty()
             && (tables == Tables::Needed || (tables == Tables::IfNamed && self.names_tables()));
-        let mut builder = self.config.builder(app, store)?;
+        let mut builder = self.builder(app, store)?;
         builder.role = role;
         if matches!(self.config.store, Url::Memory) {
             builder = builder.cache_bytes(0);
@@ -84,6 +92,18 @@ impl Session {
         builder.start().await
     }
 
+    fn builder(&self, mut app: App, store: Arc<dyn Store>) -> Result<EngineBuilder> {
+        let publishing = self.publishing.clone();
+        app.may_publish = Some(Box::new(move |target| publishing.allows([target])));
+        Ok(self.config.builder(app, store)?.wait_out_throttling(PATIENCE))
+    }
+
+    /// Names the views' targets ahead of the work, so that no question comes in the middle of it.
+    pub fn announce_targets(&self, engine: &Engine, is_picked: impl Fn(&str) -> bool) {
+        let views = engine.app.views.iter().filter(|view| is_picked(&view.name));
+        self.publishing.allows(views.filter_map(|view| view.publish.as_deref()));
+    }
+
     pub fn names_tables(&self) -> bool {
         self.config.store.table().is_some() || !self.config.sources.is_empty()
     }
@@ -92,7 +112,7 @@ impl Session {
     pub async fn bare_engine(&self, app: App) -> Result<Engine> {
         let journal =
             self.config.postgres_journal().map(|postgres| PostgresJournal::new(postgres.clone(), &app));
-        let builder = self.config.builder(app, self.config.open_store(false).await?)?;
+        let builder = self.builder(app, self.config.open_store(false).await?)?;
         let mut builder =
             journal.into_iter().fold(builder, |builder, journal| builder.journal(Arc::new(journal)));
         builder.role = Role::Inspector;
@@ -111,11 +131,7 @@ impl Session {
         if !std::io::stdin().is_terminal() {
             return Err(Error::misuse(format_args!("{question} Add --yes to confirm")));
         }
-        tell("confirm", format_args!("{question} [y/N]"));
-        let mut answer = String::new();
-        std::io::stdin().read_line(&mut answer).map_err(Error::input)?;
-        let is_yes = ["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes));
-        is_yes.then_some(()).ok_or_else(|| Error::misuse("nothing was changed"))
+        ask(question).then_some(()).ok_or_else(|| Error::misuse("nothing was changed"))
     }
 }
 
@@ -134,7 +150,16 @@ pub(super) async fn state_of(engine: &Engine, name: &str) -> Result<Option<(Stat
 pub(super) async fn warn_unless_live(engine: &Engine, name: &str) -> Result<bool> {
     match state_of(engine, name).await? {
         Some((State::Incomplete, why)) => {
-            tell("warning", format_args!("`{name}` is incomplete: {why}; run `rowfold backfill {name}`"))
+            let is_declared = engine.app.target(name).is_ok();
+            let or_drop = if is_declared {
+                String::new()
+            } else {
+                format!(", or if it is no longer wanted, `rowfold drop {name}`")
+            };
+            tell(
+                "warning",
+                format_args!("`{name}` is incomplete: {why}; run `rowfold backfill {name}`{or_drop}"),
+            )
         }
         Some((State::NeedsRepair, why)) => {
             tell("warning", format_args!("`{name}` needs repair: {why}; run `rowfold repair {name}`"))

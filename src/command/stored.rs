@@ -9,7 +9,7 @@ use super::{Aggregate, Loaded};
 use crate::commit::Observer;
 use crate::outbox::Sequence;
 use crate::projection::{DEFAULT_ATTEMPTS, Emitted};
-use crate::records::{Pause, Stamp, check_limits, format};
+use crate::records::{Stamp, check_limits, format};
 use crate::store::{Action, Address, Commit, Expect, Record, Write};
 use crate::value::encode_parts;
 use crate::{Error, ErrorKind, Event, Item, Result, StreamId, Text, Value};
@@ -51,18 +51,7 @@ impl<A: Aggregate> Repository<'_, A> {
 
     /// This waits for a transaction that is writing the receipt, since its state may have been seen already.
     pub(super) async fn stored_receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        let (records, address) = (self.records, receipt_address(key));
-        let mut attempts = records.env.attempts("a receipt", Pause::Short);
-        let record = loop {
-            // Postgres shows no half of a transaction, and a check's lock would last as long as the caller's.
-            if records.env.is_in_transaction {
-                break records.get_one(&address).await?;
-            }
-            if let Some(record) = records.get_settled(&address).await? {
-                break record;
-            }
-            attempts.lost().await.map_err(|_| Error::unavailable("the command's receipt stayed busy"))?;
-        };
+        let record = self.records.get_one_committed(&receipt_address(key)).await?;
         Ok(record.map(|record| record.meta.get("body").and_then(Value::as_bytes).unwrap_or_default().into()))
     }
 

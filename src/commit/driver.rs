@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 
 use super::committer::Committer;
 use super::contention::Ticket;
@@ -15,15 +15,18 @@ use crate::store::{Action, Commit, Found, Limits, Token, Write};
 use crate::{Error, ErrorKind, Result};
 
 /// How many rounds in a row may bring nothing but conflicts.
-const MAX_STALLS: u32 = 20;
+const MAX_STALLS: u32 = 40;
+/// How many items are planned at once just after an obstacle. Planning all that are left after each one would
+/// cost the square of the batch.
+const PLANNED_AFTER_OBSTACLE: usize = 16;
 
 impl Committer {
-    /// Runs until all the work is settled. After an error, or if this future is dropped, what was committed
+    /// Runs until all the work is settled, or the work asks to stop. After an error, or if this future is dropped, what was committed
     /// has been reported, and the rest is for [`Work::abandon`].
     pub async fn drive(
         &self,
         work: &mut impl Work,
-        reads: ReadSet,
+        reads: &mut ReadSet,
         progress: &mut Progress,
         observer: &dyn Observer,
     ) -> Result<()> {
@@ -36,6 +39,7 @@ impl Committer {
             progress,
             reads,
             most_steps: usize::MAX,
+            most_planned: usize::MAX,
             stalls: 0,
             ticket: None,
         };
@@ -53,9 +57,11 @@ struct Driver<'a, W> {
     limits: Limits,
     work: &'a mut W,
     progress: &'a mut Progress,
-    reads: ReadSet,
+    reads: &'a mut ReadSet,
     /// The most steps in one commit. It shrinks to find a step that the store refuses.
     most_steps: usize,
+    /// The most items in one plan.
+    most_planned: usize,
     stalls: u32,
     /// Our place in the queue for a hot row.
     ticket: Option<Ticket<'a>>,
@@ -82,12 +88,14 @@ impl<W: Work> Driver<'_, W> {
     async fn run(&mut self) -> Result<()> {
         loop {
             self.guess_from_cache();
-            let steps = self.work.plan(&mut self.reads, self.progress);
+            let most = self.most_planned.min(self.committer.records.env.pace.inputs());
+            let steps = self.work.plan(most, self.reads, self.progress);
             if self.reads.has_wanted() {
                 self.read_wanted().await?;
             } else if !steps.is_empty() {
+                self.most_planned = self.most_planned.saturating_mul(2);
                 self.take(&steps).await?;
-            } else if !self.work.fetch(&self.reads, self.progress).await? {
+            } else if !self.work.fetch(self.reads, self.progress).await? {
                 return Ok(());
             }
         }
@@ -102,20 +110,26 @@ impl<W: Work> Driver<'_, W> {
         }
     }
 
-    async fn read_wanted(&mut self) -> Result<()> {
+    /// A store that is short of capacity gives only some. The plan is then made again for fewer inputs, so that
+    /// those are committed in the time that there is.
+    async fn read_wanted(&mut self) -> Result<Remainder> {
         let wanted = std::mem::take(&mut self.reads.wanted);
         if wanted.is_empty() {
-            return Ok(());
+            return Ok(Remainder::Stands);
         }
         let addresses: Vec<_> = wanted.iter().map(|id| self.reads[*id].address.clone()).collect();
-        let records = self.committer.records.get(&addresses).await?;
-        for ((id, address), record) in wanted.into_iter().zip(&addresses).zip(records) {
-            if self.committer.estimates_cost {
-                self.progress.report.estimate.read += cost::read_units(address, record.as_deref());
-            }
-            self.reads.set(id, record, Basis::Fresh);
+        let answers = self.committer.records.get_some(&addresses).await?;
+        let is_partial = answers.len() < wanted.len();
+        if is_partial {
+            wanted.iter().for_each(|id| self.reads.forget(*id));
         }
-        Ok(())
+        for (index, record) in answers {
+            if self.committer.estimates_cost {
+                self.progress.report.estimate.read += cost::read_units(&addresses[index], record.as_deref());
+            }
+            self.reads.set(wanted[index], record, Basis::Fresh);
+        }
+        Ok(if is_partial { Remainder::Stale } else { Remainder::Stands })
     }
 
     /// Commits the steps of one plan, round by round, for as long as it stands.
@@ -123,14 +137,17 @@ impl<W: Work> Driver<'_, W> {
         self.guess_from_cache();
         self.queue_if_hot(steps).await;
         steps.iter().flat_map(|step| &step.reads).for_each(|id| self.reads.require(*id));
-        self.read_wanted().await?;
+        if self.read_wanted().await? == Remainder::Stale {
+            return Ok(());
+        }
         let mut waiting: Vec<_> = (0..steps.len()).collect();
         if !W::IS_ORDERED && self.limits.single_writes_are_cheaper {
             cluster(steps, &mut waiting, self.reads.len());
         }
         while !waiting.is_empty() {
             let (mut transactions, mut remainder) = (Vec::new(), Remainder::Stands);
-            for group in pack(steps, &waiting, self.reads.len(), self.limits, W::IS_ORDERED) {
+            let limits = self.committer.records.paced_limits();
+            for group in pack(steps, &waiting, self.reads.len(), limits, W::IS_ORDERED) {
                 match self.prepare(steps, group) {
                     Some(transaction) => transactions.push(transaction),
                     None => remainder = Remainder::Stale,
@@ -147,7 +164,7 @@ impl<W: Work> Driver<'_, W> {
                 break;
             }
         }
-        self.read_wanted().await
+        self.read_wanted().await.map(drop)
     }
 
     /// Queues behind other workers if one of the rows has been contended of late. They have then changed the
@@ -181,12 +198,24 @@ impl<W: Work> Driver<'_, W> {
             }
             match drafted {
                 Ok(transaction) => return Some(Transaction { steps: group, ..transaction }),
-                Err(_) if group.len() > 1 => group.truncate(group.len() / 2),
-                Err(obstacle) => {
-                    self.work.blocked(&members[0].task, obstacle, self.progress);
+                Err(Obstacle::Failed(_)) if group.len() > 1 => group.truncate(group.len() / 2),
+                Err(Obstacle::Failed(error)) => {
+                    self.blocked(&members[0].task, error);
+                    return None;
+                }
+                Err(Obstacle::NeedsFetch(need)) => {
+                    self.work.needs_fetch(need);
                     return None;
                 }
             }
+        }
+    }
+
+    fn blocked(&mut self, task: &W::Task, error: Error) {
+        self.work.blocked(task, error, self.progress);
+        // Ordered work must see all its steps, to put them in the order of their arrival.
+        if !W::IS_ORDERED {
+            self.most_planned = PLANNED_AFTER_OBSTACLE;
         }
     }
 
@@ -195,14 +224,17 @@ impl<W: Work> Driver<'_, W> {
         steps.iter().flat_map(|step| &step.reads).filter(|id| !self.reads.confirm(**id)).count() == 0
     }
 
-    fn draft(&self, steps: &[&Step<W::Task>]) -> Result<Transaction<W::Outcomes>, Obstacle> {
+    fn draft(&self, steps: &[&Step<W::Task>]) -> Result<Transaction<W::Outcomes>, Obstacle<W::Need>> {
         let stamp = self.committer.records.stamp();
         let Draft { changes, extra_writes, has_failure, outcomes } =
-            self.work.draft(steps, &self.reads, stamp)?;
+            self.work.draft(steps, self.reads, stamp)?;
         let changed = changes.iter().map(|(id, _)| *id).collect();
         let conditional = changes.into_iter().map(|(id, action)| self.reads.conditional(id, action));
         let writes: Vec<_> = conditional.chain(extra_writes).collect();
-        check_limits(&writes, self.limits)?;
+        check_limits(
+            &writes,
+            if steps.len() > 1 { self.committer.records.paced_limits() } else { self.limits },
+        )?;
         Ok(Transaction { steps: Vec::new(), changed, writes, token: stamp.token, has_failure, outcomes })
     }
 
@@ -212,17 +244,20 @@ impl<W: Work> Driver<'_, W> {
         steps: &[Step<W::Task>],
         transactions: Vec<Transaction<W::Outcomes>>,
     ) -> Result<Remainder> {
-        let (records, is_down) = (&self.committer.records, &AtomicBool::new(false));
+        let (records, must_stop) = (&self.committer.records, &AtomicBool::new(false));
         let send = |transaction: Transaction<W::Outcomes>| async move {
-            // Once the store has failed for good, every further commit would only wait out its retries.
-            if is_down.load(Relaxed) {
+            // It may have been drafted before the store began to throttle.
+            let is_too_large = transaction.steps.len() > 1
+                && transaction.writes.len() > records.paced_limits().commit_writes;
+            if must_stop.load(Relaxed) || is_too_large {
                 return (transaction, None);
             }
-            let result = records.commit(&transaction.writes, transaction.token).await;
-            (transaction, Some(result))
+            let result = records
+                .commit_or_shrink(&transaction.writes, transaction.token, transaction.steps.len() > 1)
+                .await;
+            (transaction, result.transpose())
         };
-        let mut results =
-            stream::iter(transactions).map(send).buffer_unordered(self.limits.concurrency.max(1));
+        let mut results = records.side_by_side(transactions.into_iter().map(send));
         let (mut remainder, mut outage, mut raced, mut has_won) =
             (Remainder::Stands, None, Vec::new(), false);
         while let Some((transaction, result)) = results.next().await {
@@ -235,10 +270,16 @@ impl<W: Work> Driver<'_, W> {
                     has_won = true;
                     self.won(steps, transaction);
                 }
-                Some(Ok(Commit::Conflict(found))) => raced.extend(self.lost(&transaction, found)),
+                Some(Ok(Commit::Conflict(found))) => {
+                    let lost = self.lost(&transaction, found);
+                    // With no real race, a guess was wrong. The others are then likely to be, and each would be billed.
+                    must_stop.fetch_or(lost.is_empty(), Relaxed);
+                    raced.extend(lost);
+                }
                 Some(Err(error)) if error.is_poison() => self.refused(steps, &transaction, error),
                 Some(Err(error)) => {
-                    is_down.store(true, Relaxed);
+                    // Every further commit would only wait out its retries.
+                    must_stop.store(true, Relaxed);
                     outage = Some(error);
                 }
             }
@@ -255,7 +296,7 @@ impl<W: Work> Driver<'_, W> {
     fn won(&mut self, steps: &[Step<W::Task>], transaction: Transaction<W::Outcomes>) {
         let Transaction { steps: group, changed, writes, outcomes, .. } = transaction;
         if self.committer.estimates_cost {
-            let prices = cost::Prices::of(&self.reads, &changed, &writes);
+            let prices = cost::Prices::of(self.reads, &changed, &writes);
             self.progress.report.estimate.write += prices.write_units(steps, group, W::IS_ORDERED);
         }
         self.observer.written(&writes[changed.len()..]);
@@ -278,6 +319,7 @@ impl<W: Work> Driver<'_, W> {
     /// guessed.
     fn lost(&mut self, transaction: &Transaction<W::Outcomes>, found: Vec<(usize, Found)>) -> Vec<ReadId> {
         self.progress.report.counts.conflicts += 1;
+        self.work.lost();
         let in_read_set = |(index, found): (usize, Found)| Some((*transaction.changed.get(index)?, found));
         let mut found: Vec<_> = found.into_iter().filter_map(in_read_set).collect();
         if found.is_empty() {
@@ -306,7 +348,7 @@ impl<W: Work> Driver<'_, W> {
         match transaction.steps[..] {
             // A guess may be what made the row unfit, so the step is tried again after a read.
             [step] if steps[step].reads.iter().any(|id| self.reads[*id].basis == Basis::Guess) => {}
-            [step] => self.work.blocked(&steps[step].task, error.into(), self.progress),
+            [step] => self.blocked(&steps[step].task, error),
             _ => self.most_steps = transaction.steps.len() / 2,
         }
     }

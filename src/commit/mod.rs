@@ -5,6 +5,7 @@
 //! - **Packing** groups steps into transactions that fit the store and share no record.
 //! - A record from the cache is a **guess**. It may stand behind a conditional write, which tests it, but
 //!   never behind a decision to write nothing.
+//! - A **pending record** holds the work that a commit leaves for when it has ended.
 //!
 //! The **driver** asks its [`Work`] for steps, reads what they need, packs and commits them, and plans again
 //! after a lost race. What happened to each input goes into the [`Report`].
@@ -15,11 +16,13 @@ mod contention;
 mod cost;
 mod driver;
 mod pack;
+mod pending;
 mod read_set;
 mod report;
 mod work;
 
 pub(crate) use committer::Committer;
+pub(crate) use pending::{Backlog, PendingRecord, PendingTask};
 pub(crate) use read_set::{ReadId, ReadSet};
 pub(crate) use report::LineKey;
 pub use report::{Counts, Outcome, Report, Verdict};

@@ -14,6 +14,8 @@ pub(crate) struct ReadSet {
     by_address: Map<Address, ReadId>,
     /// Those that must be read before planning can go on.
     pub(super) wanted: Vec<ReadId>,
+    /// Those that have been guessed. Some may have been read since.
+    guessed: Vec<ReadId>,
     /// Whether a commit has failed. From then on nothing is guessed.
     has_lost: bool,
     /// How many of them the cache has been asked about.
@@ -64,6 +66,9 @@ impl ReadSet {
     }
 
     pub(super) fn set(&mut self, id: ReadId, record: Option<Arc<Record>>, basis: Basis) {
+        if basis == Basis::Guess {
+            self.guessed.push(id);
+        }
         let read = &mut self.reads[id as usize];
         (read.record, read.basis) = (record, basis);
     }
@@ -109,10 +114,11 @@ impl ReadSet {
     /// One wrong guess makes others likely, and a read costs less than a failed write.
     pub(super) fn forget_guesses(&mut self) {
         self.has_lost = true;
-        self.reads
-            .iter_mut()
-            .filter(|read| read.basis == Basis::Guess)
-            .for_each(|read| read.basis = Basis::Unknown);
+        for id in std::mem::take(&mut self.guessed) {
+            if self[id].basis == Basis::Guess {
+                self.reads[id as usize].basis = Basis::Unknown;
+            }
+        }
     }
 
     /// A write on the condition that the record is still as this has it.

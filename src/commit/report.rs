@@ -74,6 +74,9 @@ pub struct Counts {
     pub gap_reads: u64,
     /// Event items that were modified or removed. Events are immutable, so these change no row.
     pub edited_events: u64,
+    /// Items whose changes were ordered by a best guess, because their creation times contradict their sequence
+    /// numbers or come from two streams, and there was no table to read them from.
+    pub ordered_by_time: u64,
 }
 
 impl Counts {
@@ -96,6 +99,7 @@ impl std::ops::AddAssign for Counts {
             ($($field:ident)+) => { $(self.$field += other.$field;)+ };
         }
         add!(applied duplicate overtaken ignored rejected parked failed conflicts gap_reads edited_events);
+        add!(ordered_by_time);
     }
 }
 
@@ -182,6 +186,12 @@ impl Report {
         let problems = problems.filter_map(|verdict| Some((verdict, verdict.outcome.problem()?)));
         for (Verdict { projection, subject, version, .. }, (what, reason)) in problems.take(20) {
             tracing::warn!(projection, key = subject, version, reason, "{what}");
+        }
+        if let items @ 1.. = self.counts.ordered_by_time {
+            tracing::warn!(
+                items,
+                "creation times and sequence numbers disagree, and there is no table to read"
+            );
         }
         tracing::debug!(applied, duplicate, rejected, parked, failed, "batch done");
     }

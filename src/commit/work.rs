@@ -30,13 +30,13 @@ pub(crate) struct Draft<O> {
 }
 
 /// Why some steps cannot be committed as they are.
-pub(crate) enum Obstacle {
+pub(crate) enum Obstacle<N> {
     Failed(Error),
-    /// They can, once [`Work::fetch`] has read more.
-    NeedsFetch,
+    /// They can, once [`Work::fetch`] has got this.
+    NeedsFetch(N),
 }
 
-impl From<Error> for Obstacle {
+impl<N> From<Error> for Obstacle<N> {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
@@ -46,28 +46,36 @@ impl From<Error> for Obstacle {
 pub(crate) trait Work {
     type Task;
     type Outcomes;
+    /// What a draft can find that it lacks.
+    type Need;
     /// Whether steps that share a record must be committed in the order given.
     const IS_ORDERED: bool;
 
     /// Settles what needs no write, asks for the records that it must see, and gives the steps that can be
-    /// taken now.
-    fn plan(&mut self, reads: &mut ReadSet, progress: &mut Progress) -> Vec<Step<Self::Task>>;
+    /// taken now. It looks at no more than the `most` first items or streams that are not settled.
+    fn plan(&mut self, most: usize, reads: &mut ReadSet, progress: &mut Progress) -> Vec<Step<Self::Task>>;
 
-    /// Gets what the last plan lacked, such as events from the journal. Gives false if it lacked nothing.
+    /// Gets what the last plan lacked, such as events from the journal. Gives false to end the run.
     async fn fetch(&mut self, reads: &ReadSet, progress: &mut Progress) -> Result<bool>;
 
-    /// After an obstacle the driver tries fewer steps, until one alone is to blame.
+    /// After a failure the driver tries fewer steps, until one alone is to blame.
     fn draft(
         &self,
         steps: &[&Step<Self::Task>],
         reads: &ReadSet,
         stamp: Stamp,
-    ) -> Result<Draft<Self::Outcomes>, Obstacle>;
+    ) -> Result<Draft<Self::Outcomes>, Obstacle<Self::Need>>;
 
     fn committed(&mut self, outcomes: Self::Outcomes, progress: &mut Progress);
 
     /// This step cannot be committed even alone.
-    fn blocked(&mut self, task: &Self::Task, obstacle: Obstacle, progress: &mut Progress);
+    fn blocked(&mut self, task: &Self::Task, error: Error, progress: &mut Progress);
+
+    /// For [`Obstacle::NeedsFetch`].
+    fn needs_fetch(&mut self, _need: Self::Need) {}
+
+    /// A commit has lost a race, so whatever was fetched may be out of date.
+    fn lost(&mut self) {}
 
     /// Fails whatever is not settled yet.
     fn abandon(&mut self, error: &Error, progress: &mut Progress);

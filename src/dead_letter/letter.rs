@@ -17,6 +17,8 @@ use crate::{Event, Item, Result, StreamId, Value};
 /// Each kind is spread over this many partitions: few enough to list without a Scan.
 const PARTITIONS: u64 = 8;
 const LONGEST_REASON: usize = 1000;
+/// What the subject of a letter about a derived row starts with.
+const ROW: &str = "row#";
 
 /// Each kind has keys of its own, so that a slow worker cannot overwrite a letter with one of another kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,6 +148,16 @@ impl DeadLetter {
         let [shown, limit] = [time, boundary].map(|micros| crate::time::at(micros).unwrap_or_default());
         let reason = format_args!("its time, {shown}, is before {limit}; it was applied");
         Self { late: Some((time, boundary)), ..Self::of_item(view, item, &reason) }
+    }
+
+    /// For a derived row that cannot be made. Its key ends with that of the item whose row it is.
+    pub fn of_derived_row(view: &ViewDef, row: &Address, error: &dyn Display) -> Self {
+        let reason = format_args!("the row `{row}` cannot be made: {error}");
+        Self::new(&view.name, &format!("{ROW}{row}"), row.to_string(), None, &reason)
+    }
+
+    pub fn is_of_a_derived_row(&self) -> bool {
+        self.version.is_none() && self.subject.starts_with(ROW)
     }
 
     pub fn of_undecodable(record: &Unreadable) -> Self {

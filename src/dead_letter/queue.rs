@@ -55,6 +55,22 @@ impl DeadLetters<'_> {
         self.0.compare_and_swap(&address, ("a note", Pause::Long), keep_any_copy).await
     }
 
+    /// Removes the letters about a view's derived rows, once a repair has made all of those.
+    pub async fn clear_derived_rows(self, view: &str) -> Result<()> {
+        for partition in Kind::Rejected.partitions() {
+            let mut pages = self.0.partition(partition);
+            while let Some(page) = pages.next().await? {
+                let mut letters = StoredLetter::read_all(page)?;
+                letters
+                    .retain(|stored| stored.letter.projection == view && stored.letter.is_of_a_derived_row());
+                self.0
+                    .commit_each(letters.iter().map(StoredLetter::removal).collect(), self.0.stamp().token)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
     /// The versions that an administrator has told a fold to pass over, by stream.
     pub async fn discarded_versions(self, fold: &str) -> Result<Map<StreamId, Vec<u64>>> {
         let mut discarded = Map::<_, Vec<_>>::default();

@@ -1,6 +1,7 @@
 //! Puts an engine together.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -16,6 +17,7 @@ use crate::store::Store;
 use crate::{App, Error, Result, Text};
 
 const DEFAULT_CACHE_BYTES: usize = 8 << 20;
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Sets up an [`Engine`].
 #[must_use]
@@ -30,6 +32,7 @@ pub struct EngineBuilder {
     folds_after_commands: bool,
     provisions: bool,
     cache_bytes: usize,
+    patience: Duration,
     clock: Clock,
     seed: Option<u64>,
     pub(crate) events_table: Option<Text>,
@@ -61,6 +64,7 @@ impl EngineBuilder {
             folds_after_commands: false,
             provisions: false,
             cache_bytes: DEFAULT_CACHE_BYTES,
+            patience: DEFAULT_PATIENCE,
             clock: Arc::new(system_clock),
             seed: None,
             events_table: None,
@@ -117,6 +121,13 @@ impl EngineBuilder {
         self
     }
 
+    /// For how long one request waits out throttling before it fails. The default is 10 seconds. A batch with
+    /// a [deadline](Engine::apply_batch_until) waits until that.
+    pub fn wait_out_throttling(mut self, longest: Duration) -> Self {
+        self.patience = longest;
+        self
+    }
+
     /// Replaces the system clock, for tests.
     pub fn clock(mut self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
         self.clock = Arc::new(clock);
@@ -159,7 +170,8 @@ impl EngineBuilder {
             (self.events_table, self.on_poison, is_replay);
         let seed = self.seed.map_or_else(getrandom::u64, Ok);
         let seed = seed.map_err(|error| Error::misuse(format_args!("no randomness: {error}")))?;
-        let records = Records { store: self.store, env: Arc::new(Environment::new(self.clock, seed)) };
+        let records =
+            Records { store: self.store, env: Arc::new(Environment::new(self.clock, seed, self.patience)) };
         // A replay's commits may not be durable yet, so it delivers no job.
         let delivers_at_once = self.job_options.delivers_at_once && !is_replay;
         Ok(Engine {

@@ -10,7 +10,7 @@ use crate::journal::Journal;
 use crate::outbox::{JobOptions, Outbox};
 use crate::records::{Records, Upstream};
 use crate::registry::Registry;
-use crate::stage::{Batch, PendingWork, Pipeline, Registrar, Router};
+use crate::stage::{Batch, Pipeline, Registrar, Router};
 use crate::store::Store;
 use crate::{App, Input, Result, StreamId};
 
@@ -91,13 +91,7 @@ impl Engine {
     }
 
     pub(crate) fn registrar(&self) -> Registrar<'_> {
-        let Self { router, records, upstream, registry, outbox, .. } = self;
-        Registrar { router, records, upstream, registry, outbox }
-    }
-
-    pub(crate) fn pending_work(&self) -> PendingWork<'_> {
-        let Self { app, records, registry, outbox, .. } = self;
-        PendingWork { app, records, registry, outbox }
+        self.pipeline().registrar()
     }
 
     /// The same projections on a store and a journal that work inside the caller's transaction. Nothing is

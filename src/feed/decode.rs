@@ -1,5 +1,7 @@
 //! Finds the records in a JSON document, whatever AWS has wrapped them in.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 
@@ -11,6 +13,10 @@ use crate::{Error, Item, Layout, Result, Text, Value};
 /// A queue's message can hold a topic's, which holds a failure, which holds an event and its records.
 const MAX_WRAPPERS: usize = 10;
 
+/// Where Lambda, a failure destination, SQS, SNS, Firehose, an event bus and Lambda's JSON log put what they carry.
+const WRAPPING_MEMBERS: [&str; 10] =
+    ["Records", "payload", "Messages", "Sns", "Message", "Body", "body", "records", "detail", "message"];
+
 /// A Kinesis record is at most 10 MB, and anything from a stream is far smaller.
 const MAX_RECORD_BYTES: usize = 10 << 20;
 
@@ -18,6 +24,8 @@ const MAX_RECORD_BYTES: usize = 10 << 20;
 pub(crate) struct Decoder {
     /// The attributes that anybody reads, or `None` for all.
     pub attributes: Option<Vec<Text>>,
+    /// While this gives true, all attributes are read even so.
+    pub needs_all_attributes: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     /// If set, a bare item in this layout is taken as an event.
     pub events: Option<Layout>,
     /// Whether each record's identifier is wanted, for a partial-batch response.
@@ -91,7 +99,12 @@ impl Decoder {
     }
 
     fn images(&self, double_base64: bool) -> ItemReader<'_> {
-        ItemReader { only: self.attributes.as_deref(), double_base64, ..ItemReader::default() }
+        let needs_all = self.needs_all_attributes.as_ref().is_some_and(|needs_all| needs_all());
+        ItemReader {
+            only: self.attributes.as_deref().filter(|_| !needs_all),
+            double_base64,
+            ..ItemReader::default()
+        }
     }
 
     fn unwrap(&self, json: &str, depth: usize, is_listed: bool, out: &mut Vec<Piece>) -> Result<()> {
@@ -149,7 +162,9 @@ impl Decoder {
         }
         let inner = object.member("kinesis").and_then(|kinesis| Object::parse(kinesis.get(), None).ok());
         let kinesis = inner.as_ref().unwrap_or(object);
-        if let Some(sequence) = kinesis.member("sequenceNumber").or(kinesis.member("SequenceNumber"))
+        // Firehose calls it `recordId`.
+        if let Some(sequence) =
+            ["sequenceNumber", "SequenceNumber", "recordId"].iter().find_map(|name| kinesis.member(name))
             && let Some(data) = text(kinesis.member("data").or(kinesis.member("Data")))
         {
             let id = Identifier {
@@ -159,7 +174,7 @@ impl Decoder {
             out.push(self.kinesis(&data, json, id));
             return Some(Ok(()));
         }
-        if let Some(inner) = any(&["Records", "payload", "Messages", "Sns", "Message", "Body", "body"]) {
+        if let Some(inner) = any(&WRAPPING_MEMBERS) {
             // A message's body is JSON inside a string.
             let inner = text(Some(inner)).unwrap_or(inner.get().into());
             let before = out.len();

@@ -10,6 +10,7 @@ use crate::{Error, Result};
 /// The largest single value: a failure message with a whole escaped event in it.
 const MAX_FRAME: usize = 16 << 20;
 const READ: usize = 256 << 10;
+const LOG_TEXT: &str = "this is a CloudWatch log in text form, not a feed; keep only the JSON of each line, as with grep -o '{.*'";
 
 pub(super) struct Frames<R> {
     reader: R,
@@ -69,12 +70,16 @@ impl<R: Read> Frames<R> {
                 (None, Within::Nothing) => return Ok(None),
                 (None, _) => return Err(Error::input("the file ends inside a list of records")),
                 (Some(b','), _) => self.skip(1),
+
                 (Some(b'['), Within::Nothing) => self.enter(1, Within::Array),
                 (Some(b']'), Within::Array) => self.enter(1, Within::Nothing),
                 (Some(b']'), Within::Records) => match self.scan(2)? {
                     Scanned::Value(rest) => self.enter(rest, Within::Nothing),
                     _ => return Err(Error::input("the object around the list of records never ends")),
                 },
+                (Some(b'0'..=b'Z'), Within::Nothing) if self.is_at_a_log_line()? => {
+                    return Err(Error::input(LOG_TEXT));
+                }
                 _ => match self.scan(0)? {
                     Scanned::Value(length) => break length,
                     Scanned::Records(head) => self.enter(head, Within::Records),
@@ -92,6 +97,15 @@ impl<R: Read> Frames<R> {
     pub fn skip(&mut self, length: usize) {
         self.line += memchr::memchr_iter(b'\n', &self.buffer[self.start..self.start + length]).count() as u64;
         self.start += length;
+    }
+
+    /// Lambda's text log has lines about each request, and a time before whatever the function prints.
+    fn is_at_a_log_line(&mut self) -> Result<bool> {
+        const START: &[u8] = b"START RequestId";
+        while self.buffer.len() - self.start < START.len() && self.fill()? {}
+        let rest = &self.buffer[self.start..];
+        Ok(matches!(rest, [b'1' | b'2', _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', ..])
+            || [START, b"INIT_START"].iter().any(|start| rest.starts_with(start)))
     }
 
     fn enter(&mut self, length: usize, within: Within) {

@@ -11,6 +11,9 @@ const MAX_SEQUENCE_DIGITS: usize = 129;
 /// A stream's times are whole seconds.
 const SECOND: i64 = 1_000_000;
 const MILLISECOND: i64 = 1_000;
+/// Creation times are approximate, and each region has its own. Times that are further apart than this are
+/// trusted over a sequence number.
+const CLEARLY_APART: u64 = 60 * SECOND as u64;
 
 /// Where a change stands among the changes to its item. Times are epoch microseconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,7 +71,8 @@ fn order_across_streams(a: &StreamName, b: &StreamName, by_sequence: Order, by_t
         // A record with no ARN is taken to be of the same stream, unless the times show that it is not.
         return if by_sequence == Order::Same || by_time == Order::Unclear { by_sequence } else { by_time };
     }
-    if a.table == b.table { a.label.cmp(&b.label).into() } else { by_time }
+    // A label says when its stream was turned on. Another region's may be the older one, and still be in use.
+    if a.table == b.table && by_time == Order::Unclear { a.label.cmp(&b.label).into() } else { by_time }
 }
 
 /// Two changes within one unit of the clock's precision may have come in either order.
@@ -100,10 +104,15 @@ impl Position {
             (_, Self::Snapshot) => Order::Newer,
             (Self::Stream { stream: a, sequence: x, .. }, Self::Stream { stream: b, sequence: y, .. }) => {
                 let by_sequence = order_of_sequences(x, y);
-                if a == b {
-                    return by_sequence;
+                let by_time = order_by_time(self.at(), other.at(), SECOND);
+                if a != b {
+                    order_across_streams(a, b, by_sequence, by_time)
+                } else if by_sequence != Order::Same && self.is_clearly_apart_from(other) {
+                    // AWS does not promise that numbers rise from one shard to the next.
+                    by_time
+                } else {
+                    by_sequence
                 }
-                order_across_streams(a, b, by_sequence, order_by_time(self.at(), other.at(), SECOND))
             }
             (Self::Kinesis { .. }, Self::Kinesis { .. }) if self == other => Order::Same,
             (Self::Kinesis { at: a, .. }, Self::Kinesis { at: b, .. }) => {
@@ -115,6 +124,39 @@ impl Position {
             }
             _ => order_by_time(self.at(), other.at(), SECOND),
         }
+    }
+
+    fn is_clearly_apart_from(&self, other: &Self) -> bool {
+        self.at().zip(other.at()).is_some_and(|(a, b)| a.abs_diff(b) > CLEARLY_APART)
+    }
+
+    /// Whether the creation times say otherwise than the sequence numbers or the streams' labels.
+    pub fn contradicts(&self, other: &Self) -> bool {
+        let (Self::Stream { stream: a, sequence: x, .. }, Self::Stream { stream: b, sequence: y, .. }) =
+            (self, other)
+        else {
+            return false;
+        };
+        let by_name = match a == b || a.label.is_empty() || b.label.is_empty() {
+            true => order_of_sequences(x, y),
+            false if a.table == b.table => a.label.cmp(&b.label).into(),
+            false => return false,
+        };
+        let by_time = order_by_time(self.at(), other.at(), SECOND);
+        matches!((by_name, by_time), (Order::Older, Order::Newer) | (Order::Newer, Order::Older))
+    }
+
+    /// Whether [`against`](Self::against) is only a best guess, which the item itself should settle. Besides a
+    /// contradiction, that holds for close changes from two streams, since regions share no clock.
+    pub fn is_disputed_with(&self, other: &Self) -> bool {
+        let is_other_stream = match (self, other) {
+            (Self::Stream { stream: a, .. }, Self::Stream { stream: b, .. }) => {
+                a.label != b.label && !a.label.is_empty() && !b.label.is_empty()
+            }
+            _ => return false,
+        };
+        let are_close = self.at().zip(other.at()).is_some() && !self.is_clearly_apart_from(other);
+        self.contradicts(other) || (is_other_stream && are_close)
     }
 
     /// When the change was made.
@@ -196,6 +238,9 @@ mod tests {
             ("sequences are integers", stream("t", "a", "10", 0), stream("t", "a", "9", 0), Newer),
             ("leading zeros do not count", stream("t", "a", "007", 0), stream("t", "a", "7", 0), Same),
             ("a later label is a newer stream", stream("t", "b", "1", 0), stream("t", "a", "9", 0), Newer),
+            ("a lower number an hour later", stream("t", "a", "1", 3600), stream("t", "a", "9", 0), Newer),
+            ("a higher number a second earlier", stream("t", "a", "9", 0), stream("t", "a", "1", 1), Newer),
+            ("another region's older stream", stream("t", "a", "1", 5), stream("t", "b", "9", 4), Newer),
             ("another table's label says nothing", stream("u", "a", "1", 5), stream("t", "b", "9", 4), Newer),
             ("two tables in one second", stream("u", "a", "1", 5), stream("t", "b", "9", 5), Unclear),
             ("no ARN, in one second", stream("t", "", "10", 5), stream("t", "a", "9", 5), Newer),
@@ -214,6 +259,21 @@ mod tests {
             assert_eq!(a.against(&b), expected, "{case}");
             let mirrored = if expected == Order::Newer { Order::Older } else { expected };
             assert_eq!(b.against(&a), mirrored, "{case}, mirrored");
+        }
+    }
+
+    #[test]
+    fn only_contradictions_and_close_changes_from_two_streams_are_disputed() {
+        let old = stream("t", "b", "5", 100);
+        for (case, new, expected) in [
+            ("all agree", stream("t", "b", "6", 101), false),
+            ("one second", stream("t", "b", "4", 100), false),
+            ("a lower number, later", stream("t", "b", "4", 101), true),
+            ("an older label, much later", stream("t", "a", "9", 9000), true),
+            ("an older label, by a clock that may be behind", stream("t", "a", "9", 99), true),
+            ("an older label, long before", stream("t", "a", "9", 1), false),
+        ] {
+            assert_eq!([new.is_disputed_with(&old), old.is_disputed_with(&new)], [expected; 2], "{case}");
         }
     }
 

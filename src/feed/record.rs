@@ -13,6 +13,8 @@ use crate::value::stable_hash;
 use crate::value::typed_json::{ItemReader, Str, cause};
 use crate::{Error, Item, Result};
 
+const JAVA_NAMES: &str = "this record was written out from Java objects, with names such as `sequenceNumber` and `newImage`; save the event's own JSON, as a RequestStreamHandler gets it";
+
 type Raw<'a> = Option<&'a RawValue>;
 
 /// The members that tell what an object is. Most stay unparsed until they are needed.
@@ -37,6 +39,7 @@ pub(super) struct Body<'a> {
     sequence: Raw<'a>,
     created: Raw<'a>,
     precision: Raw<'a>,
+    has_java_names: bool,
 }
 
 pub(super) fn text(raw: Raw<'_>) -> Option<Cow<'_, str>> {
@@ -91,20 +94,15 @@ impl<'a> Object<'a> {
         };
         let body = self.body.as_mut().ok_or_else(|| Error::input("the record has no `dynamodb` member"))?;
         let created =
-            text(body.created).and_then(|time| time.parse::<f64>().ok()).filter(|time| *time >= 0.0);
+            text(body.created).and_then(|time| creation_time(&time, text(body.precision).as_deref()));
         let position = match text(body.sequence) {
-            Some(sequence) => {
-                Position::in_stream(stream, &sequence, created.map(|seconds| (seconds * 1e6) as i64))?
-            }
+            Some(sequence) => Position::in_stream(stream, &sequence, created.map(Created::in_stream))?,
             None if is_from_kinesis => {
-                let per_unit = if text(body.precision).as_deref() == Some("MICROSECOND") { 1.0 } else { 1e3 };
                 let id =
                     text(self.event_id).ok_or_else(|| Error::input("the Kinesis record has no eventID"))?;
-                Position::Kinesis {
-                    at: created.map(|time| (time * per_unit) as i64),
-                    id: stable_hash(id.as_bytes()),
-                }
+                Position::Kinesis { at: created.map(Created::in_kinesis), id: stable_hash(id.as_bytes()) }
             }
+            None if body.has_java_names => return Err(Error::input(JAVA_NAMES)),
             None => return Err(Error::input("the record has no SequenceNumber")),
         };
         let keys = body
@@ -112,13 +110,21 @@ impl<'a> Object<'a> {
             .take()
             .filter(|keys| !keys.is_empty())
             .ok_or_else(|| Error::input("the record has no Keys"))?;
-        let image = match (kind, body.old_image) {
+        let mut image = match (kind, body.old_image) {
             (ChangeKind::Insert | ChangeKind::Modify, _) => body.new_image.take(),
             (ChangeKind::Expire, Some(old)) => Image(images)
                 .deserialize(old)
                 .map_err(|error| Error::input(format_args!("OldImage: {}", cause(&error))))?,
             _ => None,
         };
+        // Some services that speak DynamoDB's protocol leave the key out of the image.
+        if let Some(image) = &mut image {
+            for (name, value) in keys.iter().filter(|(name, _)| images.wants(name)) {
+                if image.get(name).is_none() {
+                    image.insert(name, value.clone());
+                }
+            }
+        }
         Ok(Change { table, kind, keys, image, position })
     }
 
@@ -135,6 +141,44 @@ impl<'a> Object<'a> {
         identity.is_some_and(|identity| {
             identity.kind == "Service" && identity.principal == "dynamodb.amazonaws.com"
         })
+    }
+}
+
+/// An `ApproximateCreationDateTime`. AWS sends a number, which its SDKs and command line turn into text.
+#[derive(Clone, Copy)]
+enum Created {
+    Micros(i64),
+    /// Its unit is not stated.
+    Count(f64),
+}
+
+fn creation_time(text: &str, precision: Option<&str>) -> Option<Created> {
+    match text.parse::<f64>() {
+        Ok(count) if precision == Some("MICROSECOND") => {
+            (count >= 0.0).then_some(Created::Micros(count as i64))
+        }
+        Ok(count) => (count >= 0.0).then_some(Created::Count(count)),
+        Err(_) => crate::time::parse(text).ok().map(|time| Created::Micros(crate::time::micros(time))),
+    }
+}
+
+impl Created {
+    /// A stream counts seconds, but some tools write milliseconds or microseconds. As seconds, those would lie
+    /// beyond the year 5000.
+    fn in_stream(self) -> i64 {
+        match self {
+            Self::Micros(micros) => micros,
+            Self::Count(seconds @ ..1e11) => (seconds * 1e6) as i64,
+            Self::Count(milliseconds @ ..1e14) => (milliseconds * 1e3) as i64,
+            Self::Count(micros) => micros as i64,
+        }
+    }
+
+    fn in_kinesis(self) -> i64 {
+        match self {
+            Self::Micros(micros) => micros,
+            Self::Count(milliseconds) => (milliseconds * 1e3) as i64,
+        }
     }
 }
 
@@ -206,7 +250,10 @@ impl<'de> Visitor<'de> for BodyReader<'_> {
                 "SequenceNumber" => body.sequence = map.next_value()?,
                 "ApproximateCreationDateTime" => body.created = map.next_value()?,
                 "ApproximateCreationDateTimePrecision" => body.precision = map.next_value()?,
-                _ => drop(map.next_value::<IgnoredAny>()?),
+                other => {
+                    body.has_java_names |= other == "sequenceNumber";
+                    map.next_value::<IgnoredAny>()?;
+                }
             }
         }
         Ok(body)

@@ -4,9 +4,10 @@ use crate::{App, Error, Result};
 
 impl App {
     /// Adds a sink for each service in this build, with the SDK's usual settings, and refuses a view
-    /// that publishes to another.
-    pub(crate) fn with_default_sinks(self) -> Result<Self> {
-        let app = self;
+    /// that publishes to another. Messages will say that they came from `store`.
+    pub(crate) fn with_default_sinks(self, store: &str) -> Result<Self> {
+        let mut app = self;
+        app.store_name = Some(store.into());
         #[cfg(feature = "sqs")]
         let app = app.sink(super::sinks::Sqs::default());
         #[cfg(feature = "eventbridge")]

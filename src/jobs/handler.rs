@@ -94,6 +94,13 @@ impl App {
         self
     }
 
+    /// Whether a job of this kind may start. One that goes to a queue or a bus may need someone's consent.
+    pub(super) fn may_start(&self, kind: &str) -> bool {
+        let is_published =
+            self.handlers.iter().all(|(known, _)| known != kind) && self.handler_for(kind).is_some();
+        !is_published || self.may_publish.as_ref().is_none_or(|may_publish| may_publish(kind))
+    }
+
     pub(super) fn handler_for(&self, kind: &str) -> Option<&dyn Deliver> {
         let own = self.handlers.iter().find(|(known, _)| known == kind).map(|(_, handler)| handler);
         let sink = self.sinks.iter().find(|(scheme, _)| kind.starts_with(scheme)).map(|(_, sink)| sink);

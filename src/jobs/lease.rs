@@ -15,7 +15,7 @@ use super::{Job, millis};
 use crate::outbox::StoredBatch;
 use crate::projection::panicked;
 use crate::records::Pause;
-use crate::store::{Address, Record, Write};
+use crate::store::Record;
 use crate::{BoxError, Engine, Error, ErrorKind, Result, Value};
 
 const LONGEST_ERROR: usize = 1000;
@@ -24,8 +24,6 @@ pub(super) struct Lease<'a> {
     engine: &'a Engine,
     shared: &'a Shared<'a>,
     stored: StoredBatch,
-    /// What must be absent for the claim to succeed.
-    guard: Option<Address>,
     holder: u64,
     /// When the lease ends, by the last write that is known to have been made. `None` before the claim.
     until: Option<i64>,
@@ -35,14 +33,9 @@ pub(super) struct Lease<'a> {
 }
 
 impl<'a> Lease<'a> {
-    pub fn new(
-        engine: &'a Engine,
-        shared: &'a Shared<'a>,
-        stored: StoredBatch,
-        guard: Option<Address>,
-    ) -> Self {
+    pub fn new(engine: &'a Engine, shared: &'a Shared<'a>, stored: StoredBatch) -> Self {
         let holder = shared.records.stamp().token.0;
-        Self { engine, shared, stored, guard, holder, until: None, renew_at: Instant::now(), unsaved: 0 }
+        Self { engine, shared, stored, holder, until: None, renew_at: Instant::now(), unsaved: 0 }
     }
 
     /// Gives whether the batch is finished. An error is a claim that failed.
@@ -210,9 +203,8 @@ impl<'a> Lease<'a> {
                 return Err(lease_lost());
             }
             let (stamp, is_empty) = (self.shared.records.stamp(), self.stored.batch.jobs.is_empty());
-            let mut writes = if is_empty { vec![self.stored.delete()] } else { self.stored.update(stamp)? };
+            let writes = if is_empty { vec![self.stored.delete()] } else { self.stored.update(stamp)? };
             let leaves_its_address = is_empty || self.stored.batch.address() != self.stored.address;
-            writes.extend(self.guard.clone().map(|earlier| Write::check(earlier, None)));
             if !self.shared.commit(writes).await? {
                 // The write may have been made even so. What is there now tells.
                 match self.shared.read(self.stored.address.clone()).await? {
@@ -226,7 +218,7 @@ impl<'a> Lease<'a> {
                     _ => return Err(lease_lost()),
                 }
             }
-            (self.stored.token, self.guard) = (Some(stamp.token), None);
+            self.stored.token = Some(stamp.token);
             self.shared.worked().done += std::mem::take(&mut self.unsaved) as u64;
             return Ok(());
         }

@@ -49,6 +49,15 @@ impl<'a> Shared<'a> {
         self.reads.call(address, |all| all.len(), send).await
     }
 
+    /// Whether a batch that is known to have been committed is gone. A plain read would also miss one whose
+    /// write has yet to land, and the next batch of its row would then overtake it.
+    pub async fn was_delivered(&self, batch: Address) -> Result<bool> {
+        if self.records.store.commits_appear_whole() {
+            return Ok(self.read(batch).await?.is_none());
+        }
+        Ok(self.records.get_one_committed(&batch).await?.is_none())
+    }
+
     /// False proves nothing: the reply may have been lost, or another batch's write in the same commit
     /// refused.
     pub async fn commit(&self, writes: Vec<Write>) -> Result<bool> {

@@ -88,8 +88,16 @@ impl Worker<'_> {
     }
 
     fn may_start(&self, job: &Job) -> bool {
-        !*self.is_stopping.borrow()
-            && (self.mode != Mode::Given || self.engine.app.handler_for(&job.kind).is_some())
+        let app = &self.engine.app;
+        if *self.is_stopping.borrow() || (self.mode == Mode::Given && app.handler_for(&job.kind).is_none()) {
+            return false;
+        }
+        let may_start = app.may_start(&job.kind);
+        // A worker that searches would find the same job for ever.
+        if !may_start && self.mode != Mode::Given {
+            self.is_stopping.send_replace(true);
+        }
+        may_start
     }
 
     async fn fill_slot(&self) {
@@ -109,20 +117,15 @@ impl Worker<'_> {
 
     /// Runs a batch, and then those of its row that have queued up behind it.
     async fn take(&self, mut stored: StoredBatch, held: &mut Vec<Address>) -> Result<()> {
-        // The one before was committed first, and goes only once it has been delivered.
         if let Some(previous) = stored.batch.previous()
-            && self.shared.read(previous).await?.is_some()
+            && !self.shared.was_delivered(previous).await?
         {
             return Ok(());
         }
-        // Where a read can miss part of a transaction, only a condition proves that it is gone.
-        let mut guard =
-            stored.batch.previous().filter(|_| self.shared.records.limits().single_writes_are_cheaper);
         loop {
             let next = stored.batch.next();
-            let is_finished = Lease::new(self.engine, &self.shared, stored, guard.take())
-                .run(|job| self.may_start(job))
-                .await?;
+            let is_finished =
+                Lease::new(self.engine, &self.shared, stored).run(|job| self.may_start(job)).await?;
             let Some(next) = next.filter(|_| is_finished) else { return Ok(()) };
             let Some(record) = self.shared.read(next.clone()).await? else { return Ok(()) };
             stored = StoredBatch::read(&next, &record)?;

@@ -12,6 +12,9 @@ use crate::feed::{Decoder, Piece};
 use crate::outbox::WhichJobs;
 use crate::{Engine, Error, ErrorKind, Report, Result};
 
+/// A function sees a table a little at a time, so a few items that do not fit a view prove nothing.
+const ITEMS_BEFORE_WARNING: u64 = 1000;
+
 /// Answers the events of a DynamoDB or Kinesis stream mapping, or of an EventBridge pipe.
 pub struct Function {
     engine: Engine,
@@ -52,7 +55,7 @@ impl Function {
     /// Applies an event, given as JSON, and returns by the deadline. After an error the whole batch
     /// must be delivered again.
     ///
-    /// The event `{"rowfold": "sweep"}` runs the jobs that are due.
+    /// The event `{"rowfold": "sweep"}` runs the jobs that are due, and the pending work that dead workers left.
     pub async fn handle(&self, event: &str, deadline: Instant) -> Result<Response> {
         if is_sweep(event) {
             return self
@@ -73,6 +76,12 @@ impl Function {
         }
         let report = self.engine.pipeline().apply(routing.finish(), Some(deadline)).await;
         report.log();
+        for view in &self.engine.app.views {
+            view.survey
+                .take_warnings(ITEMS_BEFORE_WARNING)
+                .iter()
+                .for_each(|warning| tracing::warn!(view = &*view.name, "{warning}"));
+        }
         if let Some(metrics) = &self.metrics {
             metrics.print(&report, self.engine.records.store.consumed(), self.engine.records.env.now());
         }
@@ -83,7 +92,12 @@ impl Function {
     async fn sweep(&self, deadline: Instant) -> Result<()> {
         let left = deadline.saturating_duration_since(Instant::now());
         let work = self.engine.sweep_jobs(sleep_until(deadline - left / 3));
-        let worked = timeout_at(deadline - left / 10, work).await;
+        let views = Vec::from_iter(0..self.engine.app.views.len());
+        let pending = self.engine.pipeline().pending_work().finish_all(&views, Some(deadline - left / 3));
+        let (worked, pending) = tokio::join!(timeout_at(deadline - left / 10, work), Box::pin(pending));
+        if let Err(error) = pending {
+            tracing::warn!(%error, "pending work is left for the next sweep");
+        }
         let worked =
             worked.inspect_err(|_| tracing::warn!("the sweep ran out of time with jobs running")).ok();
         let counts = timeout_at(deadline, self.engine.job_queue().count(WhichJobs::ExceptDelayed)).await;

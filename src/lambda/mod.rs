@@ -76,9 +76,35 @@ async fn start(app: App) -> Result<Function> {
     let config = Config::from_env()?;
     #[cfg(feature = "sql")]
     let app = app.with_views_file(Some(variable("ROWFOLD_VIEWS")).filter(|path| !path.is_empty()))?;
+    refuse_views_without_sql(&variable("ROWFOLD_VIEWS"), cfg!(feature = "sql"))?;
     if app.is_empty() {
         return Err(Error::misuse("the app has no projections"));
     }
     let journal = config.open_journal(&app, false).await?;
+    for view in &app.views {
+        view.findings.iter().for_each(|finding| tracing::warn!(view = &*view.name, "{}", finding.message));
+    }
     Ok(Function::new(config.worker(app, journal).await?.start().await?))
+}
+
+/// The records of those views' tables would otherwise be acknowledged, and reach no view.
+fn refuse_views_without_sql(views_file: &str, has_sql: bool) -> Result<()> {
+    if views_file.is_empty() || has_sql {
+        return Ok(());
+    }
+    Err(Error::misuse("ROWFOLD_VIEWS is set, and this build has no SQL; build it with the feature `sql`"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_without_sql_refuses_a_views_file() {
+        assert!(
+            refuse_views_without_sql("views.sql", false).unwrap_err().to_string().contains("feature `sql`")
+        );
+        assert_eq!(refuse_views_without_sql("", false), Ok(()));
+        assert_eq!(refuse_views_without_sql("views.sql", true), Ok(()));
+    }
 }

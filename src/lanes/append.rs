@@ -124,18 +124,18 @@ impl Lanes<'_> {
             let engine = self.engine_in(&lent);
             let erased = engine.eraser().erase_events(stream).await?;
             if self.store.is_some() {
-                Box::pin(engine.eraser().erase_traces(stream)).await?;
+                Box::pin(engine.eraser().erase_traces(stream, &erased)).await?;
             }
             Ok::<_, Error>(erased)
         };
         let erased = postgres.lend(&transaction, erase).await?;
         for script in &self.engine.app.scripts {
-            guarded(&**script, script.forget(&transaction, &erased)).await?;
+            guarded(&**script, script.forget(&transaction, &erased.events)).await?;
         }
         commit(transaction).await?;
         if self.store.is_none() {
-            Box::pin(self.engine.eraser().erase_traces(stream)).await?;
+            Box::pin(self.engine.eraser().erase_traces(stream, &erased)).await?;
         }
-        Ok(erased.len() as u64)
+        Ok(erased.events.len() as u64)
     }
 }

@@ -12,6 +12,9 @@ pub(crate) struct Case {
     pub order: Order,
     /// See [`ItemChange::is_ambiguous`](super::ItemChange::is_ambiguous).
     pub is_ambiguous: bool,
+    /// Whether the order against the entry, or against another change of the batch, is only a best guess. See
+    /// [`Position::is_disputed_with`](crate::feed::Position::is_disputed_with).
+    pub is_disputed: bool,
     /// Whether the feed can have two changes to the item that nothing puts in order, as Kinesis does.
     pub feed_has_ties: bool,
     /// See [`Entry::distrusts`](super::Entry::distrusts).
@@ -59,7 +62,7 @@ impl Case {
         self.origin == Origin::Feed
             && self.order == Order::Newer
             && !self.is_ambiguous
-            && !(self.is_distrusted && self.can_reread)
+            && !((self.is_distrusted || self.is_disputed) && self.can_reread)
     }
 
     fn reread_or_flag(&self) -> Decision {
@@ -87,6 +90,7 @@ pub(crate) fn admit(case: &Case, slot: SlotState) -> Decision {
 
 fn admit_from_feed(case: &Case, slot: SlotState) -> Decision {
     match case.order {
+        _ if case.is_disputed && case.can_reread => Decision::Reread,
         // Even an absent slot is left alone: the change that outranks this one may have removed the item.
         Order::Older => Decision::Skip(Skip::Overtaken),
         _ if case.is_ambiguous => case.reread_or_flag(),
@@ -145,6 +149,7 @@ mod tests {
             origin: Origin::Feed,
             order,
             is_ambiguous: false,
+            is_disputed: false,
             feed_has_ties: false,
             is_distrusted: false,
             is_past_snapshots: true,
@@ -159,6 +164,7 @@ mod tests {
     fn table() -> Vec<(&'static str, Case, SlotState, Decision, Decision)> {
         let distrusted = |order| Case { is_distrusted: true, ..feed(order) };
         let ambiguous = |order| Case { is_ambiguous: true, ..feed(order) };
+        let disputed = |order| Case { is_disputed: true, ..feed(order) };
         let kinesis = Case { feed_has_ties: true, ..feed(Same) };
         let idle_tie = Case { changes_nothing: true, ..feed(Unclear) };
         let snapshot = Case { origin: Origin::Snapshot, ..feed(Older) };
@@ -171,6 +177,8 @@ mod tests {
             ("an older change", feed(Older), CURRENT, OVERTAKEN, OVERTAKEN),
             ("an older change, and no slot", feed(Older), ABSENT, OVERTAKEN, OVERTAKEN),
             ("an older change that is ambiguous", ambiguous(Older), ABSENT, OVERTAKEN, OVERTAKEN),
+            ("a change that is newer by a guess", disputed(Newer), CURRENT, Reread, Apply),
+            ("a change that is older by a guess", disputed(Older), CURRENT, Reread, OVERTAKEN),
             ("a repeat", feed(Same), CURRENT, DUPLICATE, DUPLICATE),
             ("a repeat that the slot lacks", feed(Same), BEHIND, Apply, Apply),
             ("a repeat whose slot has expired", feed(Same), EXPIRED, Apply, Apply),

@@ -21,6 +21,8 @@ pub(crate) struct ItemChange {
     pub made: Option<i64>,
     /// Whether another change may be the newer one, and nothing says which.
     pub is_ambiguous: bool,
+    /// Whether it is only a best guess that this is the newest of its batch's changes to the item.
+    pub is_disputed: bool,
     /// One for each view that has no outcome yet.
     pub contributions: SmallVec<[NewContribution; 6]>,
     /// The encoded keys, then the contributions. They share one allocation, since there is one of these per
@@ -101,6 +103,7 @@ impl ItemChange {
             position,
             made,
             is_ambiguous: false,
+            is_disputed: false,
             contributions: SmallVec::new(),
             bytes,
             keys_end,
@@ -153,6 +156,10 @@ impl ItemChange {
                 contribution.bytes = 0..0;
             }
         }
+    }
+
+    pub fn contribution_to(&self, view: u32) -> Option<&NewContribution> {
+        self.contributions.iter().find(|contribution| contribution.view == view)
     }
 
     pub fn bytes_of(&self, contribution: &NewContribution) -> &[u8] {

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::feed::Position;
 use crate::records::{Stamp, format};
-use crate::store::{Address, Record};
+use crate::store::{Address, Record, Token};
 use crate::value::codec::{self, Reader};
 use crate::{Error, Item, Result, Text, Value};
 
@@ -27,6 +27,8 @@ pub(crate) struct Entry<'a> {
     /// The item's key attributes, encoded.
     pub keys: &'a [u8],
     pub slots: SmallVec<[Slot<'a>; 8]>,
+    /// The commits of this item that left pending records, less those whose records are known to be gone.
+    pub pending: SmallVec<[Token; 1]>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,7 +61,7 @@ impl<'a> Entry<'a> {
         format::check(address, record)?;
         let mut reader = Reader(record.meta.get("entry").and_then(Value::as_bytes).unwrap_or_default());
         let entry = Self::decode(&mut reader).ok().filter(|_| reader.is_empty());
-        entry.ok_or_else(|| {
+        entry.map(|entry| Self { pending: Self::pending_of(record), ..entry }).ok_or_else(|| {
             Error::damaged(format_args!("the ledger entry `{address}` is damaged; run `rowfold repair`"))
         })
     }
@@ -67,7 +69,7 @@ impl<'a> Entry<'a> {
     fn decode(reader: &mut Reader<'a>) -> Result<Self> {
         let position = Position::read(reader)?;
         let untrusted_until = Some(reader.count()?).filter(|time| *time > 0);
-        let mut entry = Self { position, untrusted_until, keys: reader.bytes()?, slots: SmallVec::new() };
+        let mut entry = Self { position, untrusted_until, keys: reader.bytes()?, ..Self::default() };
         for _ in 0..reader.count()? {
             let (generation, flags, contribution) = (reader.count()?, reader.byte()?, reader.bytes()?);
             let (is_current, is_rejected) = (flags & CURRENT != 0, flags & REJECTED != 0);
@@ -88,7 +90,20 @@ impl<'a> Entry<'a> {
             bytes.push((u8::from(slot.is_current) * CURRENT) | (u8::from(slot.is_rejected) * REJECTED));
             codec::put_bytes(&mut bytes, slot.contribution);
         }
-        format::record(stamp, owner.clone(), Item::new(), [("entry", Value::Binary(bytes))])
+        let pending = self.pending.iter().flat_map(|Token(id)| id.to_be_bytes());
+        let pending = if self.pending.is_empty() { Value::Null } else { Value::Binary(pending.collect()) };
+        format::record(
+            stamp,
+            owner.clone(),
+            Item::new(),
+            [("entry", Value::Binary(bytes)), ("pending", pending)],
+        )
+    }
+
+    /// This is a field of its own, which a release that does not know it passes over.
+    pub fn pending_of(record: &Record) -> SmallVec<[Token; 1]> {
+        let bytes = record.meta.get("pending").and_then(Value::as_bytes).unwrap_or_default();
+        bytes.as_chunks().0.iter().map(|id| Token(u64::from_be_bytes(*id))).collect()
     }
 
     pub fn keys(&self) -> Result<Item> {

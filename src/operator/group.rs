@@ -5,12 +5,10 @@ use smallvec::SmallVec;
 use super::aggregate::{Aggregate, AggregateState, Flush};
 use super::contribution::{Weight, Weighted};
 use super::input_count::InputCount;
-use super::interface::{
-    Accumulator, Context, Finished, Operator, Output, Properties, RowState, Select, StoredRow,
-};
-use super::side_state::{RefillSource, SideKey};
+use super::interface::{Accumulator, Context, Operator, Output, Properties, RowState, Select, StoredRow};
+use super::side_state::{Members, RefillSource, SideKey};
 use crate::value::codec::Reader;
-use crate::{Item, Result, Text, Value};
+use crate::{Error, Item, Result, Text, Value};
 
 pub(crate) struct Group {
     /// Each one's place in this list numbers its partition of side state.
@@ -80,14 +78,24 @@ impl Accumulator for GroupRow<'_> {
         (0..).zip(&self.states).filter_map(|(partition, state)| state.refill_source(partition)).collect()
     }
 
-    fn refill(&mut self, partition: u32, members: Vec<(Text, Item)>, is_all: bool) -> bool {
-        self.states.get_mut(partition as usize).is_some_and(|state| state.refill(members, is_all))
+    fn refill(&mut self, partition: u32, members: Members<'_>) {
+        if let Some(state) = self.states.get_mut(partition as usize) {
+            state.refill(members);
+        }
     }
 
-    fn finish(mut self: Box<Self>, context: &Context<'_>) -> Result<Finished> {
+    fn take_all(&mut self, partition: u32, members: Vec<(Text, Item)>) -> bool {
+        self.states.get_mut(partition as usize).is_some_and(|state| state.take_all(members))
+    }
+
+    fn make_room(&mut self, most: usize) -> usize {
+        self.states.iter_mut().fold(0, |moved, state| moved + state.make_room(most - moved))
+    }
+
+    fn finish(mut self: Box<Self>, context: &Context<'_>) -> Result<Output> {
         let stays = self.count.items > 0 || !self.group.has_key;
         if !stays && !self.group.properties().has_side_state {
-            return Ok(Finished::Output(Output::default()));
+            return Ok(Output::default());
         }
         let mut flush =
             Flush { partition: 0, counts: context.counts, state: Vec::new(), side_state: Vec::new() };
@@ -98,12 +106,13 @@ impl Accumulator for GroupRow<'_> {
         let mut output = Output { side_state: flush.side_state, ..Output::default() };
         if stays {
             let results: Option<Vec<_>> = self.states.iter().map(|state| state.result()).collect();
-            let Some(results) = results else { return Ok(Finished::NeedsRefill) };
+            let results =
+                results.ok_or_else(|| Error::damaged("the row lacks the values that it should keep"))?;
             let columns = (self.group.select)(&self.key, &results)?;
             columns.check_storable()?;
             output.row =
                 Some(RowState { columns, items: self.count.items, state: Value::Binary(flush.state) });
         }
-        Ok(Finished::Output(output))
+        Ok(output)
     }
 }

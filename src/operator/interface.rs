@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::contribution::{Weight, Weighted};
-use super::side_state::{MemberRange, RefillSource, SideChange, SideKey};
+use super::side_state::{MemberRange, Members, RefillSource, SideChange, SideKey};
 use crate::value::RowKey;
 use crate::{Error, Item, Result, Text, Value};
 
@@ -51,22 +51,29 @@ pub(crate) enum VisibleRow {
 
 /// One row, while contributions are applied to it.
 pub(crate) trait Accumulator: Send {
-    /// Gives false, and changes nothing, for a retraction that the row cannot have held. Such a row is
-    /// damaged.
+    /// Gives false, and changes nothing, for a retraction that the row cannot have held. Such a row is damaged.
     fn apply(&mut self, contribution: Weighted<'_>) -> Result<bool>;
 
-    /// Where to read from after [`Finished::NeedsRefill`].
+    /// The partitions whose first members belong on the row.
     fn refill_sources(&self) -> Vec<RefillSource> {
         Vec::new()
     }
 
-    /// Takes in the first members of a partition, or with `is_all` every one. Gives false if they contradict
-    /// what the row remembers of them.
-    fn refill(&mut self, _partition: u32, _members: Vec<(Text, Item)>, _is_all: bool) -> bool {
+    /// Shows it the first stored members of a partition, in order. It moves onto the row those that must be there.
+    fn refill(&mut self, _partition: u32, _members: Members<'_>) {}
+
+    /// Moves all that is stored of a partition onto the row. Gives false if that is not what the row remembers.
+    fn take_all(&mut self, _partition: u32, _members: Vec<(Text, Item)>) -> bool {
         false
     }
 
-    fn finish(self: Box<Self>, context: &Context<'_>) -> Result<Finished>;
+    /// Moves up to this many values that it can do without from the row into side state, and counts them.
+    fn make_room(&mut self, _most: usize) -> usize {
+        0
+    }
+
+    /// Fails if a [source](Self::refill_sources) has run out.
+    fn finish(self: Box<Self>, context: &Context<'_>) -> Result<Output>;
 }
 
 /// What an accumulator needs to know of the store to finish.
@@ -85,22 +92,6 @@ impl<'a> Context<'a> {
     }
 }
 
-pub(crate) enum Finished {
-    Output(Output),
-    /// Retractions have used up the values that the row keeps, and the next best are in side state.
-    NeedsRefill,
-}
-
-impl Finished {
-    /// For a row that has had no retraction since it was made or refilled.
-    pub fn into_output(self) -> Result<Output> {
-        match self {
-            Self::Output(output) => Ok(output),
-            Self::NeedsRefill => Err(Error::damaged("the row lacks the values that it should keep")),
-        }
-    }
-}
-
 /// What a commit must write for one row.
 #[derive(Default)]
 pub(crate) struct Output {
@@ -109,6 +100,8 @@ pub(crate) struct Output {
     pub side_state: Vec<SideChange>,
     /// The times around which derived rows are now out of date.
     pub changed_times: Vec<i64>,
+    /// The derived rows that `side_state` removes, each with its time.
+    pub removed_rows: Vec<(i64, RowKey)>,
 }
 
 /// All that an operator stores on a row.
@@ -141,13 +134,17 @@ pub(crate) trait DerivedRows: Sync {
     /// The members that the rows of a span depend on.
     fn inputs(&self, span: &RangeInclusive<i64>) -> MemberRange;
 
-    /// The rows of a span, given its [inputs](Self::inputs) in order. Those before the horizon have expired.
+    /// The time of the member with this key.
+    fn time_of(&self, member: &str) -> i64;
+
+    /// The rows of a span with their times, given its [inputs](Self::inputs) in order. Those before the horizon
+    /// have expired.
     fn derive(
         &self,
         members: &[&Item],
         span: &RangeInclusive<i64>,
         horizon: Option<i64>,
-    ) -> Result<Vec<(RowKey, Derived)>>;
+    ) -> Result<Vec<(i64, RowKey, Derived)>>;
 }
 
 /// What a derived row should be.

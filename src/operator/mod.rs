@@ -37,12 +37,11 @@ pub(crate) use aggregate::{Aggregate, AggregateFunction};
 pub(crate) use contribution::{Contribution, Mapped, Mapper, Weight, Weighted};
 pub(crate) use group::Group;
 pub(crate) use interface::{
-    Accumulator, Context, Derived, DerivedRows, Finished, Operator, Output, RowState, Select, StoredRow,
-    VisibleRow,
+    Accumulator, Context, Derived, DerivedRows, Operator, Output, RowState, Select, StoredRow, VisibleRow,
 };
 pub(crate) use project::Project;
 pub(crate) use rank::Ranked;
-pub(crate) use recompute::{Recomputation, Recomputed, normalize};
+pub(crate) use recompute::{ExpectedRow, Recomputation, Recomputed, normalize};
 pub(crate) use rust_view::{Emitter, RustView};
-pub(crate) use side_state::{SideChange, SideKey};
+pub(crate) use side_state::{RefillSource, SideChange, SideKey};
 pub(crate) use window::{Frame, Window};

@@ -1,7 +1,7 @@
 //! A row for each item.
 
 use super::contribution::{Weight, Weighted};
-use super::interface::{Accumulator, Context, Finished, Operator, Output, Properties, RowState, StoredRow};
+use super::interface::{Accumulator, Context, Operator, Output, Properties, RowState, StoredRow};
 use crate::{Item, Result, Value};
 
 pub(crate) struct Project;
@@ -28,8 +28,8 @@ impl Accumulator for Replacement {
         Ok(true)
     }
 
-    fn finish(self: Box<Self>, _: &Context<'_>) -> Result<Finished> {
+    fn finish(self: Box<Self>, _: &Context<'_>) -> Result<Output> {
         let row = self.0.map(|columns| RowState { columns, items: 1, state: Value::Null });
-        Ok(Finished::Output(Output { row, ..Output::default() }))
+        Ok(Output { row, ..Output::default() })
     }
 }

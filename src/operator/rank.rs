@@ -2,9 +2,9 @@
 
 use super::contribution::{Weight, Weighted};
 use super::interface::{
-    Accumulator, Context, DerivedRows, Finished, Operator, Properties, StoredRow, VisibleRow,
+    Accumulator, Context, DerivedRows, Operator, Output, Properties, StoredRow, VisibleRow,
 };
-use super::side_state::{RefillSource, SideChange, SideKey};
+use super::side_state::{Members, RefillSource, SideChange, SideKey};
 use crate::projection::Ranking;
 use crate::{Item, Result, Text, Value};
 
@@ -73,17 +73,22 @@ impl Accumulator for RankedRow<'_> {
         self.inner.refill_sources()
     }
 
-    fn refill(&mut self, partition: u32, members: Vec<(Text, Item)>, is_all: bool) -> bool {
-        self.inner.refill(partition, members, is_all)
+    fn refill(&mut self, partition: u32, members: Members<'_>) {
+        self.inner.refill(partition, members);
     }
 
-    fn finish(self: Box<Self>, context: &Context<'_>) -> Result<Finished> {
-        let mut finished = self.inner.finish(context)?;
-        if let Finished::Output(output) = &mut finished {
-            let no_columns = Item::new();
-            let columns = output.row.as_ref().map_or(&no_columns, |row| &row.columns);
-            output.side_state.extend(self.ranked.copy_changes(context, columns));
-        }
-        Ok(finished)
+    fn take_all(&mut self, partition: u32, members: Vec<(Text, Item)>) -> bool {
+        self.inner.take_all(partition, members)
+    }
+
+    fn make_room(&mut self, most: usize) -> usize {
+        self.inner.make_room(most)
+    }
+
+    fn finish(self: Box<Self>, context: &Context<'_>) -> Result<Output> {
+        let (mut output, no_columns) = (self.inner.finish(context)?, Item::new());
+        let columns = output.row.as_ref().map_or(&no_columns, |row| &row.columns);
+        output.side_state.extend(self.ranked.copy_changes(context, columns));
+        Ok(output)
     }
 }

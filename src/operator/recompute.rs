@@ -63,7 +63,7 @@ impl<'a> Recomputation<'a> {
 
     /// Derived rows from before the horizon have expired.
     pub fn finish(self, row_key: &RowKey, horizon: Option<i64>) -> Result<Recomputed> {
-        let output = self.accumulator.finish(&Context::without_counters(row_key, None))?.into_output()?;
+        let output = self.accumulator.finish(&Context::without_counters(row_key, None))?;
         let row = match output.row {
             _ if self.is_unknown => ExpectedRow::Unknown,
             Some(row) => ExpectedRow::Exactly(row),
@@ -74,7 +74,7 @@ impl<'a> Recomputation<'a> {
         let mut expired = Vec::new();
         if let Some(derived_rows) = self.operator.derived_rows() {
             let members: Vec<_> = side_state.iter().map(|(_, member)| member).collect();
-            for (key, derived) in derived_rows.derive(&members, &(i64::MIN..=i64::MAX), horizon)? {
+            for (_, key, derived) in derived_rows.derive(&members, &(i64::MIN..=i64::MAX), horizon)? {
                 match derived {
                     Derived::Row(columns) => side_state.push((SideKey::DerivedRow(key), columns)),
                     Derived::Expired => expired.push(key),
@@ -104,10 +104,9 @@ pub(crate) fn normalize(
         return Some(Output { row: Some(row), ..Output::default() });
     };
     for source in accumulator.refill_sources() {
-        accumulator.refill(source.partition, take_members(source.partition), true).then_some(())?;
+        accumulator.take_all(source.partition, take_members(source.partition)).then_some(())?;
     }
-    let mut output =
-        accumulator.finish(&Context::without_counters(row_key, None)).ok()?.into_output().ok()?;
+    let mut output = accumulator.finish(&Context::without_counters(row_key, None)).ok()?;
     // Only the members are split anew. Columns and copies stay as they are stored, or damage to them would go
     // unseen.
     output.side_state.retain(|(key, _)| matches!(key, SideKey::Member(..)));

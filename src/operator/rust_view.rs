@@ -2,7 +2,7 @@
 
 use super::contribution::{Contribution, Mapped, Mapper, Weight, Weighted};
 use super::input_count::InputCount;
-use super::interface::{Accumulator, Context, Finished, Operator, Output, Properties, RowState, StoredRow};
+use super::interface::{Accumulator, Context, Operator, Output, Properties, RowState, StoredRow};
 use crate::projection::{columns_of, guarded};
 use crate::value::codec::{self, Reader};
 use crate::value::{RowKey, from_map, from_value, to_value};
@@ -98,13 +98,13 @@ impl<V: View> Accumulator for TypedRow<'_, V> {
         self.count.count(weight, || guarded(method, call_the_view))
     }
 
-    fn finish(self: Box<Self>, _: &Context<'_>) -> Result<Finished> {
+    fn finish(self: Box<Self>, _: &Context<'_>) -> Result<Output> {
         let mut output = Output::default();
         if self.count.items > 0 {
             let columns = guarded("serialize", || columns_of(&self.row))?;
             columns.check_storable()?;
             output.row = Some(RowState { columns, items: self.count.items, state: Value::Null });
         }
-        Ok(Finished::Output(output))
+        Ok(output)
     }
 }

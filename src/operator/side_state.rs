@@ -1,6 +1,7 @@
 //! What a row keeps in records beside itself.
 //!
-//! Side state changes only in commits that also write its row, so the row's token guards all of it.
+//! Side state changes only in commits that also write its row. Members are read by range, which may miss a
+//! write that has yet to land, so a commit that changes them leaves a pending record.
 
 use crate::value::RowKey;
 use crate::{Item, Text};
@@ -27,7 +28,12 @@ pub(crate) struct RefillSource {
     pub partition: u32,
     /// Whether the members to take are those with the highest keys.
     pub descending: bool,
+    /// Whether retractions have used up the values that the row keeps, so that it has no result without a refill.
+    pub has_run_out: bool,
 }
+
+/// Stored members with their keys, the best first.
+pub(crate) type Members<'a> = &'a mut dyn Iterator<Item = (&'a Text, &'a Item)>;
 
 /// The members of one partition whose keys lie strictly between two bounds.
 pub(crate) struct MemberRange {

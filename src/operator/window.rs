@@ -11,19 +11,22 @@ use super::aggregate::{AggregateFunction, AggregateState};
 use super::contribution::{Contribution, Weight, Weighted};
 use super::input_count::InputCount;
 use super::interface::{
-    Accumulator, Context, Derived, DerivedRows, Finished, Operator, Output, Properties, RowState, Select,
-    StoredRow, VisibleRow,
+    Accumulator, Context, Derived, DerivedRows, Operator, Output, Properties, RowState, Select, StoredRow,
+    VisibleRow,
 };
 use super::side_state::{MemberRange, SideKey};
 use crate::value::RowKey;
 use crate::value::codec::{self, Reader};
-use crate::{Item, Number, Result, Text, Value};
+use crate::{Error, Item, Number, Result, Text, Value};
 
 /// The one partition of side state, and the attribute that a member keeps its payload in.
 const INPUTS: u32 = 0;
 const PAYLOAD: &str = "reading";
 /// Inputs whose time is NULL sort first, share one window among themselves, and never expire.
 const NO_TIME: i64 = i64::MIN;
+/// Every store has this limit, so that a trial on one tells the truth about another.
+const LARGEST_ROW: usize = 400 * 1024;
+const BOOKKEEPING_BYTES: usize = 160;
 
 pub(crate) struct Window {
     pub view: Text,
@@ -79,8 +82,18 @@ impl Window {
     }
 
     fn row(&self, input: &Input, results: &[Value]) -> Derived {
-        let columns = (self.select)(&input.carried, results);
-        columns.and_then(|row| row.check_storable().map(|()| row)).map_or_else(Derived::Failed, Derived::Row)
+        // The row has its own key and its partition's, its view's name, and a little more bookkeeping.
+        let bookkeeping = 2 * (input.row.pk.len() + self.view.len()) + input.row.sk.len() + BOOKKEEPING_BYTES;
+        let check = |row: Item| {
+            row.check_storable()?;
+            match row.size() + bookkeeping {
+                ..=LARGEST_ROW => Ok(row),
+                size => {
+                    Err(Error::too_large(format_args!("it would be {size} bytes, and the limit is 400 KB")))
+                }
+            }
+        };
+        (self.select)(&input.carried, results).and_then(check).map_or_else(Derived::Failed, Derived::Row)
     }
 }
 
@@ -91,7 +104,13 @@ impl Operator for Window {
 
     fn open<'a>(&'a self, _: &[Value], stored: Option<StoredRow<'_>>) -> Result<Box<dyn Accumulator + 'a>> {
         let count = InputCount::of(stored);
-        Ok(Box::new(Partition { window: self, count, changes: BTreeMap::new(), changed_times: Vec::new() }))
+        Ok(Box::new(Partition {
+            window: self,
+            count,
+            changes: BTreeMap::new(),
+            changed_times: Vec::new(),
+            removed_rows: BTreeMap::new(),
+        }))
     }
 
     /// A row is removed together with its input, since nothing would lead to it afterwards.
@@ -113,6 +132,8 @@ struct Partition<'a> {
     count: InputCount,
     changes: BTreeMap<SideKey, Option<Item>>,
     changed_times: Vec<i64>,
+    /// Each with its time.
+    removed_rows: BTreeMap<RowKey, i64>,
 }
 
 impl Accumulator for Partition<'_> {
@@ -126,19 +147,25 @@ impl Accumulator for Partition<'_> {
                         .insert(member, Some(Item::new().with(PAYLOAD, Value::Binary(payload.into()))));
                     // An edit that leaves the row at its key must not remove it, or readers would see it
                     // flicker.
-                    self.changes.remove(&SideKey::DerivedRow(row));
+                    self.removed_rows.remove(&row);
                 }
-                Weight::Retract => self.changes.extend([(member, None), (SideKey::DerivedRow(row), None)]),
+                Weight::Retract => {
+                    self.changes.insert(member, None);
+                    self.removed_rows.insert(row, time);
+                }
             }
             self.changed_times.push(time);
             Ok(true)
         })
     }
 
-    fn finish(self: Box<Self>, _: &Context<'_>) -> Result<Finished> {
-        let Self { count: InputCount { items, .. }, changes, changed_times, .. } = *self;
+    fn finish(self: Box<Self>, _: &Context<'_>) -> Result<Output> {
+        let Self { count: InputCount { items, .. }, changes, changed_times, removed_rows, .. } = *self;
         let row = (items > 0).then(|| RowState { columns: Item::new(), items, state: Value::Null });
-        Ok(Finished::Output(Output { row, side_state: changes.into_iter().collect(), changed_times }))
+        let removals = removed_rows.keys().map(|row| (SideKey::DerivedRow(row.clone()), None));
+        let side_state = changes.into_iter().chain(removals).collect();
+        let removed_rows = removed_rows.into_iter().map(|(row, time)| (time, row)).collect();
+        Ok(Output { row, side_state, changed_times, removed_rows })
     }
 }
 
@@ -159,12 +186,17 @@ impl DerivedRows for Window {
         MemberRange { partition: INPUTS, after, before: time_key(*span.end()) + "~" }
     }
 
+    fn time_of(&self, member: &str) -> i64 {
+        let bits = member.get(..16).and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        bits.map_or(NO_TIME, |bits| (bits ^ (1 << 63)).cast_signed())
+    }
+
     fn derive(
         &self,
         members: &[&Item],
         span: &RangeInclusive<i64>,
         horizon: Option<i64>,
-    ) -> Result<Vec<(RowKey, Derived)>> {
+    ) -> Result<Vec<(i64, RowKey, Derived)>> {
         let decode =
             |member: &&Item| self.decode(member.get(PAYLOAD).and_then(Value::as_bytes).unwrap_or_default());
         let inputs = members.iter().map(decode).collect::<Result<Vec<_>>>()?;
@@ -177,6 +209,7 @@ impl DerivedRows for Window {
             let has_expired = time != NO_TIME && Some(time) < horizon;
             for peer in peers.iter().filter(|_| span.contains(&time)) {
                 rows.push((
+                    time,
                     peer.row.clone(),
                     if has_expired { Derived::Expired } else { self.row(peer, &results) },
                 ));

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use futures_util::future::try_join_all;
 
 use super::batch::{DEAD, JobBatch, StoredBatch};
+use super::sequence::Sequence;
 use crate::Result;
 use crate::records::Records;
 use crate::store::{Address, Range, Space};
@@ -59,6 +60,21 @@ impl JobQueue<'_> {
                 }
             }
             pages.range.after = pages.range.after.take().max(Some(skip_to.as_str().into()));
+        }
+        Ok(())
+    }
+
+    /// Waits until every batch that an outbox sequence has numbered has landed.
+    pub async fn wait_for_batches_of(self, sequence: &Address) -> Result<()> {
+        if self.0.store.commits_appear_whole() {
+            return Ok(());
+        }
+        let sequence = Sequence::read(sequence, self.0.get_one_committed(sequence).await?.as_deref())?;
+        for batch in sequence.batches() {
+            // A row's batches are delivered in order, so none is left before one that is gone.
+            if self.0.get_one_committed(&batch).await?.is_none() {
+                break;
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::commit::Observer;
 use crate::plan::ViewDef;
 use crate::records::check_limits;
-use crate::store::{Action, Commit, Expect, Space, Write};
+use crate::store::{Action, Commit, Expect, Limits, Space, Write};
 
 /// A row with effects also writes its sequence and an outbox batch.
 const WRITES_FOR_A_ROW_WITH_EFFECTS: usize = 3;
@@ -49,21 +49,29 @@ impl Outbox {
         Ok(writes)
     }
 
+    /// How many of a projection's rows one commit can write, besides one other record.
+    pub fn rows_in_a_commit(&self, projection: &str, limits: Limits) -> usize {
+        let writes_per_row = self.view_with_effects(projection).map_or(1, |_| WRITES_FOR_A_ROW_WITH_EFFECTS);
+        ((limits.commit_writes - 1) / writes_per_row).max(1)
+    }
+
     /// Makes any number of writes to a projection, with their effects, in commits that each also test
     /// `guard`. It is tested even if there are no writes. Gives false once it fails.
     pub async fn commit_guarded(&self, projection: &str, guard: Write, writes: Vec<Write>) -> Result<bool> {
         let limits = self.records.limits();
-        let writes_per_row = self.view_with_effects(projection).map_or(1, |_| WRITES_FOR_A_ROW_WITH_EFFECTS);
-        let most = ((limits.commit_writes - 1) / writes_per_row).max(1);
+        let most = self.rows_in_a_commit(projection, self.records.paced_limits());
         let (mut rest, mut count) = (&writes[..], most);
         loop {
             count = count.min(rest.len());
             let commit = self
                 .with_effects(projection, [std::slice::from_ref(&guard), &rest[..count]].concat())
                 .await?;
-            if count > 1 && check_limits(&commit, limits).is_err() {
-                count /= 2;
-                continue;
+            match check_limits(&commit, limits) {
+                Err(_) if count > 1 => {
+                    count /= 2;
+                    continue;
+                }
+                fits => fits?,
             }
             if self.records.send(&commit).await? != Commit::Done {
                 return Ok(false);

@@ -63,6 +63,13 @@ impl Sequence {
         Ok(Self { name: address.pk.trim_start_matches(PREFIX).into(), ..stored.unwrap_or_default() })
     }
 
+    /// Where its batches are, or were, the last first.
+    pub(super) fn batches(&self) -> impl Iterator<Item = Address> {
+        let batch =
+            |number| JobBatch { name: self.name.clone(), number: Some(number), ..JobBatch::default() };
+        (1..=self.batch_count).rev().map(move |number| batch(number).address())
+    }
+
     /// Gives false if this event has emitted before, as when a row was lost and is being folded anew.
     pub fn advance_to(&mut self, event: &Event) -> bool {
         let is_new = self.last_version < Some(event.version);

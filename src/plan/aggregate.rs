@@ -26,7 +26,7 @@ pub(crate) struct AggregateCall {
 
 impl AggregateCall {
     pub fn result_type(&self) -> Type {
-        if self.function.picks_an_input() { self.argument.ty().as_stored() } else { Type::Number }
+        if self.function.picks_an_input() { self.argument.ty().picked() } else { Type::Number }
     }
 
     /// Whether two calls mean the same, however they were written.
@@ -58,7 +58,10 @@ impl AggregateCall {
 impl fmt::Display for AggregateCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "({} {}", self.function.name(), self.argument)?;
-        self.order.iter().try_for_each(|order| write!(f, " (by {order})"))?;
+        self.order
+            .iter()
+            .filter(|order| !order.is_implicit())
+            .try_for_each(|order| write!(f, " (by {order})"))?;
         self.filter.iter().try_for_each(|filter| write!(f, " (filter {filter})"))?;
         self.width.iter().try_for_each(|width| write!(f, " (over {width})"))?;
         f.write_str(")")

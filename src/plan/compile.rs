@@ -8,12 +8,14 @@ use super::eval::{Scope, passes};
 use super::logical::Plan;
 use super::schema::{Schema, key_tests};
 use super::stage::{Rows, Stage};
+use super::survey::Survey;
 use super::timing::Timing;
 use super::view::{RECORD_TIME, ViewDef, ViewInput};
 use crate::operator::{Aggregate, Frame, Group, Operator, Project, Ranked, Select, Window};
 use crate::{Error, Item, Result};
 
-pub(crate) fn compile(plan: Plan) -> Result<ViewDef> {
+pub(crate) fn compile(mut plan: Plan) -> Result<ViewDef> {
+    let findings = std::mem::take(&mut plan.findings);
     let stage = Arc::new(Stage::of(plan)?);
     Ok(ViewDef {
         name: stage.name.clone(),
@@ -26,7 +28,15 @@ pub(crate) fn compile(plan: Plan) -> Result<ViewDef> {
         publish: stage.options.publish.clone(),
         emitter: None,
         problem: None,
+        findings,
+        survey: Survey::of(&stage),
+        correction: correction(&stage),
     })
+}
+
+fn correction(stage: &Stage) -> u32 {
+    let ranks_times = stage.ranking.iter().flat_map(|ranking| &ranking.by).any(|rank| rank.is_time);
+    u32::from(ranks_times || stage.has_implicit_calls())
 }
 
 fn input(stage: &Arc<Stage>) -> ViewInput {

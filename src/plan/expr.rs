@@ -40,12 +40,25 @@ impl Expr {
             Self::Literal(Value::Bool(_)) => Type::Boolean,
             Self::Literal(_) | Self::Path(..) => Type::Unknown,
             Self::Key { ty, .. } | Self::Aggregate { ty, .. } => *ty,
-            Self::Call(function, arguments) => function.result_type(arguments.iter().map(Self::ty)),
+            Self::Call(function, arguments) => {
+                let ty = |argument: &Self| (*argument != Self::Literal(Value::Null)).then(|| argument.ty());
+                function.result_type(&Vec::from_iter(arguments.iter().map(ty)))
+            }
         }
     }
 
+    /// Whether it is a time whose definition shows that it is compared by its instant.
     pub fn is_time(&self) -> bool {
         self.ty() == Type::Time
+    }
+
+    pub fn is_implicit(&self) -> bool {
+        matches!(self, Self::Call(function, _) if function.is_implicit())
+    }
+
+    /// This, in a form in which times sort as text.
+    pub fn sortable(self) -> Self {
+        Self::Call(Function::SortableTime, vec![self])
     }
 
     /// This time, in epoch microseconds.
@@ -109,6 +122,9 @@ impl fmt::Display for Expr {
                     PathStep::Index(index) => write!(f, " {index}"),
                 })?;
                 f.write_str(")")
+            }
+            Self::Call(function, arguments) if function.is_implicit() => {
+                arguments.iter().try_for_each(|only| only.fmt(f))
             }
             Self::Call(function, arguments) => {
                 write!(f, "({}", function.name())?;

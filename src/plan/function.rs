@@ -14,14 +14,35 @@ pub(crate) enum Type {
     Text,
     /// Text in RFC 3339 and UTC. Whatever compares such a value does that by its instant.
     Time,
+    /// A time that has been through an aggregate, a `CASE` or the like. It is compared by its instant too, but
+    /// through [implicit](Function::is_implicit) calls.
+    PickedTime,
 }
 
 impl Type {
-    /// A time that has been through an aggregate or a `CASE` counts as text. Were it still a time,
-    /// comparisons of it would be planned by instant, and that would change the definitions of views that are
-    /// stored.
-    pub fn as_stored(self) -> Self {
-        if self == Self::Time { Self::Text } else { self }
+    /// The type of a value that is picked from values of this type.
+    pub fn picked(self) -> Self {
+        if self == Self::Time { Self::PickedTime } else { self }
+    }
+
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Time | Self::PickedTime)
+    }
+
+    /// For messages.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "a value",
+            Self::Boolean => "a boolean",
+            Self::Number => "a number",
+            Self::Text => "a string",
+            Self::Time | Self::PickedTime => "a time",
+        }
+    }
+
+    /// How its values are stored.
+    pub(super) fn stored(self) -> Self {
+        if self.is_time() { Self::Text } else { self }
     }
 
     pub fn column_kind(self) -> ColumnKind {
@@ -29,13 +50,18 @@ impl Type {
             Self::Unknown => ColumnKind::Unknown,
             Self::Boolean => ColumnKind::Boolean,
             Self::Number => ColumnKind::Number,
-            Self::Text | Self::Time => ColumnKind::Text,
+            Self::Text => ColumnKind::Text,
+            Self::Time | Self::PickedTime => ColumnKind::Time,
         }
     }
 
-    /// The type of a value that is one of these, if all that are known agree.
+    /// The type of a value that is one of these, if all that are known agree. It is a time only if all are.
     fn common(types: impl Iterator<Item = Self>) -> Self {
-        let mut known = types.map(Self::as_stored).filter(|ty| *ty != Self::Unknown);
+        let types: Vec<_> = types.collect();
+        if !types.is_empty() && types.iter().all(|ty| ty.is_time()) {
+            return Self::PickedTime;
+        }
+        let mut known = types.into_iter().map(Self::stored).filter(|ty| *ty != Self::Unknown);
         known.next().filter(|first| known.all(|ty| ty == *first)).unwrap_or(Self::Unknown)
     }
 }
@@ -76,7 +102,8 @@ functions! {
     Add "+", Subtract "-", Multiply "*", Divide "/", Negate "negate", Join "||", Like "like", ILike "ilike",
     ToText "to-text", ToNumber "to-number", ToBoolean "to-boolean", ToDecimal "to-decimal",
     ToTime "to-time", FromEpoch "from-epoch", TimeBucket "time-bucket", DateTrunc "date-trunc",
-    Instant "instant", Chronology "chronology",
+    Instant "instant", Chronology "chronology", AtZone "at-zone",
+    SortableTime "sortable-time", PlainTime "plain-time",
     Coalesce "coalesce" | "ifnull": 1..=MANY,
     NullIf "nullif": 2..=2,
     Greatest "greatest": 1..=MANY,
@@ -118,7 +145,13 @@ impl Function {
         )
     }
 
-    pub(super) fn result_type(self, arguments: impl ExactSizeIterator<Item = Type>) -> Type {
+    /// Whether definitions leave it out. It corrects the result of a view whose definition must stay as it is.
+    pub fn is_implicit(self) -> bool {
+        matches!(self, Self::SortableTime | Self::PlainTime)
+    }
+
+    /// An argument with no type is a NULL that is written out.
+    pub(super) fn result_type(self, arguments: &[Option<Type>]) -> Type {
         use Function::*;
         match self {
             And | Or | Not | In | Between | Equal | NotEqual | Less | LessOrEqual | Greater
@@ -128,21 +161,14 @@ impl Function {
             | Round | Truncate | Floor | Ceil | Length | Position | Instant | Chronology => Type::Number,
             Join | ToText | Concat | Lower | Upper | Trim | TrimStart | TrimEnd | Substring | Left
             | Right | Replace | SplitPart | PadStart | PadEnd => Type::Text,
-            ToTime | FromEpoch | TimeBucket | DateTrunc => Type::Time,
-            Try | Coalesce => {
-                let types: Vec<_> = arguments.collect();
-                if types.iter().all(|ty| *ty == Type::Time) {
-                    Type::Time
-                } else {
-                    Type::common(types.into_iter())
-                }
-            }
-            NullIf | Greatest | Least => Type::common(arguments),
+            ToTime | FromEpoch | TimeBucket | DateTrunc | AtZone => Type::Time,
+            SortableTime | PlainTime => arguments.first().copied().flatten().unwrap_or(Type::Unknown),
+            Try | Coalesce if arguments.iter().all(|ty| *ty == Some(Type::Time)) => Type::Time,
+            Try | Coalesce | NullIf | Greatest | Least => Type::common(arguments.iter().copied().flatten()),
             Case => {
                 // Conditions and results take turns, and the last argument is the result of ELSE.
-                let count = arguments.len();
-                let results = arguments.enumerate().filter(|(index, _)| index % 2 == 1 || index + 1 == count);
-                Type::common(results.map(|(_, ty)| ty))
+                let results = arguments.iter().skip(1).step_by(2).chain(arguments.last());
+                Type::common(results.copied().flatten())
             }
         }
     }

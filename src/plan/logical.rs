@@ -2,6 +2,7 @@
 
 use super::aggregate::AggregateCall;
 use super::expr::Expr;
+use super::lint::Finding;
 use crate::Text;
 use crate::projection::Ranking;
 
@@ -10,6 +11,7 @@ pub(crate) struct Plan {
     pub name: Text,
     pub root: Node,
     pub options: ViewOptions,
+    pub findings: Vec<Finding>,
 }
 
 /// A relation. Expressions refer to the node's input: to an item's attributes, or above an `Aggregate` or a

@@ -35,13 +35,13 @@ impl Stage {
         }
         match &self.rows {
             Rows::Items => {
-                key.extend(self.item_key(keys).map(Cow::Borrowed));
+                key.extend(self.item_key(keys, item).map(Cow::Borrowed));
                 return self.put_whole_row(&key, item, out).map(Mapped::WholeRow);
             }
             Rows::Groups { .. } => self.put_key_and_times(&key, scope, out)?,
             Rows::Windows(window) => {
                 self.put_key_and_times(&key, scope, out)?;
-                self.put_window_input(window, key, keys, scope, out)?;
+                self.put_window_input(window, key, self.item_key(keys, item).cloned().collect(), scope, out)?;
             }
         }
         self.aggregates.iter().try_for_each(|aggregate| aggregate.put_input(scope, out))?;
@@ -77,13 +77,12 @@ impl Stage {
         &self,
         window: &WindowSpec,
         partition: KeyParts<'_>,
-        keys: &Item,
+        item_key: Vec<Value>,
         scope: Scope<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
         let time = window.time.eval(scope).map_err(|reason| format!("the window's time: {reason}"))?;
         let partition: Vec<_> = partition.into_iter().map(Cow::into_owned).collect();
-        let item_key: Vec<_> = self.item_key(keys).cloned().collect();
         Window::start_payload(&partition, &time, &item_key, out);
         for part in &window.carried {
             let value = part.eval(scope)?;
@@ -95,11 +94,14 @@ impl Stage {
 
     /// The item's key attributes, less any that the row's key has already. A record does not say which of
     /// them is the partition key, so they go in the order of the SELECT list, and then by name.
-    fn item_key<'a>(&self, keys: &'a Item) -> impl Iterator<Item = &'a Value> {
+    fn item_key<'a>(&self, keys: &'a Item, item: &Item) -> impl Iterator<Item = &'a Value> + use<'a> {
         let place_in_select =
             |name: &str| self.projection.columns.iter().position(|(_, expr)| expr.is_attribute(name));
         let mut attributes = keys.sorted();
-        attributes.retain(|(name, _)| !self.key.iter().any(|part| part.is_attribute(name)));
+        // A prepared item may have another value under that name, which two items could then share.
+        attributes.retain(|(name, value)| {
+            !self.key.iter().any(|part| part.is_attribute(name)) || item.get(name) != Some(value)
+        });
         attributes.sort_by_key(|(name, _)| place_in_select(name).unwrap_or(usize::MAX));
         attributes.into_iter().map(|(_, value)| value)
     }

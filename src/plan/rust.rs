@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::schema::Schema;
+use super::survey::Survey;
 use super::view::{ViewDef, ViewInput};
 use crate::operator::{Ranked, RustView};
 use crate::projection::{Hints, Ranking, declared_columns, kind_problem, reserved_field};
@@ -31,6 +32,9 @@ pub(crate) fn rust_view<V: View>(view: V) -> ViewDef {
         },
         timing: None,
         emitter: emits.then(|| Box::new(RustView(view)) as _),
+        findings: Vec::new(),
+        survey: Survey::default(),
+        correction: 0,
         name,
         table,
         definition,

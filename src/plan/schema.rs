@@ -7,7 +7,7 @@ use super::function::Function;
 use super::stage::{Rows, Stage};
 use crate::projection::{Hints, Ranking};
 use crate::time::Buckets;
-use crate::{Text, Value};
+use crate::{ColumnKind, Text, Value};
 
 /// What a view's rows look like.
 #[derive(Default)]
@@ -50,7 +50,7 @@ pub(crate) enum KeyTest {
 impl Schema {
     pub(super) fn of(stage: &Stage) -> Self {
         let known = (!stage.projection.has_all_attributes).then_some(&stage.projection.columns);
-        let kinds = known.into_iter().flatten().map(|(name, expr)| (name.clone(), expr.ty().column_kind()));
+        let kinds = known.into_iter().flatten().map(|(name, expr)| (name.clone(), column_kind(stage, expr)));
         Self {
             columns: known.map(|columns| columns.iter().map(|(name, _)| name.clone()).collect()),
             hints: Hints { kinds: kinds.collect(), queried_by: stage.options.queried_by.clone() },
@@ -58,6 +58,16 @@ impl Schema {
             ranking: stage.ranking.clone(),
             series: series(stage),
         }
+    }
+}
+
+fn column_kind(stage: &Stage, column: &Expr) -> ColumnKind {
+    let is_extreme = |index: &usize| stage.aggregates[*index].function.picks_an_input();
+    match (column, column.ty().column_kind()) {
+        (Expr::Aggregate { index, .. }, ColumnKind::Unknown) if is_extreme(index) => ColumnKind::Ordered,
+        // The starts of one kind of bucket sort rightly as text, and readers have them as text.
+        (_, ColumnKind::Time) if stage.of_the_item(column).bucketing().is_some() => ColumnKind::Text,
+        (_, kind) => kind,
     }
 }
 

@@ -38,7 +38,7 @@ fn take_filter(node: Node) -> (Node, Option<Expr>) {
 
 impl Stage {
     /// Takes the plan apart from its root down.
-    pub fn of(Plan { name, root, mut options }: Plan) -> Result<Self> {
+    pub fn of(Plan { name, root, mut options, .. }: Plan) -> Result<Self> {
         let too_deep = || Error::misuse("the query needs more than one stage, which is not supported");
         let (node, ranking) = match root {
             Node::Sort { input, ranking } => (*input, Some(ranking)),
@@ -67,26 +67,45 @@ impl Stage {
         Ok(())
     }
 
-    /// The name of the first column that shows this expression of the item.
-    pub fn column_showing(&self, wanted: &Expr) -> Option<&Text> {
+    /// A column's expression in terms of the item, if it is only a key or a carried value.
+    pub fn of_the_item<'a>(&'a self, column: &'a Expr) -> &'a Expr {
         let keys = if let Rows::Windows(window) = &self.rows { &window.carried } else { &self.key };
-        let shows_it = |column: &Expr| match column {
-            Expr::Key { index, .. } => keys.get(*index) == Some(wanted),
-            other => other == wanted,
-        };
-        self.projection.columns.iter().find(|(_, column)| shows_it(column)).map(|(name, _)| name)
+        if let Expr::Key { index, .. } = column { keys.get(*index).unwrap_or(column) } else { column }
     }
 
-    /// The top-level attributes that its expressions name.
-    pub fn attributes(&self) -> Vec<Text> {
+    /// The name of the first column that shows this expression of the item.
+    pub fn column_showing(&self, wanted: &Expr) -> Option<&Text> {
+        self.projection
+            .columns
+            .iter()
+            .find(|(_, column)| self.of_the_item(column) == wanted)
+            .map(|(name, _)| name)
+    }
+
+    pub fn expressions(&self) -> Vec<&Expr> {
         let mut roots: Vec<_> = self.filter.iter().chain(&self.key).collect();
         roots.extend(self.projection.columns.iter().map(|(_, expr)| expr));
         roots.extend(self.aggregates.iter().flat_map(AggregateCall::expressions));
         if let Rows::Windows(window) = &self.rows {
             roots.extend(window.carried.iter().chain([&window.time]));
         }
+        if let Rows::Groups { having } = &self.rows {
+            roots.extend(having);
+        }
+        roots
+    }
+
+    /// Whether release 0.1 may have compared its times as text.
+    pub fn has_implicit_calls(&self) -> bool {
+        let mut found = false;
+        self.expressions().into_iter().for_each(|root| root.walk(&mut |expr| found |= expr.is_implicit()));
+        found
+    }
+
+    /// The top-level attributes that its expressions name.
+    pub fn attributes(&self) -> Vec<Text> {
         let mut names = Vec::new();
-        for root in roots {
+        for root in self.expressions() {
             root.walk(&mut |expr| {
                 if let Expr::Path(name, _) = expr {
                     names.push(name.clone());

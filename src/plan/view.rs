@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::lint::Finding;
 use super::schema::{KeyTest, Schema};
+use super::survey::Survey;
 use super::timing::{Times, Timing};
 use crate::operator::{Contribution, Emitter, Mapped, Mapper, Operator};
 use crate::projection::{DEFAULT_ATTEMPTS, Emitted, guarded, is_receipt};
@@ -32,6 +34,11 @@ pub(crate) struct ViewDef {
     pub(super) emitter: Option<Box<dyn Emitter>>,
     /// Why it cannot work, with the cure.
     pub problem: Option<String>,
+    pub findings: Vec<Finding>,
+    pub survey: Survey,
+    /// The number of the last correction to rowfold that changed what this definition gives, or 0. Rows that
+    /// were made before it need repair. Correction 1 has times compared as times wherever SQL shows them.
+    pub correction: u32,
 }
 
 /// What a view takes from its table.
@@ -73,7 +80,17 @@ impl ViewDef {
             let made = made.and_then(|made| crate::time::at(made).ok());
             item.to_mut().insert(RECORD_TIME, made.map(|made| made.to_string()));
         }
+        self.survey.observe(keys, &item);
         self.input.mapper.map(keys, &item, out)
+    }
+
+    /// Why it would not take an item, if it would not.
+    #[cfg(feature = "cli")]
+    pub fn rejection(&self, keys: &Item, item: &Item) -> Option<String> {
+        match self.map(keys, item, None, &mut Vec::new()) {
+            Ok(Mapped::Rejected(reason)) => Some(reason),
+            other => other.err().map(|error| error.to_string()),
+        }
     }
 
     /// Reads a contribution for the operator, which is not shown the times before its payload.

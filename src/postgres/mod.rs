@@ -26,7 +26,7 @@ const POOL_WAIT: Duration = Duration::from_secs(30);
 /// A pool of connections to one schema of a Postgres database. Clones share it.
 ///
 /// The URL is libpq's, with `sslmode`, `sslrootcert`, `sslcert` and `sslkey`. It also takes `schema`
-/// (`rowfold` by default) and `pool_size` (16).
+/// (`rowfold` by default), `pool_size` (16), and `password_file`, which is read for each new connection.
 #[derive(Clone)]
 pub struct Postgres {
     pool: Pool<Connector>,

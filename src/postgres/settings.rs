@@ -12,13 +12,14 @@ use super::{sort, tls};
 use crate::{Error, Result};
 
 /// The parameters that are read here, each with the variable that libpq falls back on.
-const OURS: [(&str, &str); 6] = [
+const OURS: [(&str, &str); 7] = [
     ("sslmode", "PGSSLMODE"),
     ("sslrootcert", "PGSSLROOTCERT"),
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
     ("schema", ""),
     ("pool_size", ""),
+    ("password_file", ""),
 ];
 
 pub(super) struct Settings {
@@ -26,6 +27,8 @@ pub(super) struct Settings {
     /// The ways to connect, in the order they are tried.
     attempts: &'static [SslMode],
     tls: MakeRustlsConnect,
+    /// It is read for each new connection, since a token such as RDS's lasts only minutes.
+    password_file: Option<String>,
     /// The URL, with no user, password or parameters.
     pub database: String,
     pub schema: String,
@@ -99,13 +102,18 @@ impl Settings {
             .map_or(Some(16), |size| size.parse().ok())
             .filter(|size| (1..=1000).contains(size));
         let pool_size = pool_size.ok_or_else(|| Error::misuse("pool_size is 1 to 1000"))?;
-        Ok(Self { database: name_of(&config), config, attempts, tls, schema, pool_size })
+        let password_file = ours.get("password_file").cloned();
+        Ok(Self { database: name_of(&config), config, attempts, tls, password_file, schema, pool_size })
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        let mut failure = None;
+        let (mut config, mut failure) = (self.config.clone(), None);
+        if let Some(path) = &self.password_file {
+            let text = std::fs::read_to_string(path)
+                .map_err(|error| Error::misuse(format_args!("password_file: {path}: {error}")))?;
+            config.password(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
+        }
         for mode in self.attempts {
-            let mut config = self.config.clone();
             let patience = *config.get_connect_timeout().unwrap_or(&Duration::MAX);
             // The driver's timeout ends once the socket is open.
             match tokio::time::timeout(

@@ -19,6 +19,9 @@ pub(crate) struct Rank {
     pub column: String,
     pub is_descending: bool,
     pub nulls_first: bool,
+    /// Whether it is a time that may or may not have a fraction. The definition does not show this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_time: bool,
 }
 
 impl Rank {
@@ -28,7 +31,12 @@ impl Rank {
     /// Appends text that sorts as this column does.
     fn put_key(&self, columns: &Item, out: &mut String) {
         let value = columns.get(&self.column).filter(|value| !value.is_null());
-        let Some(key) = value.and_then(|value| sortable(value).ok()) else {
+        // `Z` sorts after the point of a fraction, so it goes before that. A whole second's key stays as it is.
+        let moved = value.and_then(Value::as_str).filter(|_| self.is_time).and_then(|time| {
+            let (seconds, fraction) = time.strip_suffix('Z')?.split_once('.')?;
+            Some(Value::from(format!("{seconds}Z.{fraction}").trim_end_matches('0').trim_end_matches('.')))
+        });
+        let Some(key) = moved.as_ref().or(value).and_then(|value| sortable(value).ok()) else {
             return out.push(if self.nulls_first { '0' } else { '2' });
         };
         out.push('1');

@@ -141,6 +141,7 @@ impl ViewSpec {
 
     fn order_by(mut self, field: &str, is_descending: bool) -> Self {
         self.ranking.get_or_insert_default().by.push(Rank {
+            is_time: false,
             column: field.into(),
             is_descending,
             nulls_first: false,

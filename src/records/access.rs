@@ -1,17 +1,21 @@
-//! Reading and writing records, with retries.
+//! Writing records, with retries.
 
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use indexmap::IndexSet;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::attempts::Pause;
 use super::environment::{Environment, Stamp};
 use super::limits::check_limits;
 use crate::store::{Address, Commit, Found, Limits, Record, Store, Token, Write};
-use crate::value::Map;
 use crate::{Error, Result};
+
+/// A commit that has been throttled for this long is made smaller.
+const WAIT_BEFORE_SHRINKING: Duration = Duration::from_millis(500);
 
 /// A record, and where it is.
 pub(crate) type Listed = (Address, Arc<Record>);
@@ -31,44 +35,94 @@ impl Records {
         self.env.stamp()
     }
 
-    /// The addresses must be distinct.
-    pub async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
-        let records = self.env.retry(|| self.store.get(addresses)).await?;
-        if records.len() != addresses.len() {
-            return Err(Error::misuse("the store's `get` must answer for every address"));
-        }
-        Ok(records)
+    /// The limits to aim for, which are lower while the store throttles.
+    pub fn paced_limits(&self) -> Limits {
+        self.env.pace.within(self.limits())
     }
 
-    /// Like [`get`](Self::get), for a list that may name an address twice.
-    pub async fn get_with_repeats(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
-        let distinct = Vec::from_iter(IndexSet::<_>::from_iter(addresses.iter().cloned()));
-        let records: Map<_, _> = distinct.iter().zip(self.get(&distinct).await?).collect();
-        Ok(addresses.iter().map(|address| records.get(address).cloned().flatten()).collect())
-    }
-
-    pub async fn get_one(&self, address: &Address) -> Result<Option<Arc<Record>>> {
-        Ok(self.get(std::slice::from_ref(address)).await?.pop().flatten())
+    /// Runs tasks side by side, as many as the store takes at the moment, and gives each result as it comes.
+    pub fn side_by_side<F: Future>(
+        &self,
+        tasks: impl IntoIterator<Item = F>,
+    ) -> impl Stream<Item = F::Output> + Unpin {
+        let (mut waiting, mut running) =
+            (tasks.into_iter().collect::<VecDeque<_>>(), FuturesUnordered::new());
+        stream::poll_fn(move |context| {
+            let room = self.paced_limits().concurrency.saturating_sub(running.len());
+            running.extend(waiting.drain(..room.min(waiting.len())));
+            running.poll_next_unpin(context)
+        })
     }
 
     /// Sends writes as they are. A conflict does not prove that they were not made: a retry may have met its
     /// own first try, whose reply was lost.
     pub async fn send(&self, writes: &[Write]) -> Result<Commit> {
-        self.env.retry(|| self.store.commit(writes)).await
+        let sent = self.send_or_shrink(writes, false).await?;
+        sent.ok_or_else(|| Error::throttled("a commit was too large for the store's capacity"))
     }
 
-    /// Commits writes whose records all carry `token`. Finding that token in the way proves that they were
-    /// made.
+    async fn send_or_shrink(&self, writes: &[Write], can_shrink: bool) -> Result<Option<Commit>> {
+        let (pace, at_once, mut retries) =
+            (&self.env.pace, self.paced_limits().concurrency, self.env.retries());
+        loop {
+            let error = match self.store.commit(writes).await {
+                Ok(outcome) => {
+                    if retries.throttled_for().is_none() {
+                        pace.committed();
+                    }
+                    return Ok(Some(outcome));
+                }
+                Err(error) => error,
+            };
+            if error.is_throttling() {
+                pace.commit_was_throttled(at_once);
+            }
+            retries.after(error).await?;
+            if can_shrink && retries.throttled_for().is_some_and(|waited| waited >= WAIT_BEFORE_SHRINKING) {
+                pace.commit_was_too_large(writes.len());
+                if writes.len() > self.paced_limits().commit_writes {
+                    return Ok(None);
+                }
+            }
+        }
+    }
+
+    /// Commits writes whose records all carry `token`.
     pub async fn commit(&self, writes: &[Write], token: Token) -> Result<Commit> {
         if writes.is_empty() {
-            return Ok(Commit::Done);
+            Ok(Commit::Done)
+        } else {
+            self.recognize(self.send(writes).await?, writes, token).await
         }
+    }
+
+    /// Like [`commit`](Self::commit), for a caller that may be able to make do with fewer writes. `None` asks
+    /// for that, within the [paced limits](Self::paced_limits).
+    pub async fn commit_or_shrink(
+        &self,
+        writes: &[Write],
+        token: Token,
+        can_shrink: bool,
+    ) -> Result<Option<Commit>> {
+        if writes.is_empty() {
+            return Ok(Some(Commit::Done));
+        }
+        let Some(outcome) = self.send_or_shrink(writes, can_shrink).await? else { return Ok(None) };
+        self.recognize(outcome, writes, token).await.map(Some)
+    }
+
+    /// Finding its own token in the way proves that a commit was made, by a try whose reply was lost. Its other
+    /// writes may still be landing, and callers take `Done` to mean that they have.
+    async fn recognize(&self, outcome: Commit, writes: &[Write], token: Token) -> Result<Commit> {
         let is_ours =
             |(_, found): &(usize, Found)| matches!(found, Found::Record(record) if record.token == token);
-        Ok(match self.send(writes).await? {
-            Commit::Conflict(found) if found.iter().any(is_ours) => Commit::Done,
-            other => other,
-        })
+        if !matches!(&outcome, Commit::Conflict(found) if found.iter().any(is_ours)) {
+            return Ok(outcome);
+        }
+        if writes.len() > 1 {
+            self.wait_for_commits(&Vec::from_iter(writes.iter().map(|write| write.address.clone()))).await?;
+        }
+        Ok(Commit::Done)
     }
 
     /// Commits writes that do not depend on each other, and gives the addresses of those that lost a race.
@@ -82,7 +136,7 @@ impl Records {
             let outcome = self.commit(std::slice::from_ref(&write), token).await?;
             Ok::<_, Error>((outcome != Commit::Done).then_some(write.address))
         };
-        let outcomes = stream::iter(writes).map(commit_one).buffer_unordered(limits.concurrency.max(1));
+        let outcomes = self.side_by_side(writes.into_iter().map(commit_one));
         Ok(outcomes.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
@@ -112,37 +166,5 @@ impl Records {
             }
             attempts.lost().await?;
         }
-    }
-
-    /// Reads a record, and checks that no transaction is writing it. `None` if one was.
-    ///
-    /// A read alone may show half of a transaction. After the check, all that was committed with the record
-    /// is taken to be visible.
-    pub async fn get_settled(&self, address: &Address) -> Result<Option<Option<Arc<Record>>>> {
-        let record = self.get_one(address).await?;
-        let outcome = self.send(&[Write::check(address.clone(), record.as_deref())]).await?;
-        Ok((outcome == Commit::Done).then_some(record))
-    }
-
-    /// Waits until the transactions that wrote these records, as they were read, have ended.
-    pub async fn wait_for_commits(&self, read: &[(Address, Option<Arc<Record>>)]) -> Result<()> {
-        for chunk in read.chunks(self.limits().commit_writes) {
-            let check = |(address, record): &(Address, Option<Arc<Record>>)| {
-                Write::check(address.clone(), record.as_deref())
-            };
-            let mut checks: Vec<_> = chunk.iter().map(check).collect();
-            let mut attempts = self.env.attempts("a ledger entry", Pause::Short);
-            while !checks.is_empty()
-                && let Commit::Conflict(found) = self.send(&checks).await?
-            {
-                attempts.lost().await?;
-                // A record that has been written again is past the commit that it was read from.
-                let is_past =
-                    |index| found.iter().any(|(at, found)| *at == index && *found != Found::Unknown);
-                checks =
-                    (0..).zip(checks).filter(|(index, _)| !is_past(*index)).map(|(_, check)| check).collect();
-            }
-        }
-        Ok(())
     }
 }

@@ -16,6 +16,8 @@ pub(crate) enum Pause {
     Short = 64,
     Medium = 128,
     Long = 512,
+    /// Enough in all to outlast a transaction that has stalled.
+    Longest = 1024,
 }
 
 impl Environment {

@@ -4,14 +4,12 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
 use jiff::Timestamp;
+use tokio::time::Instant;
 
+use super::pace::Pace;
+use crate::Text;
 use crate::store::Token;
-use crate::{Error, Result, Text};
-
-const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(20);
-const RETRIES: usize = 5;
 
 pub(crate) type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
@@ -28,15 +26,29 @@ pub(crate) struct Environment {
     /// Whether commits are part of the caller's transaction. They may then still be rolled back, so nobody is
     /// told of them. And others may be waiting for their locks, so nothing sleeps.
     pub is_in_transaction: bool,
+    /// For how long one call waits out throttling, unless a deadline decides that.
+    pub(super) patience: Duration,
+    pub(super) last_notice: Mutex<Option<Instant>>,
+    pub pace: Pace,
 }
 
 impl Environment {
-    pub fn new(clock: Clock, seed: u64) -> Self {
-        Self { clock, random: fastrand::Rng::with_seed(seed).into(), is_in_transaction: false }
+    pub fn new(clock: Clock, seed: u64, patience: Duration) -> Self {
+        Self {
+            clock,
+            random: fastrand::Rng::with_seed(seed).into(),
+            is_in_transaction: false,
+            patience,
+            last_notice: Mutex::default(),
+            pace: Pace::new(),
+        }
     }
 
     pub fn in_transaction(&self) -> Self {
-        Self { is_in_transaction: true, ..Self::new(self.clock.clone(), self.stamp().token.0) }
+        Self {
+            is_in_transaction: true,
+            ..Self::new(self.clock.clone(), self.stamp().token.0, Duration::ZERO)
+        }
     }
 
     pub fn random(&self, range: RangeInclusive<u64>) -> u64 {
@@ -64,13 +76,5 @@ impl Environment {
         }
         tokio::time::sleep(duration).await;
         duration
-    }
-
-    /// Makes a call again while it fails for a passing reason, a few times.
-    pub async fn retry<T, F: Future<Output = Result<T>>>(&self, call: impl FnMut() -> F) -> Result<T> {
-        let first = if self.is_in_transaction { Duration::ZERO } else { FIRST_RETRY_PAUSE };
-        let pauses = ExponentialBuilder::new().with_min_delay(first).with_max_times(RETRIES);
-        let pauses = pauses.with_jitter().with_jitter_seed(self.random(0..=u64::MAX));
-        call.retry(pauses).when(Error::is_transient).await
     }
 }

@@ -4,13 +4,18 @@
 //! - Each write gives its record a fresh random **token**, and is conditioned on the token that was read. So
 //!   of two writers that read the same record, one loses the race, and must read it again.
 //! - A **stamp** is the token and the time that all the writes of one commit share.
+//! - A commit's writes may **land** one by one. Seeing one says nothing of the others, until the commit has
+//!   **ended**. Only its own reply, or [`Records::get_committed`] of those very records, shows that.
 
 mod access;
 mod attempts;
 mod environment;
 pub(crate) mod format;
 mod limits;
+mod pace;
 mod paging;
+mod reading;
+mod retry;
 mod upstream;
 
 pub(crate) use access::{Listed, Records};
@@ -18,4 +23,5 @@ pub(crate) use attempts::Pause;
 pub(crate) use environment::{Clock, Environment, Stamp};
 pub(crate) use limits::check_limits;
 pub(crate) use paging::Cursor;
+pub(crate) use retry::until;
 pub(crate) use upstream::{JOURNAL_PAGE, Upstream};

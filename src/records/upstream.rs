@@ -54,12 +54,26 @@ impl Upstream {
         Ok(Some(cursor.advance(page)))
     }
 
-    /// The items with these keys as they are now, in the same order.
+    /// The items with these keys as they are now, in the same order. Under throttling it asks for fewer at a
+    /// time, since a call that fails loses all that it has read.
     pub async fn items(&self, table: &str, keys: &[&Item]) -> Result<Vec<Option<Item>>> {
-        let tables = self.tables()?;
-        let items = self.env.retry(|| tables.get(table, keys)).await?;
-        if items.len() != keys.len() {
-            return Err(Error::misuse("the source's `get` must answer for every key"));
+        let (tables, mut items, mut most) = (self.tables()?, Vec::new(), keys.len());
+        let mut retries = self.env.retries();
+        while items.len() < keys.len() {
+            let asked = &keys[items.len()..keys.len().min(items.len() + most)];
+            match tables.get(table, asked).await {
+                Ok(found) if found.len() != asked.len() => {
+                    return Err(Error::misuse("the source's `get` must answer for every key"));
+                }
+                Ok(found) => {
+                    items.extend(found);
+                    retries = self.env.retries();
+                }
+                Err(error) => {
+                    most = if error.is_throttling() { most.div_ceil(2) } else { most };
+                    retries.after(error).await?;
+                }
+            }
         }
         Ok(items)
     }

@@ -82,10 +82,13 @@ pub(crate) struct Definition {
     pub columns: Option<Vec<String>>,
     pub ranking: Option<Ranking>,
     pub series: Option<Series>,
+    /// See [`ViewDef::correction`](crate::plan::ViewDef::correction).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub correction: Option<u32>,
 }
 
 impl Definition {
-    pub(super) fn address(name: &str) -> Address {
+    pub fn address(name: &str) -> Address {
         Address::state("definitions", name)
     }
 

@@ -3,17 +3,19 @@
 //! Each is a record of its own. So any commit can raise one with no condition, and whoever clears it can tell
 //! by its token whether it was raised again meanwhile.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::access::Registry;
+use super::access::{Declared, Registry};
+use super::catalog::Definition;
 use crate::Result;
-use crate::records::{Stamp, format};
-use crate::store::{Action, Address, Commit, Expect, Write};
+use crate::app::Target;
+use crate::records::{Pause, Stamp, format};
+use crate::store::{Action, Address, Commit, Expect, Record, Write};
 
 const PARTITION: &str = "marks";
-
-/// The format has no field for why a flag was raised but its reason, so this text must never change.
-pub(crate) const VIEW_WAS_LACKED: &str = "a deployment that lacks this view has taken changes from its table";
+const CORRECTED: &str = "an earlier release made its rows, and compared its times as text";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flag {
@@ -95,10 +97,6 @@ impl SeenFlag {
         self.record.as_ref().filter(|record| !record.is_cleared)
     }
 
-    pub fn says_the_view_was_lacked(&self) -> bool {
-        self.raised().is_some_and(|record| record.reason == VIEW_WAS_LACKED)
-    }
-
     fn clear(&self, stamp: Stamp) -> Result<Write> {
         let action = match self.raised() {
             Some(raised) => Action::Put(
@@ -128,6 +126,39 @@ impl Registry {
 
     pub async fn is_raised(&self, generation: u64, flag: Flag) -> Result<bool> {
         Ok(self.flags(generation, &[flag]).await?.iter().any(|seen| seen.raised().is_some()))
+    }
+
+    /// Whether one of these is raised, and not by the commit that added its projection. That commit's token is on
+    /// the definition.
+    pub async fn was_raised_later(&self, name: &str, flags: &[SeenFlag]) -> Result<bool> {
+        let definition = self.records.get_one(&Definition::address(name)).await?;
+        Ok(flags.iter().any(|seen| {
+            seen.raised().is_some() && seen.unchanged != Expect::unchanged(definition.as_deref())
+        }))
+    }
+
+    /// Flags the views whose rows were made before a correction that changes them.
+    pub async fn flag_corrected_views(&self) -> Result<()> {
+        for Declared { name, target, definition, .. } in
+            self.declared().iter().filter(|own| own.definition.correction.is_some())
+        {
+            let (Target::View(view), address) = (*target, Definition::address(name)) else { continue };
+            let state = self.views()[view];
+            let update = |stored: Option<Arc<Record>>, stamp| {
+                let old = stored
+                    .as_ref()
+                    .map(|stored| format::decode::<Definition>(&address, stored))
+                    .transpose()?;
+                if !state.is_registered() || old.is_none_or(|old| old.correction >= definition.correction) {
+                    return Ok((Vec::new(), ()));
+                }
+                let write =
+                    Write { expect: Expect::unchanged(stored.as_deref()), ..definition.write(name, stamp)? };
+                Ok((vec![write, Flag::NeedsRepair.raise(state.generation, CORRECTED, stamp)?], ()))
+            };
+            self.records.compare_and_swap(&address, ("a definition", Pause::Long), update).await?;
+        }
+        Ok(())
     }
 
     pub async fn raise(&self, generation: u64, flag: Flag, reason: &str) -> Result<()> {

@@ -16,6 +16,6 @@ mod role;
 pub(crate) use access::{Declared, Registry, ViewState};
 pub(crate) use catalog::{Catalog, Definition, Registered};
 pub use flag::State;
-pub(crate) use flag::{Flag, FlagRecord, SeenFlag, VIEW_WAS_LACKED};
+pub(crate) use flag::{Flag, FlagRecord, SeenFlag};
 pub(crate) use positions::{FOLD_CURSORS, SCRIPT_CURSORS, ShardPosition, fold_cursor, script_cursor};
 pub(crate) use role::Role;

@@ -40,9 +40,13 @@ impl SourceTables for DynamoDbTables {
     async fn get(&self, table: &str, keys: &[&Item]) -> Result<Vec<Option<Item>>> {
         let mut found = Vec::with_capacity(keys.len());
         for chunk in keys.chunks(BATCH_GET) {
-            let (items, _) =
-                aws::batch_get(&self.client, table, chunk.iter().copied().map(to_attributes).collect())
-                    .await?;
+            let (mut items, mut unread) =
+                (Vec::new(), Vec::from_iter(chunk.iter().copied().map(to_attributes)));
+            while !unread.is_empty() {
+                let read = aws::batch_get(&self.client, table, unread).await?;
+                items.extend(read.items);
+                unread = read.unread;
+            }
             let mut items: Vec<_> = items.into_iter().map(from_attributes).collect::<Result<_>>()?;
             for key in chunk {
                 let has_key = |item: &Item| key.iter().all(|(name, value)| item.get(name) == Some(value));

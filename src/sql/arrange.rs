@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Location;
 use super::bind::Binder;
 use super::clauses::Options;
 use super::location::{refuse, start_of};
-use super::select_list::SelectList;
+use super::select_list::{Column, SelectList};
 use crate::plan::{EventTime, Expr};
 use crate::projection::{Rank, Ranking};
 use crate::time::SignedDuration;
@@ -36,19 +36,21 @@ pub(super) fn ranking(
                 format_args!("ORDER BY takes up to {most} columns, of a view with no windows"),
             ));
         }
-        by.push(rank(&column.name, part, at)?);
+        by.push(rank(column, part, at)?);
     }
     Ok((!by.is_empty()).then(|| Ranking { by, is_within_partition: options.partition.is_some() }))
 }
 
 /// This reads the words after the expression, so that whatever else the parser accepts there is refused.
-fn rank(column: &str, part: &ast::OrderByExpr, at: Location) -> Result<Rank> {
+fn rank(column: &Column, part: &ast::OrderByExpr, at: Location) -> Result<Rank> {
     let words = part.to_string().split_off(part.expr.to_string().len());
     if !words.split_whitespace().all(|word| ["ASC", "DESC", "NULLS", "FIRST", "LAST"].contains(&word)) {
         return Err(refuse(at, "ORDER BY takes ASC or DESC, and NULLS FIRST or LAST"));
     }
     Ok(Rank {
-        column: column.into(),
+        column: column.name.to_string(),
+        // The times of one kind of bucket all have the same number of digits.
+        is_time: column.expr.ty().is_time() && column.expr.bucketing().is_none(),
         is_descending: words.contains("DESC"),
         nulls_first: words.contains("FIRST"),
     })

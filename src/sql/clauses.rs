@@ -4,7 +4,8 @@ use sqlparser::ast::{self, Spanned};
 use sqlparser::tokenizer::Location;
 
 use super::bind::interval;
-use super::location::{known_or, refuse, refuse_any, start_of};
+use super::location::{known_or, refuse, start_of};
+use super::words::Words;
 use crate::projection::{EVENTBRIDGE, SQS, kind_problem};
 use crate::{Result, Text};
 
@@ -40,34 +41,40 @@ fn single_name(name: &ast::ObjectName, start: Location) -> Result<&str> {
 }
 
 impl<'a> Clauses<'a> {
-    pub fn new(view: &'a ast::CreateView, start: Location) -> Result<Self> {
+    pub fn new(view: &'a ast::CreateView, words: Words<'_>, start: Location) -> Result<Self> {
         let is_exotic = view.secure || view.temporary || view.with_no_schema_binding || view.copy_grants;
         let has_extras = view.to.is_some() || view.params.is_some() || !view.cluster_by.is_empty();
-        refuse_any(
-            start,
-            [
-                (
-                    view.or_replace || view.or_alter,
-                    "a view cannot be replaced in place; add the new one under a new name",
-                ),
-                (!view.columns.is_empty(), "name the columns with AS in the SELECT list"),
-                (is_exotic || has_extras, "this form of CREATE VIEW is not supported"),
-            ],
-        )?;
-        let (select, order_by) = select(&view.query, start)?;
-        let (table, alias) = table(select, start)?;
+        words.refuse_any([
+            (
+                view.or_replace || view.or_alter,
+                "REPLACE ALTER",
+                "a view cannot be replaced in place; add the new one under a new name",
+            ),
+            (!view.columns.is_empty(), "(", "name the columns with AS in the SELECT list"),
+            (
+                is_exotic || has_extras,
+                "SECURE TEMPORARY TEMP TO COPY CLUSTER ALGORITHM DEFINER",
+                "this form of CREATE VIEW is not supported",
+            ),
+        ])?;
+        let (select, order_by) = select(&view.query, words.after("AS"), start)?;
+        let (table, alias) = table(select, words.after("AS"), start)?;
         let (name, options) = (single_name(&view.name, start)?, options(&view.options, start)?);
         Ok(Self { name, table, qualifier: alias.unwrap_or(table), select, order_by, options })
     }
 }
 
-fn select(query: &ast::Query, start: Location) -> Result<(&ast::Select, &[ast::OrderByExpr])> {
+fn select<'a>(
+    query: &'a ast::Query,
+    words: Words<'_>,
+    start: Location,
+) -> Result<(&'a ast::Select, &'a [ast::OrderByExpr])> {
     let (select, mut order_by) = match &*query.body {
         ast::SetExpr::Select(select) => (&**select, &[][..]),
-        ast::SetExpr::Query(inner) => select(inner, start)?,
+        ast::SetExpr::Query(inner) => select(inner, words, start)?,
         _ => {
             return Err(refuse(
-                start,
+                words.place("UNION EXCEPT INTERSECT VALUES"),
                 "a view is one SELECT; UNION, EXCEPT, INTERSECT and VALUES are not supported",
             ));
         }
@@ -77,14 +84,14 @@ fn select(query: &ast::Query, start: Location) -> Result<(&ast::Select, &[ast::O
         Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(parts), interpolate: None }) => {
             order_by = parts
         }
-        Some(_) => return Err(refuse(at, "ORDER BY takes a list of columns")),
+        Some(_) => return Err(refuse(words.place("ORDER"), "ORDER BY takes a list of columns")),
         None => {}
     }
     if let Some(limit) = &query.limit_clause {
         let count =
             if let ast::LimitClause::LimitOffset { limit, .. } = limit { limit.as_ref() } else { None };
         return Err(refuse(
-            count.map_or(at, |count| start_of(count, at)),
+            count.map_or(words.place("LIMIT OFFSET"), |count| start_of(count, at)),
             "LIMIT is not supported; use `rows --limit`",
         ));
     }
@@ -101,30 +108,33 @@ fn select(query: &ast::Query, start: Location) -> Result<(&ast::Select, &[ast::O
         !select.lateral_views.is_empty() || !select.cluster_by.is_empty(),
         !select.distribute_by.is_empty() || !select.sort_by.is_empty(),
     ];
-    refuse_any(
-        at,
-        [
-            (query.with.is_some(), "WITH queries are not supported"),
-            (
-                select.distinct.as_ref().is_some_and(|d| *d != ast::Distinct::All),
-                "DISTINCT is not supported; use GROUP BY",
-            ),
-            (select.qualify.is_some(), "QUALIFY is not supported"),
-            (select.projection.is_empty(), "the view selects nothing"),
-            (
-                is_exotic.contains(&true),
-                "a view's SELECT takes only FROM, WHERE, GROUP BY, HAVING, WINDOW and ORDER BY",
-            ),
-        ],
-    )?;
+    words.refuse_any([
+        (query.with.is_some(), "WITH", "WITH queries are not supported"),
+        (
+            select.distinct.as_ref().is_some_and(|d| *d != ast::Distinct::All),
+            "DISTINCT",
+            "DISTINCT is not supported; use GROUP BY",
+        ),
+        (select.qualify.is_some(), "QUALIFY", "QUALIFY is not supported"),
+        (select.projection.is_empty(), "SELECT", "the view selects nothing"),
+        (
+            is_exotic.contains(&true),
+            "FETCH FOR SETTINGS FORMAT TOP INTO EXCLUDE PREWHERE CONNECT LATERAL CLUSTER DISTRIBUTE SORT |>",
+            "a view's SELECT takes only FROM, WHERE, GROUP BY, HAVING, WINDOW and ORDER BY",
+        ),
+    ])?;
     Ok((select, order_by))
 }
 
-fn table(select: &ast::Select, start: Location) -> Result<(&str, Option<&str>)> {
+fn table<'a>(
+    select: &'a ast::Select,
+    words: Words<'_>,
+    start: Location,
+) -> Result<(&'a str, Option<&'a str>)> {
     let start = known_or(select.select_token.0.span.start, start);
     let place = |factor: &ast::TableFactor| match factor {
         ast::TableFactor::Table { name, .. } => known_or(name.span().start, start),
-        _ => start,
+        _ => words.after("FROM").place("UNNEST ("),
     };
     let mut factors = select
         .from
@@ -135,7 +145,7 @@ fn table(select: &ast::Select, start: Location) -> Result<(&str, Option<&str>)> 
         return Err(refuse(place(second), "JOIN is not supported: a view reads one table"));
     }
     let ast::TableFactor::Table { name, alias, .. } = first else {
-        return Err(refuse(start, "FROM takes a table's name; subqueries are not supported"));
+        return Err(refuse(place(first), "FROM takes a table's name; subqueries are not supported"));
     };
     let is_plain =
         first.to_string() == alias.as_ref().map_or(name.to_string(), |alias| format!("{name} {alias}"));

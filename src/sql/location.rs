@@ -5,15 +5,10 @@ use std::fmt::Display;
 use sqlparser::ast::{self, Spanned};
 use sqlparser::tokenizer::Location;
 
-use crate::{Error, Result};
+use crate::Error;
 
 pub(super) fn refuse(at: Location, reason: impl Display) -> Error {
     Error::misuse(format_args!("line {}, column {}: {reason}", at.line, at.column))
-}
-
-/// Refuses with the first reason whose condition holds.
-pub(super) fn refuse_any<const N: usize>(at: Location, checks: [(bool, &str); N]) -> Result<()> {
-    checks.iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, reason)| Err(refuse(at, reason)))
 }
 
 /// The parser gives line 0 for a node whose place it does not know.

@@ -11,5 +11,6 @@ mod location;
 mod parse;
 mod query;
 mod select_list;
+mod words;
 
 pub(crate) use parse::{plans, read_text};

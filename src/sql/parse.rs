@@ -10,6 +10,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 
 use super::location::refuse;
 use super::query;
+use super::words::Words;
 use crate::plan::Plan;
 use crate::{Error, Result};
 
@@ -61,13 +62,14 @@ fn plan(tokens: &[TokenWithSpan]) -> Result<Plan> {
     let mut parser = Parser::new(&GenericDialect)
         .with_recursion_limit(MAX_RECURSION)
         .with_tokens_with_locations(tokens.to_vec());
-    let statement = parser.parse_statement().map_err(|error| locate(error, start, end))?;
+    let words = Words(tokens);
+    let statement = parser.parse_statement().map_err(|error| locate(error, words, [start, end]))?;
     let next = parser.peek_token();
     match statement {
         _ if next.token != Token::EOF => {
-            Err(refuse(next.span.start, format_args!("expected `;`, found `{next}`")))
+            Err(unexpected(words, next.span.start, format!("expected `;`, found `{next}`")))
         }
-        Statement::CreateView(view) => query::plan(&view, start),
+        Statement::CreateView(view) => query::plan(&view, words, start),
         _ => Err(refuse(start, "only CREATE VIEW statements belong here")),
     }
 }
@@ -97,7 +99,7 @@ fn check_size(tokens: &[TokenWithSpan], start: Location) -> Result<()> {
 }
 
 /// The parser puts the place at the end of its message, and leaves it out at the end of the input.
-fn locate(error: ParserError, start: Location, end: Location) -> Error {
+fn locate(error: ParserError, words: Words<'_>, [start, end]: [Location; 2]) -> Error {
     let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
         return refuse(start, "the statement nests too deeply");
     };
@@ -106,8 +108,18 @@ fn locate(error: ParserError, start: Location, end: Location) -> Error {
         Some((reason, Location::new(line.parse().ok()?, column.parse().ok()?)))
     });
     let (reason, at) = place.unwrap_or((&message, end));
-    refuse(
+    unexpected(
+        words,
         at,
         reason.replacen("Expected: ", "expected ", 1).replace("found: EOF", "found the statement's end"),
     )
+}
+
+fn unexpected(words: Words<'_>, at: Location, reason: String) -> Error {
+    match words.name_with_hyphen(at) {
+        Some(name) => {
+            refuse(at, format_args!("{reason}; a name with `-` in it needs double quotes, as in \"{name}\""))
+        }
+        None => refuse(at, reason),
+    }
 }

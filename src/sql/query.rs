@@ -6,8 +6,9 @@ use sqlparser::tokenizer::Location;
 use super::arrange;
 use super::bind::{Binder, WindowOrder};
 use super::clauses::{Clauses, Options};
-use super::location::{refuse, refuse_any, start_of};
+use super::location::{refuse, start_of};
 use super::select_list::{Column, SelectList};
+use super::words::Words;
 use crate::plan::{Expr, Node, Plan, Projection, ViewOptions, WindowSpec};
 use crate::projection::Ranking;
 use crate::{Result, Text};
@@ -22,7 +23,6 @@ struct Query<'a> {
     key: Vec<Expr>,
     having: Option<(Expr, Location)>,
     ranking: Option<Ranking>,
-    start: Location,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,23 +32,29 @@ enum Form {
     Windowed,
 }
 
-pub(super) fn plan(statement: &ast::CreateView, start: Location) -> Result<Plan> {
-    let clauses = Clauses::new(statement, start)?;
+pub(super) fn plan(statement: &ast::CreateView, words: Words<'_>, start: Location) -> Result<Plan> {
+    let clauses = Clauses::new(statement, words, start)?;
     let (name, table) = (clauses.name.into(), clauses.table.into());
     let mut query = Query::bind(clauses, start)?;
-    let form = query.form()?;
+    let form = query.form(words)?;
     let partition_parts = query.arrange_key(form)?;
     let options = ViewOptions {
         key_prefix: if form == Form::Plain { query.key.clone() } else { Vec::new() },
         partition_parts,
         lateness: query.options.lateness,
         retention: query.options.retention,
-        event_time: arrange::event_time(&query.key, &query.options, &query.binder, start)?,
+        event_time: arrange::event_time(
+            &query.key,
+            &query.options,
+            &query.binder,
+            words.place("lateness retention"),
+        )?,
         keep_expired: query.options.keep_expired,
         publish: query.options.publish.clone(),
         queried_by: query.options.queried_by.clone(),
     };
-    Ok(Plan { name, root: query.into_tree(table, form)?, options })
+    let findings = std::mem::take(&mut query.binder.findings);
+    Ok(Plan { name, root: query.into_tree(table, form)?, options, findings })
 }
 
 impl<'a> Query<'a> {
@@ -58,18 +64,19 @@ impl<'a> Query<'a> {
     ) -> Result<Self> {
         let mut binder = Binder::new(qualifier, &select.named_window, start);
         let list = SelectList::bind(&select.projection, &mut binder)?;
-        let filter = select.selection.as_ref().map(|filter| binder.scalar(filter, "WHERE")).transpose()?;
+        let filter =
+            select.selection.as_ref().map(|filter| binder.condition(filter, Some("WHERE"))).transpose()?;
         let key = list.group_keys(&select.group_by, &mut binder)?;
         let having = match &select.having {
-            Some(having) => Some((binder.bind(having)?, start_of(having, start))),
+            Some(having) => Some((binder.condition(having, None)?, start_of(having, start))),
             None => None,
         };
         let ranking = arrange::ranking(order_by, &list, &options, &mut binder)?;
-        Ok(Self { binder, options, list, filter, key, having, ranking, start })
+        Ok(Self { binder, options, list, filter, key, having, ranking })
     }
 
     /// Refuses clauses and options that do not go together.
-    fn form(&self) -> Result<Form> {
+    fn form(&self, words: Words<'_>) -> Result<Form> {
         let (options, has_groups) = (&self.options, !self.key.is_empty() || self.having.is_some());
         let form = if self.binder.window.is_some() {
             Form::Windowed
@@ -84,18 +91,21 @@ impl<'a> Query<'a> {
         let checks = [
             (
                 options.keep_expired && form != Form::Grouped,
+                "expired",
                 "expired = 'keep' is for totals: the view needs an aggregate, and no window",
             ),
             (
                 form == Form::Windowed && (has_groups || options.partition.is_some()),
+                if has_groups { "GROUP HAVING" } else { "partition" },
                 "a view with windows is divided by their PARTITION BY alone",
             ),
             (
                 form != Form::Windowed && (options.is_half_open || options.min_readings > 0),
+                "window min_readings",
                 "window and min_readings are options of a view with windows",
             ),
         ];
-        refuse_any(self.start, checks).map(|()| form)
+        words.refuse_any(checks).map(|()| form)
     }
 
     /// Puts the row's key in order, and gives how many of its parts make up `pk`.

@@ -42,6 +42,7 @@ struct Newest {
     input: u32,
     superseded: SmallVec<[Superseded; 2]>,
     is_ambiguous: bool,
+    is_disputed: bool,
     is_kept_expiry: bool,
 }
 
@@ -296,6 +297,7 @@ impl Routing<'_> {
                     input,
                     superseded: SmallVec::new(),
                     is_ambiguous: false,
+                    is_disputed: false,
                     is_kept_expiry,
                 });
             }
@@ -306,6 +308,7 @@ impl Routing<'_> {
 impl Newest {
     fn merge(&mut self, change: Change, input: u32) {
         let order = change.position.against(&self.change.position);
+        self.is_disputed |= change.position.is_disputed_with(&self.change.position);
         if matches!(order, Order::Older | Order::Same) {
             return self.superseded.push(Superseded { input, is_repeat: order == Order::Same });
         }
@@ -318,7 +321,7 @@ impl Newest {
     }
 
     fn into_item(self, entry: Text, router: &Router) -> BatchItem {
-        let Self { table, change, input, superseded, is_ambiguous, is_kept_expiry } = self;
+        let Self { table, change, input, superseded, is_ambiguous, is_disputed, is_kept_expiry } = self;
         let record = (router.on_poison == OnPoison::Park).then(|| Box::new(change.clone()));
         let image = match (change.kind, &change.image) {
             (ChangeKind::Remove, _) => Ok(None),
@@ -330,7 +333,7 @@ impl Newest {
         let picked = router.tables[table].views.iter().copied();
         let picked = picked.filter(|view| !is_kept_expiry || views[*view as usize].input.keeps_expired);
         let mut item = ItemChange::new(entry, &change.keys, Origin::Feed, change.position);
-        item.is_ambiguous = is_ambiguous;
+        (item.is_ambiguous, item.is_disputed) = (is_ambiguous, is_disputed);
         item.map(views, picked, &change.keys, image.as_ref().copied());
         BatchItem { table, change: item, subject: 0, input: Some(input), superseded, record }
     }

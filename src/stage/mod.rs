@@ -3,8 +3,8 @@
 //! - The **router** knows which tables the app reads. With it, `grouping` sorts a batch's inputs by stream
 //!   and by item, and works out each item's contributions.
 //! - The **fold stage** and the **view stage** turn those into steps, which `commit` drives.
-//! - A **pending record** is written with a commit that leaves derived rows out of date. Stored keys say
-//!   `dirty` for it, and `annex` for side state.
+//! - **Pending work** follows a commit that changes members of side state. Stored keys say `annex` for side
+//!   state.
 //! - The **registrar** adds projections to the registry. After each batch, in `reconcile`, it flags those
 //!   that the batch shows to be unsound.
 //!
@@ -14,10 +14,10 @@ mod batch;
 mod failures;
 mod folds;
 mod grouping;
+mod members;
 mod pending;
 mod pipeline;
 mod reconcile;
-mod refill;
 mod registrar;
 mod router;
 mod side_state;
@@ -28,7 +28,6 @@ pub(crate) use batch::Batch;
 pub(crate) use failures::FailurePolicy;
 pub use failures::OnPoison;
 pub(crate) use folds::Stream;
-pub(crate) use pending::PendingWork;
 pub(crate) use pipeline::Pipeline;
 pub(crate) use registrar::Registrar;
 pub(crate) use router::{EVENTS, Router, Table};

@@ -1,6 +1,6 @@
 //! One batch, from routed inputs to a report that can be acknowledged.
 
-use std::sync::Arc;
+use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -12,13 +12,12 @@ use super::folds::FoldStage;
 use super::pending::PendingWork;
 use super::registrar::Registrar;
 use super::router::Router;
-use super::views::ViewStage;
-use crate::commit::{Committer, Progress, ReadSet, Report, Work};
+use super::views::{LeftToDo, ViewStage};
+use crate::commit::{Committer, Outcome, PendingTask, Progress, ReadSet, Report, Work};
 use crate::outbox::{Dispatcher, Outbox};
-use crate::records::{Records, Upstream};
+use crate::records::{Records, Upstream, until};
 use crate::registry::{Registry, ViewState};
-use crate::store::{Address, Record};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A quarter of a batch's time, but no more than this, is kept for what follows its commits.
 const LONGEST_RESERVE: Duration = Duration::from_secs(2);
@@ -34,6 +33,9 @@ pub(crate) struct Pipeline<'a> {
     pub dispatcher: &'a dyn Dispatcher,
 }
 
+/// The lines of the report whose pending work is not done, and why.
+type Unfinished = Vec<(Range<usize>, Error)>;
+
 /// What must be checked between a batch's commits and its acknowledgement.
 struct Committed {
     /// The views of the tables that it has items of.
@@ -41,8 +43,6 @@ struct Committed {
     /// The app's views, as the batch knew them.
     views: Vec<ViewState>,
     tables: Vec<SeenTable>,
-    /// See [`ViewStage::unwritten_entries`].
-    unwritten_entries: Vec<(Address, Option<Arc<Record>>)>,
     /// Whether the store may have views of those tables. This is found out beside the commits, to save time.
     needs_reconciling: Result<bool>,
 }
@@ -74,15 +74,16 @@ impl<'a> Pipeline<'a> {
             (Progress::default(), ReadSet::default(), ReadSet::default());
         let mut fold_stage = FoldStage::new(app, self.upstream, counts_only);
         fold_stage.add_streams(streams, &mut fold_reads, &mut of_folds);
-        let mut view_stage = ViewStage::new(self.router, self.records, self.upstream, self.registry, &views);
+        let mut view_stage =
+            ViewStage::new(self.router, self.records, self.upstream, self.registry, self.committer, &views);
         view_stage.add_items(items, &mut view_reads, &mut progress);
-        let ((), (), needs_reconciling) = tokio::join!(
+        let ((), unfinished, needs_reconciling) = tokio::join!(
             biased;
-            self.drive(&mut fold_stage, fold_reads, &mut of_folds, cutoff),
-            self.drive(&mut view_stage, view_reads, &mut progress, cutoff),
+            self.drive(&mut fold_stage, &mut fold_reads, &mut of_folds, cutoff),
+            self.drive_views(&mut view_stage, &mut view_reads, &mut progress, cutoff),
             until(cutoff, async { Ok(!tables.is_empty() && self.registry.has_views().await?) }),
         );
-        let unwritten_entries = view_stage.unwritten_entries;
+        let left = view_stage.left;
         progress.absorb(of_folds);
 
         let failures = FailureHandler {
@@ -95,9 +96,17 @@ impl<'a> Pipeline<'a> {
             tracing::warn!(%error, "could not store a note about a failed record");
         }
         let (mut report, committed) =
-            (progress.report, Committed { touched, views, tables, unwritten_entries, needs_reconciling });
-        if let Err(error) = until(deadline, self.finish(committed)).await {
-            report.fail_all(&error);
+            (progress.report, Committed { touched, views, tables, needs_reconciling });
+        match until(deadline, self.check(committed)).await {
+            // An input whose pending work is not done fails, so that it is delivered again and carries that work on.
+            Ok(()) => {
+                for (lines, error) in
+                    unfinished.into_iter().chain(self.finish_pending_work(left, deadline).await)
+                {
+                    lines.for_each(|line| report.amend(line, Outcome::Failed(error.clone())));
+                }
+            }
+            Err(error) => report.fail_all(&error),
         }
         // Reconciling reads the catalog.
         report.estimate.read += f64::from(self.committer.estimates_cost && !app.views.is_empty());
@@ -116,7 +125,7 @@ impl<'a> Pipeline<'a> {
     async fn drive(
         self,
         work: &mut impl Work,
-        reads: ReadSet,
+        reads: &mut ReadSet,
         progress: &mut Progress,
         deadline: Option<Instant>,
     ) {
@@ -125,21 +134,60 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    /// Unless all of this succeeds, no input of the batch may be acknowledged.
-    async fn finish(self, committed: Committed) -> Result<()> {
-        let Self { router, records, upstream, registry, committer, outbox, .. } = self;
-        let Committed { touched, views, tables, unwritten_entries, needs_reconciling } = committed;
-        records.wait_for_commits(&unwritten_entries).await?;
-        let pending = PendingWork { app: &router.app, records, registry, outbox };
-        for view in &touched {
-            pending.finish(*view, views[*view].generation).await?;
+    /// The stage may stop early to have its pending work done. Gives what that could not finish.
+    async fn drive_views(
+        self,
+        stage: &mut ViewStage<'_>,
+        reads: &mut ReadSet,
+        progress: &mut Progress,
+        deadline: Option<Instant>,
+    ) -> Unfinished {
+        let mut unfinished = Unfinished::new();
+        loop {
+            self.drive(stage, reads, progress, deadline).await;
+            if !stage.has_open_items() {
+                return unfinished;
+            }
+            unfinished.extend(self.finish_pending_work(std::mem::take(&mut stage.left), deadline).await);
         }
+    }
+
+    /// Unless all of this succeeds, no input of the batch may be acknowledged.
+    async fn check(self, committed: Committed) -> Result<()> {
+        let Committed { touched, views, tables, needs_reconciling } = committed;
+        self.pending_work().finish_old_records(&touched, &views).await?;
         if needs_reconciling? {
-            Registrar { router, records, upstream, registry, outbox }
-                .reconcile(&tables, &views, committer)
-                .await?;
+            self.registrar().reconcile(&tables, &views, self.committer).await?;
         }
         self.check_horizons(&touched, &views)
+    }
+
+    pub fn registrar(self) -> Registrar<'a> {
+        let Self { router, records, upstream, registry, outbox, .. } = self;
+        Registrar { router, records, upstream, registry, outbox }
+    }
+
+    pub fn pending_work(self) -> PendingWork<'a> {
+        let Self { router, records, registry, committer, outbox, .. } = self;
+        PendingWork { app: &router.app, records, registry, committer, outbox }
+    }
+
+    async fn finish_pending_work(
+        self,
+        LeftToDo { records, lines }: LeftToDo,
+        deadline: Option<Instant>,
+    ) -> Unfinished {
+        let (records, mut unfinished) = (Vec::from_iter(records.into_values().flatten()), Unfinished::new());
+        if records.is_empty() {
+            return unfinished;
+        }
+        let is_awaited =
+            |task: &PendingTask| task.items.iter().any(|item| lines.contains_key(&(task.generation, *item)));
+        for (task, error) in Box::pin(self.pending_work().finish(records, &is_awaited, deadline)).await {
+            let waiting = task.items.iter().filter_map(|item| lines.get(&(task.generation, *item)));
+            unfinished.extend(waiting.map(|lines| (lines.clone(), error.clone())));
+        }
+        unfinished
     }
 
     /// A batch that went by an older horizon may have written state just after expiry removed it. Delivered
@@ -159,10 +207,4 @@ impl<'a> Pipeline<'a> {
 
 fn with_reserve(deadline: Instant) -> Instant {
     deadline - (deadline.saturating_duration_since(Instant::now()) / 4).min(LONGEST_RESERVE)
-}
-
-async fn until<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let Some(deadline) = deadline else { return work.await };
-    let late = |_| Err(Error::new(ErrorKind::Deadline, "time ran out before this was committed"));
-    tokio::time::timeout_at(deadline, work).await.unwrap_or_else(late)
 }

@@ -7,10 +7,11 @@ use super::batch::SeenTable;
 use super::registrar::{Missed, Registrar};
 use crate::commit::Committer;
 use crate::records::Pause;
-use crate::registry::{Catalog, Flag, Registered, Role, VIEW_WAS_LACKED, ViewState};
+use crate::registry::{Catalog, Flag, Registered, Role, ViewState};
 use crate::store::Commit;
 use crate::{Error, Result, Text};
 
+const VIEW_WAS_LACKED: &str = "a deployment that lacks this view has taken changes from its table";
 const LOST_EXPIRIES: &str =
     "a deployment that lacks this view took expiries, and those items are gone from its totals for good";
 const NEW_STREAM: &str = "its table has a new stream, and changes may have been lost between the two";

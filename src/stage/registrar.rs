@@ -69,7 +69,16 @@ impl Registrar<'_> {
             self.registry.check_definitions(&catalog)?;
         }
         self.registry.adopt(&catalog);
-        Ok(())
+        if role == Role::Inspector { Ok(()) } else { self.registry.flag_corrected_views().await }
+    }
+
+    /// A store may go by the rows themselves in how it shows them, so this is repeated once there are rows.
+    pub async fn expose_again(self, name: &str) -> Result<()> {
+        let Some(exposure) = self.router.app.exposures().into_iter().find(|exposure| exposure.name == name)
+        else {
+            return Ok(());
+        };
+        self.records.env.retry(|| self.records.store.expose(&exposure)).await
     }
 
     /// Gives the catalog as it then is. With `missed`, every projection that is added is incomplete.
@@ -151,8 +160,10 @@ impl Registrar<'_> {
     async fn permanent_row(self, rows: ViewRows<'_>, stamp: Stamp) -> Result<Vec<Write>> {
         let Some(address) = rows.permanent_row()? else { return Ok(Vec::new()) };
         let empty = rows.view.operator.open(&[], None)?;
-        let mut output = empty.finish(&Context::without_counters(&address.row_key(), None))?.into_output()?;
-        let mut writes = rows.side_state(&address).take_writes(&mut output, stamp);
+        let output = empty.finish(&Context::without_counters(&address.row_key(), None))?;
+        let side_state = rows.side_state(&address);
+        let mut writes =
+            Vec::from_iter(output.side_state.into_iter().map(|change| side_state.write(change, stamp)));
         let row = output.row.map(|row| Write::set(address, Some(rows.record(row, None, stamp))));
         writes.extend(self.outbox.with_effects(&rows.view.name, Vec::from_iter(row)).await?);
         Ok(writes)

@@ -85,11 +85,23 @@ impl Router {
             attributes = of_views.map(|all| IndexSet::<_>::from_iter(all.into_iter().flatten().cloned()));
         }
         let events = (!app.folds.is_empty()).then(|| app.layout.clone());
-        Decoder { attributes: attributes.map(|names| names.into_iter().collect()), events, identify: false }
+        let (attributes, app) = (attributes.map(|names| names.into_iter().collect()), self.app.clone());
+        let misses_an_attribute = move || app.views.iter().any(|view| view.survey.misses_an_attribute());
+        Decoder {
+            attributes,
+            needs_all_attributes: Some(Arc::new(misses_an_attribute)),
+            events,
+            identify: false,
+        }
     }
 
     pub fn real_name<'a>(&'a self, table: &'a str) -> &'a str {
         self.bindings.iter().find(|(name, _)| name == table).map_or(table, |(_, real)| real)
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn is_bound(&self, table: &str) -> bool {
+        self.bindings.iter().any(|(name, _)| name == table)
     }
 
     pub fn name_of<'a>(&'a self, real_name: &'a str) -> &'a str {

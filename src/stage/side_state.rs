@@ -1,6 +1,6 @@
-//! Where a row's side state and pending records are stored, and in what form.
+//! Where a row's side state is stored, and in what form.
 
-use crate::operator::{Output, SideChange, SideKey};
+use crate::operator::{SideChange, SideKey};
 use crate::records::{Stamp, format};
 use crate::store::{Address, Record, Space, Write};
 use crate::value::codec::{self, Reader};
@@ -21,8 +21,8 @@ impl SideState<'_> {
         Text::from("annex:") + view
     }
 
-    /// The one partition with all of a view's pending records.
-    pub fn pending_partition(generation: u64) -> String {
+    /// Where release 0.1 kept a view's pending records. They are side state of their windows' hidden rows.
+    pub fn old_pending_partition(generation: u64) -> String {
         format!("dirty#{generation}")
     }
 
@@ -35,12 +35,6 @@ impl SideState<'_> {
     pub fn body_of(record: &Record) -> Item {
         let bytes = record.meta.get("body").and_then(Value::as_bytes);
         bytes.and_then(|bytes| Reader(bytes).item().ok()).unwrap_or_default()
-    }
-
-    /// The times that a pending record names.
-    pub(super) fn changed_times(pending: &Record) -> Vec<i64> {
-        let Some(Value::List(times)) = Self::body_of(pending).remove("times") else { return Vec::new() };
-        times.iter().filter_map(|time| time.as_number()?.to_i64()).collect()
     }
 
     /// 32 hex digits that stand for the row's key, which is too long to be part of another key.
@@ -87,25 +81,5 @@ impl SideState<'_> {
     /// It has no condition of its own, so it must be committed with a write or a check of the row.
     pub(super) fn write(self, (key, item): SideChange, stamp: Stamp) -> Write {
         Write::set(self.address(&key), item.map(|item| self.record(&key, item, stamp)))
-    }
-
-    /// Says that the derived rows which depend on these times must be worked out again.
-    pub(super) fn pending_record(self, times: &[i64], stamp: Stamp) -> Write {
-        let body = Item::new().with("times", times.iter().copied().map(Value::from).collect::<Vec<_>>());
-        let sk = format!("{}#{:016x}", self.row_name(), stamp.token.0);
-        Write::set(
-            Address::state(Self::pending_partition(self.generation), sk),
-            Some(self.with_body(&body, stamp)),
-        )
-    }
-
-    /// Takes all that an output asks for besides its row.
-    pub(super) fn take_writes(self, output: &mut Output, stamp: Stamp) -> Vec<Write> {
-        let mut writes: Vec<_> =
-            output.side_state.drain(..).map(|change| self.write(change, stamp)).collect();
-        if !output.changed_times.is_empty() {
-            writes.push(self.pending_record(&output.changed_times, stamp));
-        }
-        writes
     }
 }

@@ -84,6 +84,10 @@ impl Store for MemoryStore {
         Limits::BULK
     }
 
+    fn commits_appear_whole(&self) -> bool {
+        true
+    }
+
     async fn provision(&self) -> Result<()> {
         Ok(())
     }

@@ -32,7 +32,8 @@ use crate::{Item, Result, Text};
 
 /// A place to keep records under conditional writes. The engine asks nothing else of it.
 ///
-/// A read sees every commit that finished before it began. It may see half of one that is under way.
+/// A read sees every commit that finished before it began. The writes of one that is under way may appear one
+/// by one. Each of its records refuses other commits until its own write has appeared, and no longer.
 #[async_trait]
 pub trait Store: Any + Send + Sync {
     /// What one commit can hold.
@@ -43,6 +44,30 @@ pub trait Store: Any + Send + Sync {
 
     /// The records at these distinct addresses, in the same order.
     async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>>;
+
+    /// Like [`get`](Self::get), but a store that is short of capacity may answer for only some of the
+    /// addresses, and at least one. Each answer has its address's index.
+    async fn get_some(&self, addresses: &[Address]) -> Result<Vec<(usize, Option<Arc<Record>>)>> {
+        Ok(self.get(addresses).await?.into_iter().enumerate().collect())
+    }
+
+    /// Like [`get`](Self::get), but `None` if a commit that is under way has yet to write one of the records.
+    /// This is how the engine waits for a commit of which it has seen a part. It asks for no more records than
+    /// one commit can write.
+    async fn get_committed(&self, addresses: &[Address]) -> Result<Option<Vec<Option<Arc<Record>>>>> {
+        let records = self.get(addresses).await?;
+        if self.commits_appear_whole() {
+            return Ok(Some(records));
+        }
+        let read = addresses.iter().zip(&records);
+        let checks = read.map(|(address, record)| Write::check(address.clone(), record.as_deref()));
+        Ok((self.commit(&checks.collect::<Vec<_>>()).await? == Commit::Done).then_some(records))
+    }
+
+    /// Whether all the writes of a commit appear at the same moment, so that there is nothing to wait for.
+    fn commits_appear_whole(&self) -> bool {
+        false
+    }
 
     /// Records of one partition in sort-key order: at least one if there is any, and at most the limit.
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>>;

@@ -4,6 +4,8 @@
 //! long as they agree with the JSON. So an edit by hand is never hidden.
 
 use super::Record;
+use crate::Text;
+use crate::value::Map;
 use crate::value::codec::{self, Reader};
 use crate::value::json;
 use crate::{Item, Value};
@@ -24,21 +26,22 @@ pub(super) fn encode(record: &Record, meta: &mut Vec<u8>) -> Option<String> {
 /// The columns and the bookkeeping. What was mangled by hand has neither, which the engine calls damage.
 pub(super) fn decode(columns: Option<&[u8]>, meta: &[u8]) -> (Item, Item) {
     let read = || {
-        let mut columns = match columns.map(|json| Value::from_json(str::from_utf8(json).ok()?).ok()) {
+        let columns = match columns.map(|json| Value::from_json(str::from_utf8(json).ok()?).ok()) {
             None => Item::new(),
             Some(Some(Value::Map(columns))) => columns,
             Some(_) => return None,
         };
         let mut reader = Reader(meta);
         let meta = reader.item().unwrap_or_default();
-        for (name, exact) in if reader.is_empty() { Item::new() } else { reader.item().ok()? } {
-            let plain_name = json::without_nul(&name);
-            if columns.get(&plain_name) == Some(&json::flatten(&exact)) {
-                columns.remove(&plain_name);
-                columns.insert(name, exact);
-            }
+        if reader.is_empty() {
+            return Some((columns, meta));
         }
-        Some((columns, meta))
+        let mut exact: Map<_, _> =
+            reader.item().ok()?.into_iter().map(|column| (json::without_nul(&column.0), column)).collect();
+        let restore = |(name, value): (Text, Value)| {
+            exact.remove(&*name).filter(|(_, exact)| json::flatten(exact) == value).unwrap_or((name, value))
+        };
+        Some((columns.into_iter().map(restore).collect(), meta))
     };
     read().unwrap_or_default()
 }

@@ -237,6 +237,10 @@ impl Store for SqliteStore {
         Limits::BULK
     }
 
+    fn commits_appear_whole(&self) -> bool {
+        true
+    }
+
     async fn provision(&self) -> Result<()> {
         self.database.provision(SCHEMA)
     }

@@ -20,6 +20,10 @@ pub enum ColumnKind {
     Nested,
     /// Whatever the source has.
     Unknown,
+    /// Times, as strings in RFC 3339.
+    Time,
+    /// The least or greatest of whatever the source has, so that its order matters.
+    Ordered,
 }
 
 pub(crate) fn kind_of<T: DeserializeOwned>(field: &str) -> ColumnKind {

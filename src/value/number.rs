@@ -54,7 +54,7 @@ impl Number {
     }
 
     /// The quotient, or `None` for a zero divisor. It is rounded, halves away from zero, to 18
-    /// significant digits, but keeps its whole part and as many places as either operand has.
+    /// significant digits, but keeps its whole part, and up to 38 digits as many places as either operand has.
     pub fn checked_div(&self, divisor: &Self) -> Option<Self> {
         if *divisor == Self::ZERO {
             return None;
@@ -68,7 +68,9 @@ impl Number {
         let shift = places - a_scale + b_scale;
         let power = BigInt::from(10).pow(u32::try_from(shift.unsigned_abs()).ok()?);
         let truncated = BigDecimal::new(if shift >= 0 { a * power / b } else { a / (b * power) }, places);
-        let kept = (QUOTIENT_DIGITS - (truncated.digits() as i64 - places)).clamp(least, places - 1);
+        let magnitude = truncated.digits() as i64 - places;
+        let storable = (MAX_DIGITS as i64 - magnitude).max(0);
+        let kept = (QUOTIENT_DIGITS - magnitude).clamp(least.min(storable), places - 1);
         Some(Self::normalize(truncated.with_scale_round(kept, RoundingMode::HalfUp)))
     }
 
@@ -127,6 +129,14 @@ impl Number {
             return Ok(());
         };
         Err(Error::new(ErrorKind::Overflow, format_args!("the number {problem}")))
+    }
+
+    /// Whether any sum of such numbers can be written out in [`MAX_TEXT`], as stored state is.
+    pub(crate) fn check_summable(&self) -> Result<()> {
+        const MOST_PLACES: i64 = 240;
+        let Repr::Other(big) = &self.0 else { return Ok(()) };
+        let fits = self.magnitude() <= *MAGNITUDES.end() && big.fractional_digit_count() <= MOST_PLACES;
+        if fits { Ok(()) } else { self.check_storable() }
     }
 
     fn magnitude(&self) -> i64 {

@@ -52,7 +52,7 @@ impl<'de> Visitor<'de> for ItemReader<'_> {
         let mut is_absent = self.empty_is_absent;
         while let Some(Str(name)) = map.next_key()? {
             is_absent = false;
-            if self.only.is_some_and(|only| !only.iter().any(|wanted| *wanted == *name)) {
+            if !self.wants(&name) {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             }
@@ -78,6 +78,10 @@ pub(crate) fn cause(error: &impl fmt::Display) -> String {
 }
 
 impl<'a> ItemReader<'a> {
+    pub fn wants(self, name: &str) -> bool {
+        self.only.is_none_or(|only| only.iter().any(|wanted| wanted == name))
+    }
+
     fn nested(self) -> ValueReader<'a> {
         ValueReader(Self { only: None, empty_is_absent: false, depth: self.depth + 1, ..self })
     }

@@ -1,65 +1,40 @@
 //! A store that does everything DynamoDB is allowed to do.
+//!
+//! - A transaction's writes land one by one, at times seconds apart, and each record is free once its own has.
+//! - No read of several records is a snapshot, but for a transactional one.
+//! - A page may be short, a listing has no order, and its pages may be empty.
+//! - A request may be throttled or lost, may be made twice, and may arrive long after its sender has given up.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use rowfold::store::{
     Action, Address, Commit, Expect, Found, Limits, MemoryStore, Page, Range, Record, Space, Store, Write,
 };
 use rowfold::{Error, ErrorKind, Number, Result, Value};
 
-/// The one source of chance.
-pub struct Dice {
-    random: Mutex<fastrand::Rng>,
-    /// Whether calls may fail. They are always slow.
-    pub has_faults: AtomicBool,
-}
+use crate::capacity::Capacity;
+use crate::dice::Dice;
 
-impl Dice {
-    pub fn new(seed: u64) -> Self {
-        Self { random: fastrand::Rng::with_seed(seed).into(), has_faults: true.into() }
-    }
-
-    pub fn below(&self, end: usize) -> usize {
-        self.random.lock().unwrap().usize(..end)
-    }
-
-    pub fn one_in(&self, odds: usize) -> bool {
-        self.below(odds) == 0
-    }
-
-    pub fn fault(&self, odds: usize) -> bool {
-        self.has_faults.load(Relaxed) && self.one_in(odds)
-    }
-
-    pub async fn pause(&self, most_ms: usize) {
-        tokio::time::sleep(Duration::from_millis(self.below(most_ms + 1) as u64)).await;
-    }
-
-    /// One leg of a request: mostly quick, at times stalled, at times throttled or lost.
-    pub async fn travel(&self) -> Result<()> {
-        self.pause(if self.fault(40) { 300 } else { 3 }).await;
-        if self.fault(25) {
-            Err(Error::new(ErrorKind::Unavailable, "throttled, or the reply was lost"))
-        } else {
-            Ok(())
-        }
-    }
-
-    pub async fn round_trip<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        self.travel().await?;
-        let reply = call.await;
-        self.travel().await.and(reply)
-    }
-}
+/// For how long a write or a whole request may be held up.
+const LONGEST_STALL_MS: usize = 8000;
 
 pub struct Disk {
     pub records: MemoryStore,
-    /// The addresses of the transactions that are under way.
+    /// The addresses at which a transaction's write has yet to land.
     busy: Mutex<HashSet<Address>>,
+    /// The commits that are on their way, or landing.
+    under_way: AtomicUsize,
+    /// One transaction in this many has a write that lands late.
+    pub stall_odds: AtomicUsize,
+    pub commits: AtomicUsize,
+    pub reads: Capacity,
+    pub writes: Capacity,
     dice: Arc<Dice>,
 }
 
@@ -72,24 +47,31 @@ pub struct FaultyStore {
 impl FaultyStore {
     pub fn new(dice: Arc<Dice>) -> Self {
         let mut limits = if dice.one_in(4) { Limits::BULK } else { Limits::DYNAMODB };
-        limits.commit_writes = [5, 12, limits.commit_writes][dice.below(3)];
-        Self {
-            limits,
-            page: [3, 8, 1000][dice.below(3)],
-            disk: Disk { records: MemoryStore::new(), busy: Mutex::default(), dice }.into(),
-        }
+        limits.commit_writes = dice.pick(&[5, 12, 25, 40, limits.commit_writes]);
+        limits.commit_bytes = dice.pick(&[40_000, limits.commit_bytes]);
+        limits.concurrency = dice.pick(&[1, 3, 64]);
+        let disk = Disk {
+            records: MemoryStore::new(),
+            busy: Mutex::default(),
+            under_way: 0.into(),
+            stall_odds: dice.pick(&[8, 40, 1000]).into(),
+            commits: 0.into(),
+            reads: Capacity::default(),
+            writes: Capacity::default(),
+            dice: dice.clone(),
+        };
+        Self { limits, page: dice.pick(&[3, 8, 1000]), disk: disk.into() }
     }
 }
 
+fn throttled<T>() -> Result<T> {
+    Err(Error::throttled("the table is out of capacity"))
+}
+
 impl Disk {
-    /// The writes appear one at a time, so a read can see half a transaction.
     async fn transact(&self, writes: &[Write]) -> Commit {
-        let found = self
-            .records
-            .get(&writes.iter().map(|write| write.address.clone()).collect::<Vec<_>>())
-            .await
-            .unwrap();
-        let mut conflicts = Vec::new();
+        let addresses: Vec<_> = writes.iter().map(|write| write.address.clone()).collect();
+        let (found, mut conflicts) = (self.records.get(&addresses).await.unwrap(), Vec::new());
         for (index, (write, found)) in writes.iter().zip(found).enumerate() {
             if self.busy.lock().unwrap().contains(&write.address) || self.dice.fault(150) {
                 conflicts.push((index, Found::Unknown));
@@ -100,19 +82,25 @@ impl Disk {
         if !conflicts.is_empty() {
             return Commit::Conflict(conflicts);
         }
-        self.busy.lock().unwrap().extend(writes.iter().map(|write| write.address.clone()));
-        let (first, tear) = (self.dice.below(writes.len()), self.dice.below(writes.len()));
-        for (nth, write) in writes.iter().cycle().skip(first).take(writes.len()).enumerate() {
-            if nth > 0 && nth == tear {
-                self.dice.pause(if self.dice.fault(10) { 60 } else { 4 }).await;
-            }
-            assert_eq!(
-                self.records.commit(&[Write { expect: Expect::Anything, ..write.clone() }]).await.unwrap(),
-                Commit::Done
-            );
-        }
-        self.busy.lock().unwrap().retain(|address| writes.iter().all(|write| write.address != *address));
+        self.busy.lock().unwrap().extend(addresses);
+        self.commits.fetch_add(1, Relaxed);
+        let has_stall = writes.len() > 1 && self.dice.fault(self.stall_odds.load(Relaxed));
+        let land = async |write: &Write| {
+            let is_late = has_stall && self.dice.one_in(writes.len().min(4));
+            self.dice.pause(if is_late { self.dice.pick(&[100, 1000, LONGEST_STALL_MS]) } else { 2 }).await;
+            let landed = self.records.commit(&[Write { expect: Expect::Anything, ..write.clone() }]).await;
+            assert_eq!(landed, Ok(Commit::Done));
+            self.busy.lock().unwrap().remove(&write.address);
+        };
+        join_all(writes.iter().map(land)).await;
         Commit::Done
+    }
+
+    /// Waits for the requests of workers that have been killed, or have given up.
+    pub async fn come_to_rest(&self) {
+        while self.under_way.load(Relaxed) > 0 {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 
     pub async fn all(&self, space: Space, owner: &str) -> Vec<(Address, Arc<Record>)> {
@@ -129,6 +117,37 @@ impl Disk {
             self.dice.pause(5).await;
         }
     }
+
+    /// Reads some of the records now, and the others a moment later.
+    async fn get_apart(&self, addresses: &[Address]) -> Vec<Option<Arc<Record>>> {
+        let early = self.records.get(addresses).await.unwrap();
+        self.dice.pause(2).await;
+        let late = self.records.get(addresses).await.unwrap();
+        early
+            .into_iter()
+            .zip(late)
+            .map(|(early, late)| if self.dice.one_in(2) { early } else { late })
+            .collect()
+    }
+
+    /// Reads a page's records again, as if the read had come to some of them later.
+    async fn spread_out(&self, page: Vec<(Address, Arc<Record>)>) -> Vec<(Address, Arc<Record>)> {
+        let addresses: Vec<_> = page.iter().map(|(address, _)| address.clone()).collect();
+        let again = page.into_iter().zip(self.get_apart(&addresses).await);
+        again.map(|((address, first), again)| (address, again.unwrap_or(first))).collect()
+    }
+}
+
+fn assert_distinct<'a>(mut addresses: impl Iterator<Item = &'a Address>) {
+    let mut seen = HashSet::new();
+    assert!(addresses.all(|address| seen.insert(address)), "a request names a key twice");
+}
+
+/// A record's place in a listing.
+fn scan_order(address: &Address) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    address.hash(&mut hasher);
+    hasher.finish()
 }
 
 #[async_trait]
@@ -141,19 +160,49 @@ impl Store for FaultyStore {
         Ok(())
     }
 
-    async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
-        assert_eq!(
-            addresses.iter().collect::<HashSet<_>>().len(),
-            addresses.len(),
-            "a key is asked for twice"
-        );
-        self.disk.dice.round_trip(self.disk.records.get(addresses)).await
+    async fn get(&self, _: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
+        unreachable!("the engine must be ready for a partial answer")
+    }
+
+    async fn get_some(&self, addresses: &[Address]) -> Result<Vec<(usize, Option<Arc<Record>>)>> {
+        assert_distinct(addresses.iter());
+        let (disk, dice) = (&self.disk, &self.disk.dice);
+        let read = async {
+            let (first, most) =
+                (dice.below(addresses.len()), if dice.fault(20) { 1 + dice.below(8) } else { usize::MAX });
+            let mut answers: Vec<_> = disk.get_apart(addresses).await.into_iter().enumerate().collect();
+            answers.rotate_left(first);
+            let answers: Vec<_> = answers.into_iter().take(most).take_while(|_| disk.reads.take(1)).collect();
+            if answers.is_empty() { throttled() } else { Ok(answers) }
+        };
+        dice.round_trip(read).await
+    }
+
+    async fn get_committed(&self, addresses: &[Address]) -> Result<Option<Vec<Option<Arc<Record>>>>> {
+        assert_distinct(addresses.iter());
+        assert!(addresses.len() <= self.limits.commit_writes, "a transactional read is over the limit");
+        let disk = &self.disk;
+        let read = async {
+            if !disk.reads.take(2 * addresses.len()) {
+                return throttled();
+            }
+            let is_busy = addresses.iter().any(|address| disk.busy.lock().unwrap().contains(address));
+            Ok(Some(disk.records.get(addresses).await?).filter(|_| !is_busy && !disk.dice.fault(50)))
+        };
+        disk.dice.round_trip(read).await
     }
 
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
-        let mut page = self.disk.dice.round_trip(self.disk.records.range(range)).await?;
-        page.truncate(self.page);
-        Ok(page)
+        let read = async {
+            let mut page = self.disk.records.range(range).await?;
+            page.truncate(self.page);
+            if self.disk.reads.take(1 + page.len() / 100) {
+                Ok(self.disk.spread_out(page).await)
+            } else {
+                throttled()
+            }
+        };
+        self.disk.dice.round_trip(read).await
     }
 
     async fn list(
@@ -162,43 +211,44 @@ impl Store for FaultyStore {
         owner: &str,
         cursor: Option<&str>,
     ) -> Result<Page<(Address, Arc<Record>)>> {
-        let mut items = self.disk.dice.round_trip(async { Ok(self.disk.all(space, owner).await) }).await?;
-        let after: Option<(String, String)> = cursor.map(|cursor| serde_json::from_str(cursor).unwrap());
-        items.retain(|(address, _)| {
-            after.as_ref().is_none_or(|(pk, sk)| *address > Address::new(space, pk, sk))
-        });
-        let last =
-            items.get(self.page - 1).map(|(last, _)| serde_json::json!([&*last.pk, &*last.sk]).to_string());
-        items.truncate(self.page);
-        Ok(Page { items, next: last })
+        let from: u64 = cursor.map_or(0, |cursor| cursor.parse().unwrap());
+        let read = async {
+            let mut items = self.disk.all(space, owner).await;
+            items.retain(|(address, _)| scan_order(address) >= from);
+            items.sort_by_key(|(address, _)| scan_order(address));
+            let count = if self.disk.dice.fault(10) { 0 } else { self.page };
+            let next =
+                if count == 0 { Some(from) } else { items.get(count).map(|(next, _)| scan_order(next)) };
+            items.truncate(count);
+            Ok(Page { items: self.disk.spread_out(items).await, next: next.map(|next| next.to_string()) })
+        };
+        self.disk.dice.round_trip(read).await
     }
 
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
         assert!(writes.len() <= self.limits.commit_writes, "a commit is over the limit");
-        assert_eq!(
-            writes.iter().map(|write| &write.address).collect::<HashSet<_>>().len(),
-            writes.len(),
-            "a key is written twice"
-        );
+        assert_distinct(writes.iter().map(|write| &write.address));
         for write in writes {
             if let Action::Put(record) = &write.action {
-                assert!(
-                    record
-                        .columns
-                        .get("n")
-                        .and_then(Value::as_number)
-                        .is_none_or(|count| *count >= Number::ZERO),
-                    "a negative count"
-                );
+                let count = record.columns.get("n").and_then(Value::as_number);
+                assert!(count.is_none_or(|count| *count >= Number::ZERO), "a negative count");
             }
         }
-        let (disk, writes) = (self.disk.clone(), writes.to_vec());
+        let (disk, writes, times_out) = (self.disk.clone(), writes.to_vec(), self.disk.dice.fault(100));
+        disk.under_way.fetch_add(1, Relaxed);
         // The request goes on by itself if its sender is killed.
         let request = tokio::spawn(async move {
-            let reply = disk.dice.round_trip(async { Ok(disk.transact(&writes).await) }).await;
-            // The SDK sends it again after a lost reply, and shows only the second answer.
-            if reply.is_err() && disk.dice.one_in(2) { Ok(disk.transact(&writes).await) } else { reply }
+            disk.dice.pause(if times_out { disk.dice.pick(&[100, LONGEST_STALL_MS]) } else { 0 }).await;
+            let transact = async || match disk.writes.take(writes.len() * writes.len().min(2)) {
+                true => Ok(disk.transact(&writes).await),
+                false => throttled(),
+            };
+            let reply = disk.dice.round_trip(transact()).await;
+            // A client may send it again after a lost reply, and show only the second answer.
+            let reply = if reply.is_err() && disk.dice.one_in(2) { transact().await } else { reply };
+            disk.under_way.fetch_sub(1, Relaxed);
+            reply
         });
-        request.await.unwrap()
+        if times_out { Err(Error::new(ErrorKind::Unavailable, "timed out")) } else { request.await.unwrap() }
     }
 }

@@ -1,6 +1,7 @@
 //! Scenarios in which the feed, or the store under it, misbehaves.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures_util::future::join;
 use rowfold::ChangeKind;
@@ -39,6 +40,28 @@ impl Run {
         .await;
         self.expect_exact(&all_names()).await;
         assert_eq!(self.state("groups").await, State::NeedsRepair);
+    }
+
+    /// Sequence numbers start again in a new shard. Then records come from another region, whose stream is the
+    /// older one and whose clock is a little off.
+    pub async fn regions(&mut self) {
+        let world = self.world.clone();
+        world.state().has_ttl = false;
+        (world.state().stream_clock, world.state().stream_number) = (Some(0), 5);
+        let writes = async {
+            for step in 0..4 {
+                world.write(30).await;
+                // Nothing could order two changes within one second whose numbers do not rise.
+                tokio::time::sleep(Duration::from_secs(world.dice.pick(&[1, 5, 100]))).await;
+                let mut state = world.state();
+                state.sequence = 1000 / (step + 1);
+                if step == 1 {
+                    (state.stream_clock, state.stream_number) = (Some(world.dice.pick(&[-8, 0, 8])), 1);
+                }
+            }
+        };
+        self.beside(writes).await;
+        self.expect_exact(&all_names()).await;
     }
 
     pub async fn kinesis(&mut self) {

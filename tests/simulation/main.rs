@@ -5,7 +5,9 @@
 //! notices when a rule of the engine is broken.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests report by panicking")]
 
+mod capacity;
 mod commands;
+mod dice;
 mod faults;
 mod feeds;
 mod history;
@@ -14,6 +16,7 @@ mod model;
 mod run;
 mod scenarios;
 mod side_state;
+mod throttling;
 mod workers;
 mod world;
 
@@ -51,6 +54,7 @@ macro_rules! tests {
 tests! {
     any_delivery_gives_the_same_rows: Plain,
     a_replaced_stream_outranks_the_old_one: NewStream,
+    a_switch_of_region_or_shard_ends_in_right_rows: Regions,
     kinesis_ties_are_settled_by_the_table: Kinesis,
     a_store_emptied_under_warm_workers_fills_again: Emptied,
     parked_poison_is_redriven_exactly: Poison,
@@ -61,6 +65,8 @@ tests! {
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
     a_forgotten_stream_stays_forgotten: Forget,
     extremes_ranks_and_rolling_windows_stay_exact: SideState,
+    writes_that_land_late_leave_no_wrong_row: LateWrites,
+    every_throttled_delivery_leaves_less_to_do: Throttled,
     expired_state_goes_whole_and_stays_gone: Retention,
     effects_are_stored_once_and_first_delivered_in_order: Effects,
     removing_jobs_loses_and_reorders_no_others: Removals,

@@ -21,9 +21,11 @@ const LATE_SQL: &str = "
     CREATE VIEW late_items AS SELECT id, g, x FROM things;";
 
 /// Views that keep more than their rows. Long values overflow the room that a row has for its best.
-pub const WITH_SIDE_STATE: [&str; 3] = ["best", "board", "trail"];
+pub const WITH_SIDE_STATE: [&str; 4] = ["best", "board", "trail", "latest"];
 const SIDE_STATE_SQL: &str = "
     CREATE VIEW best AS SELECT g, substr(min(concat(5000 + x * 100 + id, '{padding}')), 1, 4) AS x, count(DISTINCT x) AS n FROM things GROUP BY g;
+    CREATE VIEW latest AS SELECT length(last({value}, id)) AS x, length(first({value}, 0 - id)) AS y,
+        length(last({value}, id + 100)) AS z FROM things;
     CREATE VIEW board AS SELECT g, sum(x) AS x FROM things GROUP BY g ORDER BY x DESC;
     CREATE VIEW trail AS SELECT g, id, sum(x) OVER (PARTITION BY g ORDER BY to_timestamp(id + x, 'seconds')
         RANGE BETWEEN INTERVAL '4 seconds' PRECEDING AND CURRENT ROW) AS x FROM things;";
@@ -53,6 +55,9 @@ fn erase(event: &mut Event) {
 pub struct Code {
     pub has_late_views: bool,
     pub has_side_state: bool,
+    /// How long the values of `best` are, and how long those of `latest` are for the value 3.
+    pub padding: usize,
+    pub large_value: usize,
     pub has_retention: bool,
     /// The folds emit, and the views are published.
     pub has_effects: bool,
@@ -80,7 +85,10 @@ impl Code {
             return App::new().sql(EXPIRING_SQL).unwrap();
         }
         if self.has_side_state {
-            return App::new().sql(&SIDE_STATE_SQL.replace("{padding}", &".".repeat(600))).unwrap();
+            let value = format!("CASE WHEN x = 3 THEN '{}' ELSE 'a' END", ".".repeat(self.large_value));
+            let sql =
+                SIDE_STATE_SQL.replace("{padding}", &".".repeat(self.padding)).replace("{value}", &value);
+            return App::new().sql(&sql).unwrap();
         }
         app.sql(SQL).unwrap().sql(if self.has_late_views { LATE_SQL } else { "" }).unwrap()
     }
@@ -307,6 +315,10 @@ impl Truth {
                 let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
                 things.clone().for_each(|thing| groups.entry(thing.g).or_default().extend([thing.x]));
                 groups.iter().map(row).collect()
+            }
+            "latest" => {
+                let length = things.last().map(|thing| if thing.x == 3 { code.large_value } else { 1 });
+                vec![json!({ "x": length, "y": length, "z": length })]
             }
             "board" => {
                 grouped(things, |thing| thing.g, |g, xs| json!({ "g": g, "x": xs.iter().sum::<i64>() }))

@@ -19,6 +19,7 @@ pub struct Run {
 /// An operator's command, at a time when nothing fails.
 pub async fn calmly<T>(world: &Arc<World>, command: impl AsyncFnOnce(&Engine) -> Result<T>) -> T {
     world.dice.has_faults.store(false, Relaxed);
+    world.store.disk.come_to_rest().await;
     let code = world.state().code;
     let result = Box::pin(command(&world.engine(code).await)).await.unwrap();
     world.dice.has_faults.store(true, Relaxed);

@@ -11,6 +11,7 @@ use crate::world::World;
 pub enum Scenario {
     Plain,
     NewStream,
+    Regions,
     Kinesis,
     Emptied,
     Poison,
@@ -21,6 +22,8 @@ pub enum Scenario {
     Rebuild,
     Forget,
     SideState,
+    LateWrites,
+    Throttled,
     Retention,
     Effects,
     Removals,
@@ -30,17 +33,20 @@ pub enum Scenario {
 pub async fn run(scenario: Scenario, seed: u64) {
     let parks = scenario == Scenario::Poison || (scenario == Scenario::Plain && seed.is_multiple_of(2));
     let has_effects = matches!(scenario, Scenario::Effects | Scenario::Removals);
+    let has_side_state = matches!(scenario, Scenario::SideState | Scenario::LateWrites)
+        || (scenario == Scenario::Throttled && seed.is_multiple_of(2));
     let mut worlds = (0..)
         .map(|redraw| World::new(seed + (redraw << 32), if parks { OnPoison::Park } else { OnPoison::Halt }));
     // One item's change to these views takes more writes than the smallest commits hold.
     let world = worlds
         .find(|world| {
-            !(has_effects
-                || matches!(scenario, Scenario::SideState | Scenario::Retention | Scenario::Commands))
+            !(has_effects || has_side_state || matches!(scenario, Scenario::Retention | Scenario::Commands))
                 || world.store.limits().commit_writes > 20
         })
         .unwrap();
-    world.state().code.has_side_state = scenario == Scenario::SideState;
+    world.state().code.has_side_state = has_side_state;
+    world.state().code.padding = world.dice.pick(&[0, 200, 600]);
+    world.state().code.large_value = world.dice.pick(&[10, 300, 1400, 3000]);
     world.state().code.has_retention = scenario == Scenario::Retention;
     world.state().code.has_effects = has_effects;
     world.state().code.has_bug = scenario == Scenario::Poison;
@@ -53,6 +59,9 @@ pub async fn run(scenario: Scenario, seed: u64) {
     match scenario {
         Scenario::Plain => run.plain().await,
         Scenario::NewStream => run.new_stream().await,
+        Scenario::Regions => run.regions().await,
+        Scenario::LateWrites => run.late_writes().await,
+        Scenario::Throttled => run.throttled().await,
         Scenario::Kinesis => run.kinesis().await,
         Scenario::Emptied => run.emptied().await,
         Scenario::Poison => run.poison().await,

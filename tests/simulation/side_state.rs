@@ -1,10 +1,11 @@
 //! Scenarios for views that keep more than their rows, and for those whose state expires.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::{join, join3};
 use rowfold::Engine;
-use rowfold::history::{Backfill, Cause};
+use rowfold::history::{Backfill, Cause, State};
 use rowfold::store::{Action, Space};
 
 use crate::model::{Code, EXPIRING, RETENTION, WITH_SIDE_STATE};
@@ -14,17 +15,14 @@ impl Run {
     async fn expect_exact_and_clean(&self, names: &[&str]) {
         for name in names {
             let rows = calmly(&self.world, async |engine| engine.rows(name).await).await;
-            assert_eq!(
-                sorted(rows),
-                sorted(self.world.state().truth.rows(name, Code::default())),
-                "`{name}`"
-            );
+            let code = self.world.state().code;
+            assert_eq!(sorted(rows), sorted(self.world.state().truth.rows(name, code)), "`{name}`");
             let audit = calmly(&self.world, async |engine| engine.verify(name, Duration::ZERO).await).await;
             assert!(audit.is_clean() && audit.unchecked == 0, "`{name}`: {audit:?}");
         }
     }
 
-    async fn expect_side_state_exact(&self) {
+    pub async fn expect_side_state_exact(&self) {
         self.expect_exact_and_clean(&WITH_SIDE_STATE).await;
         let top = calmly(&self.world, async |engine| engine.top("board", &[], 100).await).await;
         assert!(top.iter().rev().is_sorted_by_key(|row| row.get("x")?.as_number()?.to_i64()), "{top:?}");
@@ -55,6 +53,20 @@ impl Run {
         assert_eq!(calmly(&world, async |engine| engine.repair(name).await).await.unchecked, 0);
         self.traffic(30).await;
         self.expect_side_state_exact().await;
+    }
+
+    /// Short bursts in which many commits land late. Rows are checked after each, before traffic can heal them.
+    pub async fn late_writes(&mut self) {
+        self.world.state().has_ttl = false;
+        self.world.store.disk.stall_odds.store(3, Relaxed);
+        for _ in 0..8 {
+            self.traffic(24).await;
+            self.expect_side_state_exact().await;
+            assert_eq!(self.world.store.disk.all(Space::State, "pending").await, []);
+        }
+        for name in WITH_SIDE_STATE {
+            assert_eq!(self.state(name).await, State::Live, "`{name}`");
+        }
     }
 
     /// Watermarks move under traffic, audits and backfills. Nothing tidies up before the rows are checked.

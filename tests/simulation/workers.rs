@@ -41,8 +41,8 @@ impl Worker {
     async fn deliver(&mut self, batch: &[usize]) -> HashSet<usize> {
         let (world, dice) = (&self.world, &self.world.dice);
         let inputs: Vec<_> = batch.iter().map(|record| world.state().feed[*record].clone()).collect();
-        let limit =
-            |odds| Duration::from_millis(if dice.fault(odds) { dice.below(80) as u64 } else { 600_000 });
+        let short = || dice.below(dice.pick(&[80, 80, 400, 3000])) as u64;
+        let limit = |odds| Duration::from_millis(if dice.fault(odds) { short() } else { 600_000 });
         let Ok(report) =
             timeout(limit(8), self.engine.apply_batch_until(inputs, Instant::now() + limit(10))).await
         else {
@@ -100,7 +100,7 @@ pub async fn work_beside(world: &World, workers: &mut [Worker], others: impl Fut
     };
     let all =
         futures_util::future::join(futures_util::future::join_all(workers.iter_mut().map(work)), others);
-    timeout(Duration::from_secs(900), all).await.expect("the feed is stuck");
+    timeout(Duration::from_secs(3600), all).await.expect("the feed is stuck");
     // Requests of killed workers may still be on their way.
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    world.store.disk.come_to_rest().await;
 }

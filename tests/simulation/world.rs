@@ -11,7 +11,8 @@ use rowfold::{Change, ChangeKind, Engine, Error, ErrorKind, Event, Input, Item, 
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::faults::{Dice, FaultyStore};
+use crate::dice::Dice;
+use crate::faults::FaultyStore;
 use crate::jobs::{self, Inbox};
 use crate::model::{Code, Data, ERASED, Happening, Thing, Truth};
 
@@ -36,6 +37,8 @@ pub struct State {
     pub sequence: u128,
     pub stream_number: u32,
     pub is_kinesis: bool,
+    /// By how many seconds the stream's clock is ahead. With `None`, its records have no creation times.
+    pub stream_clock: Option<i64>,
     /// Whether items may expire. A kept expiry cannot be made up for if its record is lost.
     pub has_ttl: bool,
     pub inbox: Inbox,
@@ -135,17 +138,29 @@ impl World {
         state.truth.expired.extend((kind == ChangeKind::Expire).then_some(thing));
         state.sequence += 1 + self.dice.below(20) as u128;
         let (keys, image) = (Item::new().with("id", thing.id), Item::from_serde(&thing).unwrap());
-        if !state.is_kinesis {
+        if !state.is_kinesis && state.stream_clock.is_none() {
             let change = Change::new(kind, keys, &state.sequence.to_string()).unwrap();
             let change = change.in_stream("things", &format!("2027-01-0{}", state.stream_number));
             return if kind == ChangeKind::Remove { change } else { change.with_image(image) }.into();
         }
         let typed = |item: &Item| serde_json::from_str::<serde_json::Value>(&item.to_typed_json()).unwrap();
+        let name = format!("{kind:?}").to_uppercase();
+        if let Some(ahead) = state.stream_clock {
+            let body = json!({
+                "Keys": typed(&keys), "NewImage": typed(&image), "SequenceNumber": state.sequence.to_string(),
+                "ApproximateCreationDateTime": 1_800_000_000 + self.born.elapsed().as_secs() as i64 + ahead,
+            });
+            let arn = format!(
+                "arn:aws:dynamodb:us-east-1:000000000000:table/things/stream/2027-01-0{}",
+                state.stream_number
+            );
+            let record = json!({ "eventName": name, "eventSourceARN": arn, "dynamodb": body });
+            return Input::from_json(&record.to_string()).unwrap().remove(0);
+        }
         // A coarse clock makes many ties.
         let time = 1_800_000_000_000 + self.born.elapsed().as_millis() as u64 / 200;
         let body =
             json!({ "Keys": typed(&keys), "NewImage": typed(&image), "ApproximateCreationDateTime": time });
-        let name = format!("{kind:?}").to_uppercase();
         let record = json!({ "eventID": state.sequence.to_string(), "eventName": name, "tableName": "things", "dynamodb": body });
         Input::from_json(&record.to_string()).unwrap().remove(0)
     }
@@ -220,7 +235,15 @@ impl SourceTables for World {
             let id = keys.get("id")?.as_number()?.to_i64()?;
             self.state().truth.things.get(&id).map(|thing| Item::from_serde(thing).unwrap())
         };
-        self.dice.round_trip(async { Ok(keys.iter().map(find).collect()) }).await
+        let read = async {
+            let mut items = Vec::new();
+            for key in keys {
+                items.push(find(key));
+                self.dice.pause(1).await;
+            }
+            Ok(items)
+        };
+        self.dice.round_trip(read).await
     }
 
     async fn scan(

@@ -10,6 +10,7 @@ use crate::admin::refold::{Refolder, Rewritten};
 use crate::admin::target::resolve;
 use crate::admin::watermark::Watermarks;
 use crate::app::Target;
+use crate::dead_letter::DeadLetters;
 use crate::outbox::{Dispatcher, Outbox};
 use crate::records::{Records, Upstream};
 use crate::registry::{Flag, Registry, SeenFlag};
@@ -17,7 +18,7 @@ use crate::spool::Spool;
 use crate::stage::{Pipeline, Registrar, Router, ViewRows};
 use crate::{Error, Result, StreamId};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 6;
 const NOT_MENDED: &str = "a repair could not mend it, so first remove the cause that `verify` names";
 
 #[derive(Clone, Copy)]
@@ -38,9 +39,7 @@ impl<'a> Auditor<'a> {
     pub async fn rebuild(self, name: &str, stream: Option<&StreamId>) -> Result<Audit> {
         let (app, target) = (&self.router.app, self.router.app.target(name)?);
         // The new code may have other columns.
-        if let Some(exposure) = app.exposures().into_iter().find(|exposure| exposure.name == name) {
-            self.records.env.retry(|| self.records.store.expose(&exposure)).await?;
-        }
+        self.registrar.expose_again(name).await?;
         match (target, stream) {
             (Target::View(_), None) => self.audit(name, Mode::Repair).await,
             (Target::View(_), Some(_)) => {
@@ -94,9 +93,17 @@ impl<'a> Auditor<'a> {
         let (rows, states) = (ViewRows { view: &router.app.views[index], generation }, registry.views());
         let subject =
             ViewAudit { router, records, upstream, pipeline, cleaner: self.cleaner(), index, rows, states };
+        if let Mode::Repair = mode {
+            registry.flag_corrected_views().await?;
+            pipeline.pending_work().finish_all(&[index], None).await?;
+        }
         let audit = self.rounds(&subject, &rows.view.name, Some(generation), mode).await?;
         if let Mode::Repair = mode {
+            if rows.view.operator.derived_rows().is_some() && audit.refused + audit.unchecked == 0 {
+                DeadLetters(records).clear_derived_rows(&rows.view.name).await?;
+            }
             self.watermarks.expire(index, generation).await?;
+            self.registrar.expose_again(&rows.view.name).await?;
         } else if !audit.is_clean() && registry.current_horizon(index).await? > horizon {
             return Err(Error::unavailable("state expired while it was being verified; verify it again"));
         }
@@ -128,6 +135,7 @@ impl<'a> Auditor<'a> {
                 audit: &mut audit,
                 next,
                 to_stamp,
+                is_after_barrier: false,
             };
             let left = round.run(suspects.take()).await?;
             let flags_now = self.flags(repaired_generation).await?;

@@ -1,5 +1,7 @@
 //! All that a round knows of one row. No I/O but the spool's.
 
+use std::collections::BTreeMap;
+
 use super::evidence::{Input, Locator, RowFact};
 use super::finding::{Audit, Cause, Finding};
 use super::subject::{Expectation, FoundRow, SideRecords, Subject, WrongRow};
@@ -12,12 +14,14 @@ use crate::{Result, Text};
 pub(super) struct Case {
     pub address: Address,
     pub record: Option<Record>,
+    pub side_state_tokens: BTreeMap<Address, Token>,
     pub expectation: Expectation,
     pub inputs: InputSummary,
     /// It stands for the row, its side state and its inputs.
     pub signature: u64,
     /// Whether the last round saw the very same.
     pub is_confirmed: bool,
+    pub was_waited_for: bool,
 }
 
 #[derive(Default)]
@@ -63,12 +67,18 @@ impl Case {
         subject: &impl Subject,
         env: &Environment,
     ) -> Result<Option<Self>> {
-        let (mut found, mut signature_before) =
-            (FoundRow { address, record: None, side_state: SideRecords::new() }, None);
+        let (mut found, mut signature_before) = (
+            FoundRow { address, record: None, side_state: SideRecords::new(), has_pending_task: false },
+            None,
+        );
+        let mut was_waited_for = false;
         let first_input = loop {
             match facts.next_item()? {
-                Some(RowFact::Suspect { signature }) => signature_before = Some(signature),
+                Some(RowFact::Suspect { signature, was_waited_for: waited }) => {
+                    (signature_before, was_waited_for) = (Some(signature), waited)
+                }
                 _ if !is_full && signature_before.is_none() => return Ok(None),
+                Some(RowFact::PendingTask) => found.has_pending_task = true,
                 Some(RowFact::Row(record)) => found.record = Some(record.into()),
                 Some(RowFact::SideState { is_among_rows, pk, sk, record }) => {
                     let space = if is_among_rows { Space::Rows } else { Space::State };
@@ -96,12 +106,23 @@ impl Case {
         };
         expectation.refusal = summary.refusal.take().or(expectation.refusal);
 
-        let FoundRow { address, record, side_state } = found;
+        let FoundRow { address, record, side_state, .. } = found;
         let records = record.iter().map(|record| (&address, record)).chain(&side_state);
         let signature = signature_of(records.map(|(address, record)| (address, record.token)))
             .wrapping_add(summary.signature);
         let is_confirmed = signature_before == Some(signature);
-        Ok(Some(Self { address, record, expectation, inputs: summary, signature, is_confirmed }))
+        let side_state_tokens =
+            side_state.into_iter().map(|(address, record)| (address, record.token)).collect();
+        Ok(Some(Self {
+            address,
+            record,
+            side_state_tokens,
+            expectation,
+            inputs: summary,
+            signature,
+            is_confirmed,
+            was_waited_for,
+        }))
     }
 
     pub fn lags(&self) -> bool {
@@ -113,11 +134,12 @@ impl Case {
     }
 
     pub fn report(&self, audit: &mut Audit) {
-        let Expectation { matches_ledger, by_source, wrong_derived_rows, refusal, .. } = &self.expectation;
+        let Expectation { matches_ledger, by_source, wrong_derived_rows, refusal, has_pending_work, .. } =
+            &self.expectation;
         if let Some(reason) = refusal {
             return audit.add(Finding::of_entry(&self.address, Cause::Refused(reason.clone())));
         }
-        let cause = if *matches_ledger { Cause::Lag } else { Cause::Damage };
+        let cause = if *matches_ledger || *has_pending_work { Cause::Lag } else { Cause::Damage };
         // Readers see the derived rows and not their parent, so those are named where there are any.
         for WrongRow { address, expected, actual } in wrong_derived_rows {
             audit.add(Finding::new(address, cause.clone(), expected.clone(), actual.clone()));

@@ -17,7 +17,10 @@ pub(super) enum RowFact {
     /// The last round could not clear it. The signature stands for all that it saw.
     Suspect {
         signature: u64,
+        /// Whether a round has found that it counts too many items, and the audit has waited since.
+        was_waited_for: bool,
     },
+    PendingTask,
     Row(SpooledRecord),
     SideState {
         is_among_rows: bool,

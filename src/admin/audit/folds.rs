@@ -3,6 +3,7 @@
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
+use super::barrier::Barrier;
 use super::damaged_entries::EntryCleaner;
 use super::evidence::{Evidence, Input, Locator, Payload, RowName, Suspect};
 use super::subject::{Expectation, FoundRow, Mode, Refused, Subject, refusal, refusals};
@@ -272,6 +273,19 @@ impl Subject for FoldAudit<'_> {
             }
         }
         try_join_all(comparisons).await.map(drop)
+    }
+
+    async fn wait_for_commits(&self) -> Result<()> {
+        if self.fold.keyed_by_stream {
+            return Ok(());
+        }
+        let (barrier, mut cursor) = (Barrier::default(), Cursor::Start);
+        while let Some(page) = self.upstream.streams(&mut cursor).await? {
+            for stream in page.iter().filter(|stream| self.fold.source(stream).is_some()) {
+                barrier.add(&checkpoint::entry_address(stream)?.pk)?;
+            }
+        }
+        barrier.wait(self.records, checkpoint::STREAMS).await
     }
 
     fn expect(

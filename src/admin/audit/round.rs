@@ -1,6 +1,7 @@
 //! One round of an audit: gather the evidence, judge each row, and repair what may be repaired.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::case::Case;
 use super::evidence::{AboutSources, Evidence, Locator, RowFact, RowName, Suspect};
@@ -18,6 +19,10 @@ use crate::{Item, Result, Text};
 
 /// How many rows or sources are dealt with at once.
 const CHUNK: usize = 200;
+/// An item may be made and deleted again while the first write of its entry has yet to land. Neither the ledger
+/// nor the table then names it, so no barrier can wait for it, and its row only seems to count one item too many.
+/// Such a row is given this long. DynamoDB says that it recovers a stalled transaction after about five seconds.
+const WAIT_FOR_UNKNOWN_ITEMS: Duration = Duration::from_secs(10);
 
 /// What a round leaves for the next.
 #[derive(Default)]
@@ -25,6 +30,9 @@ pub(super) struct Suspects {
     rows: Spool<RowFact>,
     sources: Spool<Suspect>,
     has_unconfirmed_lag: bool,
+    /// Whether a row looks damaged, so that the next round should start with a barrier.
+    needs_barrier: bool,
+    needs_wait: bool,
     /// The token that a repair has stamped rows with.
     stamp: Option<Token>,
 }
@@ -56,6 +64,8 @@ pub(super) struct Round<'a, S> {
     pub audit: &'a mut Audit,
     pub next: Suspects,
     pub to_stamp: Spool<()>,
+    /// Whether every commit that had reached a row before the round began has ended.
+    pub is_after_barrier: bool,
 }
 
 /// How a row stands to the stamp of the last round.
@@ -72,6 +82,11 @@ enum Stamped {
 impl<S: Subject> Round<'_, S> {
     /// With no suspects from an earlier round, it looks at everything.
     pub async fn run(mut self, suspects: Option<Suspects>) -> Result<Suspects> {
+        self.is_after_barrier = self.records.store.commits_appear_whole();
+        if !self.is_after_barrier && suspects.as_ref().is_some_and(|last| last.needs_barrier) {
+            self.subject.wait_for_commits().await?;
+            self.is_after_barrier = true;
+        }
         let (rows, sources, stamp) =
             suspects.map_or_else(Default::default, |last| (Some(last.rows), last.sources, last.stamp));
         let evidence = Evidence::new(rows);
@@ -83,6 +98,9 @@ impl<S: Subject> Round<'_, S> {
         }
         self.next.sources = evidence.suspect_sources;
         self.judge_rows(evidence.rows.into_groups()?, evidence.is_full, stamp).await?;
+        if self.next.needs_wait {
+            tokio::time::sleep(WAIT_FOR_UNKNOWN_ITEMS).await;
+        }
         if !self.only_verifies() {
             self.repair_sources().await?;
             self.next.stamp = Some(self.stamp_rows().await?);
@@ -128,8 +146,13 @@ impl<S: Subject> Round<'_, S> {
                     Some(_) => Stamped::Lost,
                     None => Stamped::NotYet,
                 };
+                let looks_damaged =
+                    (!case.expectation.matches_ledger || case.expectation.has_pending_work) && !has_moved;
+                self.next.needs_barrier |=
+                    looks_damaged || (self.is_after_barrier && !case.expectation.matches_ledger);
+                self.next.needs_wait |= !has_moved && self.must_wait_for(&case);
                 if self.only_verifies() {
-                    self.verify_row(&case, has_moved)?;
+                    self.verify_row(&case, has_moved).await?;
                 } else {
                     self.repair_row(&case, has_moved, stamped).await?;
                 }
@@ -147,13 +170,42 @@ impl<S: Subject> Round<'_, S> {
             cases.extend(case.filter(|case| case.inputs.has_picked || !takes_only_picked));
         }
         if is_full {
-            self.audit.checked += cases.len() as u64;
+            self.audit.checked +=
+                cases.iter().map(|case| case.expectation.derived_rows.unwrap_or(1)).sum::<u64>();
         }
         Ok(cases)
     }
 
+    fn must_wait_for(&self, case: &Case) -> bool {
+        let is_shared = !case.belongs_to_one_source() && !self.records.store.commits_appear_whole();
+        is_shared && case.expectation.has_extra_items && !case.was_waited_for
+    }
+
+    /// Whether a difference between a row and the ledger can be believed.
+    fn is_certain(&self, case: &Case) -> bool {
+        self.is_after_barrier && !self.must_wait_for(case)
+    }
+
+    /// Whether the row, and the side state that differs, are still as they were listed once nothing is writing them.
+    async fn stands_as_listed(&self, case: &Case) -> Result<bool> {
+        let (listed, fixes) = (&case.side_state_tokens, &case.expectation.side_state_fixes);
+        let addresses =
+            Vec::from_iter([&case.address].into_iter().chain(fixes.iter().map(|fix| &fix.address)).cloned());
+        let as_listed = |address: &Address| match listed.get(address) {
+            _ if *address == case.address => Expect::unchanged(case.record.as_ref()),
+            token => token.copied().map_or(Expect::Absent, Expect::Token),
+        };
+        let now = self.records.get_committed(&addresses).await?;
+        Ok(addresses.iter().zip(now).all(|(address, now)| as_listed(address).holds(now.as_deref())))
+    }
+
     fn keep_suspect(&self, case: &Case) -> Result<()> {
-        self.next.rows.push(&RowName::of(&case.address).0, &RowFact::Suspect { signature: case.signature })
+        let was_waited_for =
+            case.expectation.has_extra_items && (case.was_waited_for || self.next.needs_wait);
+        self.next.rows.push(
+            &RowName::of(&case.address).0,
+            &RowFact::Suspect { signature: case.signature, was_waited_for },
+        )
     }
 
     fn stamp_suspect(&self, case: &Case) -> Result<()> {
@@ -168,13 +220,17 @@ impl<S: Subject> Round<'_, S> {
         case.inputs.owners.iter().try_for_each(push)
     }
 
-    fn verify_row(&mut self, case: &Case, has_moved: bool) -> Result<()> {
+    async fn verify_row(&mut self, case: &Case, has_moved: bool) -> Result<()> {
         let matches_ledger = case.expectation.matches_ledger && case.expectation.refusal.is_none();
         // A row that one source makes is seen whole. A sum may agree by chance with a ledger that moved.
         if matches_ledger && !case.lags() && (!has_moved || case.belongs_to_one_source()) {
             return Ok(());
         }
-        if (case.is_confirmed && !has_moved) || (!matches_ledger && self.subject.rows_hold_checkpoints()) {
+        let is_confirmed = case.is_confirmed
+            && !has_moved
+            && (case.expectation.matches_ledger
+                || (self.is_certain(case) && self.stands_as_listed(case).await?));
+        if is_confirmed || (!matches_ledger && self.subject.rows_hold_checkpoints()) {
             case.report(self.audit);
             return Ok(());
         }
@@ -188,6 +244,10 @@ impl<S: Subject> Round<'_, S> {
         match stamped {
             _ if expectation.refusal.is_some() => case.report(self.audit),
             _ if case.belongs_to_one_source() => self.repair_through_source(case, is_right, stamped).await?,
+            Stamped::With(_) if !is_right && !self.is_certain(case) => {
+                self.next.needs_barrier = true;
+                self.stamp_suspect(case)?;
+            }
             // Every commit that has changed one of its inputs since the stamp has replaced the stamp. A stamp
             // where no row belongs must go too.
             Stamped::With(stamp) if !has_moved && (!is_right || expectation.by_ledger.is_none()) => {

@@ -29,6 +29,9 @@ pub(super) trait Subject: Sync {
     /// that keeps its token has not been changed by anything that the ledger showed.
     async fn gather(&self, suspects: Spool<Suspect>, evidence: &Evidence) -> Result<()>;
 
+    /// See [`Barrier`](super::barrier::Barrier).
+    async fn wait_for_commits(&self) -> Result<()>;
+
     /// Works out what a row should be from its inputs.
     fn expect(
         &self,
@@ -48,6 +51,7 @@ pub(super) struct FoundRow {
     pub address: Address,
     pub record: Option<Record>,
     pub side_state: SideRecords,
+    pub has_pending_task: bool,
 }
 
 /// What a row should be.
@@ -61,8 +65,12 @@ pub(super) struct Expectation {
     pub side_state_fixes: Vec<Write>,
     /// The columns that the sources call for.
     pub by_source: Item,
-    /// Whether rows that are derived from it have work outstanding.
+    /// Whether the row counts more items than the ledger gives it.
+    pub has_extra_items: bool,
+    /// Whether a commit has left work on it that is not done.
     pub has_pending_work: bool,
+    /// How many rows are derived from it, if readers see those in its place.
+    pub derived_rows: Option<u64>,
     pub wrong_derived_rows: Vec<WrongRow>,
     /// Why nobody can say.
     pub refusal: Option<String>,

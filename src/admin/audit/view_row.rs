@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::evidence::{Input, Payload};
 use super::subject::{Expectation, FoundRow, SideRecords, WrongRow};
-use crate::operator::{Contribution, Recomputation, Recomputed, RowState, SideKey, StoredRow, normalize};
+use crate::operator::{
+    Contribution, ExpectedRow, Recomputation, Recomputed, RowState, SideKey, StoredRow, normalize,
+};
 use crate::records::Stamp;
 use crate::stage::{SideState, ViewRows};
 use crate::store::{Address, Record, Write};
@@ -32,15 +34,15 @@ fn says_the_same(a: &Record, b: &Record) -> bool {
 
 impl RowCheck<'_> {
     pub fn expect(&self, inputs: &mut dyn Iterator<Item = Input>) -> Result<Expectation> {
-        let FoundRow { address, record, side_state: actual } = self.found;
+        let FoundRow { address, record, side_state: actual, has_pending_task } = self.found;
         let stored = self.rows.read(address, record.as_ref())?;
         let Remade { key, by_ledger, by_source } = self.remake(stored, inputs)?;
         let wanted = self.records(by_ledger.side_state);
 
         // Until pending work is done, derived rows are only behind. So are those that expiry has yet to
         // remove.
-        let pending_partition = SideState::pending_partition(self.rows.generation);
-        let has_pending = actual.keys().any(|address| address.pk == pending_partition);
+        let pending_partition = SideState::old_pending_partition(self.rows.generation);
+        let has_pending = *has_pending_task || actual.keys().any(|address| address.pk == pending_partition);
         let overdue: BTreeSet<_> =
             by_ledger.expired.into_iter().map(Address::row).filter(|row| actual.contains_key(row)).collect();
         let is_excused = |address: &Address, record: &Record| {
@@ -53,7 +55,12 @@ impl RowCheck<'_> {
         let shows_foreign_columns =
             stored.is_none() && record.as_ref().is_some_and(|record| !record.columns.is_empty());
 
+        let items = if let ExpectedRow::Exactly(row) = &by_ledger.row { row.items } else { 0 };
+
+        let derived_rows = wanted.values().filter(|record| self.is_derived_row(record)).count() as u64;
         Ok(Expectation {
+            derived_rows: self.rows.view.operator.derived_rows().map(|_| derived_rows),
+            has_extra_items: stored.is_some_and(|row| row.items > items),
             matches_ledger: !shows_foreign_columns && self.normalized(&key, stored).is_some_and(matches),
             by_ledger: by_ledger
                 .row

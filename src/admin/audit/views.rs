@@ -3,10 +3,12 @@
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
+use super::barrier::Barrier;
 use super::damaged_entries::EntryCleaner;
-use super::evidence::{Evidence, Input, Locator, Payload, Suspect};
+use super::evidence::{Evidence, Input, Locator, Payload, RowFact, RowName, Suspect};
 use super::subject::{Expectation, FoundRow, Refused, Subject, refusals};
 use super::view_row::RowCheck;
+use crate::commit::PendingRecord;
 use crate::feed::Position;
 use crate::ledger::{Entry, ItemChange, Origin, is_item_entry};
 use crate::operator::{Contribution, Recomputation};
@@ -166,6 +168,10 @@ impl ViewAudit<'_> {
             for space in [Space::Rows, Space::State] {
                 evidence.list(self.records, space, &SideState::owner(&view.name), |_, _| Ok(())).await?;
             }
+            let tasks = PendingRecord::list(self.records).await?.into_iter().flat_map(|record| record.tasks);
+            for task in tasks.filter(|task| task.generation == self.rows.generation) {
+                evidence.rows.push(&RowName::of(&task.row).0, &RowFact::PendingTask)?;
+            }
         }
         // It must be looked at even if it is missing and no item feeds it.
         self.rows.permanent_row()?.map_or(Ok(()), |row| evidence.add_input(&row, Input::default()))
@@ -279,6 +285,16 @@ impl Subject for ViewAudit<'_> {
             }
         }
         self.reread_and_compare(to_reread, evidence).await
+    }
+
+    async fn wait_for_commits(&self) -> Result<()> {
+        let (table, barrier, mut cursor) = (self.table(), Barrier::default(), Cursor::Start);
+        while let Some(page) =
+            self.upstream.scan(&table.real_name, Segment::WHOLE, &mut cursor, SCAN_PAGE).await?
+        {
+            page.iter().try_for_each(|found| barrier.add(&table.ledger.entry_name(&found.keys)?))?;
+        }
+        barrier.wait(self.records, &table.ledger.owner).await
     }
 
     fn expect(

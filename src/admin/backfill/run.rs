@@ -81,10 +81,12 @@ impl Backfiller<'_> {
             return Ok(Backfilled::Waiting(waiting));
         }
         if let Target::View(view) = target {
-            // A deployment that lacks the view may also have filtered out changes, and those left no trace in
-            // the ledger.
-            run.reread_slots(view, incomplete.iter().any(SeenFlag::says_the_view_was_lacked)).await?;
+            // A deployment that lacked the view, or a stream that came late, may have let changes pass with no trace
+            // in the ledger. Only the flag that came with the view itself says that nothing of the kind has happened.
+            run.reread_slots(view, self.registry.was_raised_later(name, &incomplete).await?).await?;
+            self.pipeline.pending_work().finish_all(&[view], None).await?;
             Box::pin(self.watermarks.expire(view, generation)).await?;
+            self.pipeline.registrar().expose_again(name).await?;
         }
         let is_complete = self.clear_incomplete(generation, &incomplete).await?;
         self.registry.clear(&accepted).await?;

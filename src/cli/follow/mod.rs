@@ -8,11 +8,11 @@ use std::time::Duration;
 use shard::Totals;
 use stream::Follower;
 
-use super::Exit;
 use super::args::Follow;
 use super::output::{counted, progress, tell};
 use super::session::{Session, Tables};
 use super::signal::until_stopped;
+use super::{Exit, warnings};
 use crate::registry::Role;
 use crate::{App, Error, Item, Result};
 
@@ -48,6 +48,8 @@ pub(super) async fn run(
     if tables.is_empty() {
         return Err(Error::misuse("name the table to follow, or give --events dynamodb://TABLE"));
     }
+    warnings::warn_of_the_text(engine);
+    session.announce_targets(engine, |_| true);
     let (mut followers, mut totals, bar) = (Vec::new(), Totals::default(), progress(None));
     for table in tables {
         followers.push(Follower::open(engine, &session.config, table).await?);
@@ -75,6 +77,7 @@ pub(super) async fn run(
     };
     until_stopped(follow).await?;
     bar.finish_and_clear();
+    warnings::warn_of_the_items(engine);
     let halted = followers.iter().map(Follower::halted_shards).sum::<u64>();
     let result = Item::from_serde(&totals.counts)?
         .with("records", totals.records)

@@ -49,6 +49,8 @@ impl Context<'_> {
 pub(super) struct ShardReader {
     pub position: ShardPosition,
     pub parent: Option<String>,
+    /// Whether it will get no more records. It is then read to its end, however many pages are empty.
+    pub is_closed: bool,
     iterator: Option<String>,
     empty_pages: u32,
     /// How often in a row its next record has failed, and when to try again.
@@ -57,7 +59,7 @@ pub(super) struct ShardReader {
 
 impl ShardReader {
     pub fn new(position: ShardPosition) -> Self {
-        Self { position, parent: None, iterator: None, empty_pages: 0, halted: None }
+        Self { position, parent: None, is_closed: false, iterator: None, empty_pages: 0, halted: None }
     }
 
     pub fn is_halted(&self) -> bool {
@@ -65,7 +67,7 @@ impl ShardReader {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.is_halted() || self.empty_pages >= EMPTY_PAGES_WHEN_IDLE
+        self.is_halted() || (!self.is_closed && self.empty_pages >= EMPTY_PAGES_WHEN_IDLE)
     }
 
     /// `None` while it waits to try a failed record again.

@@ -119,12 +119,33 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
+    async fn forget_shards(
+        &mut self,
+        is_gone: impl Fn(&ShardPosition) -> bool,
+        totals: &mut Totals,
+    ) -> Result<()> {
+        let context = Context { engine: self.engine, stream: &self.stream };
+        while let Some(gone) = self.shards.iter().position(|reader| is_gone(&reader.position)) {
+            let position = &self.shards[gone].position;
+            if !position.has_ended || position.stream_arn != self.stream.arn {
+                let reason = "a shard is gone or its stream was replaced, and changes may not have been read";
+                context.report_gap(position, reason, totals).await?;
+            }
+            self.engine.registry.remove_position(position).await?;
+            self.shards.swap_remove(gone);
+        }
+        Ok(())
+    }
+
     async fn list(&mut self, totals: &mut Totals) -> Result<()> {
         if self.is_closed && self.shards.iter().all(|shard| shard.position.has_ended) {
             self.stream = latest_stream(self.config, &self.blank.table).await?;
             self.blank.stream_arn.clone_from(&self.stream.arn);
         }
         let (listed, is_closed) = self.stream.shards().await?;
+        // These go first, since a new stream may use the same names for its shards.
+        let arn = self.stream.arn.clone();
+        self.forget_shards(|position| position.stream_arn != arn, totals).await?;
         let context = Context { engine: self.engine, stream: &self.stream };
         let knows = |shards: &[ShardReader], id: &str| shards.iter().any(|shard| shard.position.shard == id);
         let has_history = !self.shards.is_empty();
@@ -146,26 +167,13 @@ impl<'a> Follower<'a> {
                 self.shards.push(ShardReader::new(position));
             }
             let reader = self.shards.iter_mut().find(|reader| reader.position.shard == shard.id);
-            reader.into_iter().for_each(|reader| reader.parent.clone_from(&shard.parent));
-        }
-        let is_listed = |reader: &ShardReader| {
-            reader.position.stream_arn == self.stream.arn
-                && listed.iter().any(|shard| shard.id == reader.position.shard)
-        };
-        while let Some(gone) = self.shards.iter().position(|reader| !is_listed(reader)) {
-            let position = &self.shards[gone].position;
-            if !position.has_ended || position.stream_arn != self.stream.arn {
-                context
-                    .report_gap(
-                        position,
-                        "a shard is gone or its stream was replaced, and changes may not have been read",
-                        totals,
-                    )
-                    .await?;
+            if let Some(reader) = reader {
+                // Its last sequence number is no sign: a listing may lack it, and emulators give one for open shards.
+                let has_child = listed.iter().any(|other| other.parent.as_ref() == Some(&shard.id));
+                (reader.parent, reader.is_closed) = (shard.parent.clone(), has_child || is_closed);
             }
-            self.engine.registry.remove_position(position).await?;
-            self.shards.swap_remove(gone);
         }
+        self.forget_shards(|position| listed.iter().all(|shard| shard.id != position.shard), totals).await?;
         (self.is_closed, self.next_listing) = (is_closed, Instant::now() + LISTING_PAUSE);
         Ok(())
     }

@@ -12,10 +12,10 @@ use indicatif::ProgressBar;
 use reader::{Message, Places, Reader};
 use summary::Totals;
 
-use super::Exit;
 use super::args::Replay;
 use super::output::{counted, progress, tell};
 use super::session::{Session, Tables};
+use super::{Exit, warnings};
 use crate::app::Target;
 use crate::feed::{files, shards};
 use crate::journal::Journal;
@@ -62,6 +62,7 @@ pub(super) async fn run(
         return Err(Error::misuse(format_args!("--table: no view reads `{table}`")));
     }
     let engine = &session.engine(app, Role::Replay, Tables::Unread).await?;
+    warnings::warn_of_the_text(engine);
     let length = files
         .iter()
         .map(|file| file.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| file.len()))
@@ -112,7 +113,11 @@ pub(super) async fn run(
     }
     run.feed_early_events(reader.batch_size).await?;
     flusher.flush()?;
+    for view in &engine.app.views {
+        engine.registrar().expose_again(&view.name).await?;
+    }
     run.bar.finish_and_clear();
+    warnings::warn_of_the_items(engine);
     summary::print(session, engine, &run.totals, started.elapsed(), batch_size, exit == Exit::Refused)
         .await?;
     Ok(exit.max(Exit::failed_if(run.totals.counts.failed > 0)))

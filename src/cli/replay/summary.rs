@@ -66,6 +66,15 @@ pub(super) async fn print(
             ),
         );
     }
+    if let count @ 1.. = totals.counts.ordered_by_time {
+        let items = counted(count, "item");
+        tell(
+            "warning",
+            format_args!(
+                "the changes to {items} were ordered by creation time where that was clear, since their sequence numbers or streams say otherwise, and a replay reads no table; `rowfold verify` checks the rows"
+            ),
+        );
+    }
     if edited_events > 0 {
         tell(
             "warning",

@@ -6,7 +6,7 @@ use aws_sdk_eventbridge::types::{PutEventsRequestEntry, PutEventsResultEntry};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::{Service, message};
+use super::Service;
 use crate::jobs::Job;
 use crate::value::Map;
 use crate::{App, Error, ErrorKind, Result, Value, aws};
@@ -60,9 +60,9 @@ impl Service for EventBridge {
     const MOST_BYTES: usize = 999_999;
     type Entry = PutEventsRequestEntry;
 
-    fn entry(bus: &str, job: &Job) -> Result<(Self::Entry, usize)> {
+    fn entry(bus: &str, job: &Job, message: crate::Item) -> Result<(Self::Entry, usize)> {
         let (detail, detail_type) =
-            (narrow(message(job).into()).to_string(), job.projection.as_deref().unwrap_or("job"));
+            (narrow(message.into()).to_string(), job.projection.as_deref().unwrap_or("job"));
         let size = SOURCE.len() + detail_type.len() + detail.len();
         let entry =
             PutEventsRequestEntry::builder().event_bus_name(bus).source(SOURCE).detail_type(detail_type);

@@ -31,7 +31,7 @@ pub(super) trait Service: Send + Sync + 'static {
     type Entry: Send + 'static;
 
     /// A job's entry, and its size.
-    fn entry(target: &str, job: &Job) -> Result<(Self::Entry, usize)>;
+    fn entry(target: &str, job: &Job, message: Item) -> Result<(Self::Entry, usize)>;
 
     /// Answers for each entry in order. Poison means that sending it again cannot help.
     fn send(
@@ -49,9 +49,9 @@ struct Sink<S: Service> {
 }
 
 impl<S: Service> Sink<S> {
-    async fn send(&self, job: &Job) -> Result<()> {
+    async fn send(&self, job: &Job, store: Option<&str>) -> Result<()> {
         let target = job.kind.strip_prefix(S::SCHEME).unwrap_or_default();
-        let entry @ (_, size) = S::entry(target, job)?;
+        let entry @ (_, size) = S::entry(target, job, message(job).with_present([("store", store.into())]))?;
         if size > S::MOST_BYTES {
             return Err(Error::too_large(format_args!(
                 "the message is {size} bytes, and the limit is {}",
@@ -86,7 +86,7 @@ impl<S: Service> Sink<S> {
 
 impl<S: Service> Deliver for Sink<S> {
     fn deliver<'a>(&'a self, attempt: &'a Attempt<'a>) -> BoxFuture<'a, Result<(), BoxError>> {
-        Box::pin(async move { Ok(self.send(attempt.job()).await?) })
+        Box::pin(async move { Ok(self.send(attempt.job(), attempt.engine.app.store_name.as_deref()).await?) })
     }
 }
 

@@ -5,7 +5,7 @@ use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
 use aws_sdk_sqs::types::builders::SendMessageBatchRequestEntryBuilder;
 use tokio::sync::OnceCell;
 
-use super::{Service, message};
+use super::Service;
 use crate::jobs::Job;
 use crate::value::Map;
 use crate::value::name_of;
@@ -44,9 +44,9 @@ impl Service for Sqs {
     const MOST_BYTES: usize = 1 << 20;
     type Entry = SendMessageBatchRequestEntryBuilder;
 
-    fn entry(queue: &str, job: &Job) -> Result<(Self::Entry, usize)> {
+    fn entry(queue: &str, job: &Job, message: crate::Item) -> Result<(Self::Entry, usize)> {
         // JSON has escaped the control characters. SQS refuses these two as well.
-        let body = message(job).to_string().replace('\u{fffe}', "\\ufffe").replace('\u{ffff}', "\\uffff");
+        let body = message.to_string().replace('\u{fffe}', "\\ufffe").replace('\u{ffff}', "\\uffff");
         let (size, entry) = (body.len(), SendMessageBatchRequestEntry::builder().message_body(body));
         if !queue.ends_with(".fifo") {
             return Ok((entry, size));

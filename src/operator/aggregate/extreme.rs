@@ -3,19 +3,17 @@
 //! The row keeps the few best inputs itself, and the rest are spilled to side state, in order. So a small
 //! group needs no side state, and a large one reads it only when deletes have used up all that the row keeps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::state::{AggregateState, Flush};
 use crate::operator::contribution::Weight;
-use crate::operator::side_state::{RefillSource, SideKey};
+use crate::operator::side_state::{Members, RefillSource, SideKey};
 use crate::value::codec::{self, Reader};
 use crate::value::sortable;
 use crate::{Item, Result, Text, Value};
 
-/// How much of the row the best inputs may take.
+/// How much of the row the best inputs may take. The very best is kept whatever its size.
 const KEPT_BYTES: usize = 1500;
-/// This many are kept whatever their size, so that a refilled row can lose one and still have a result.
-const FEWEST_KEPT: usize = 2;
 /// Together these must fit a sort key. A longer one would be cut short, and lose its place in the order.
 const LONGEST_ORDER: usize = 800;
 const LONGEST_TIE_BREAK: usize = 150;
@@ -54,16 +52,24 @@ pub(super) enum Best {
 
 pub(super) struct Extreme {
     best: Best,
-    /// Each of these is better than every spilled input.
+    /// Each of these is better than every spilled input, unless a refill has missed a member that had yet to land.
+    /// The pending work of that member's commit then moves it here.
     kept: BTreeMap<Text, Value>,
     spilled: u64,
-    /// What to put into side state, or with `None` to take out.
-    changes: BTreeMap<Text, Option<Value>>,
+    /// The inputs that are to go into side state, and the keys of the members that are to come out.
+    to_store: BTreeMap<Text, Value>,
+    to_remove: BTreeSet<Text>,
 }
 
 impl Extreme {
     pub fn open(best: Best, stored: Option<&mut Reader<'_>>) -> Result<Self> {
-        let mut extreme = Self { best, kept: BTreeMap::new(), spilled: 0, changes: BTreeMap::new() };
+        let mut extreme = Self {
+            best,
+            kept: BTreeMap::new(),
+            spilled: 0,
+            to_store: BTreeMap::new(),
+            to_remove: BTreeSet::new(),
+        };
         if let Some(reader) = stored {
             extreme.spilled = reader.count()?;
             for _ in 0..reader.count()? {
@@ -93,7 +99,46 @@ impl Extreme {
 
     fn spill(&mut self, key: Text, value: Value) {
         self.spilled += 1;
-        self.changes.insert(key, Some(value));
+        self.to_store.insert(key, value);
+    }
+
+    fn has_run_out(&self) -> bool {
+        self.kept.is_empty() && self.spilled > 0
+    }
+
+    fn keep(&mut self, key: Text, value: Value) {
+        self.spilled = self.spilled.saturating_sub(1);
+        self.kept.insert(key, value);
+    }
+
+    fn keep_member(&mut self, key: &Text, member: &Item) {
+        self.keep(key.clone(), member.get("value").cloned().unwrap_or_default());
+        self.to_remove.insert(key.clone());
+    }
+
+    /// Takes back the best of the inputs that were to be spilled, if it beats `rival`.
+    fn keep_best_unstored(&mut self, rival: Option<&Text>) {
+        let best = match self.best {
+            Best::Highest => {
+                self.to_store.last_entry().filter(|best| rival.is_none_or(|rival| best.key() > rival))
+            }
+            Best::Lowest => {
+                self.to_store.first_entry().filter(|best| rival.is_none_or(|rival| best.key() < rival))
+            }
+        };
+        if let Some((key, value)) = best.map(|best| best.remove_entry()) {
+            self.keep(key, value);
+        }
+    }
+
+    /// Spills the worst kept inputs until this many are left.
+    fn keep_only(&mut self, count: usize) {
+        while self.kept.len() > count.max(1)
+            && let Some((key, value)) =
+                if self.best == Best::Highest { self.kept.pop_first() } else { self.kept.pop_last() }
+        {
+            self.spill(key, value);
+        }
     }
 
     fn spill_what_does_not_fit(&mut self) {
@@ -102,13 +147,8 @@ impl Extreme {
             bytes += key.len() + value.size();
             bytes <= KEPT_BYTES
         };
-        let fitting = self.best_first().take_while(fits).count().max(FEWEST_KEPT);
-        while self.kept.len() > fitting
-            && let Some((key, value)) =
-                if self.best == Best::Highest { self.kept.pop_first() } else { self.kept.pop_last() }
-        {
-            self.spill(key, value);
-        }
+        let fitting = self.best_first().take_while(fits).count();
+        self.keep_only(fitting);
     }
 }
 
@@ -121,22 +161,25 @@ impl AggregateState for Extreme {
             Weight::Retract => {
                 if self.kept.remove(&key).is_none() {
                     self.spilled = self.spilled.saturating_sub(1);
-                    self.changes.insert(key, None);
+                    self.to_store.remove(&key);
+                    self.to_remove.insert(key);
                 }
             }
         }
     }
 
     fn may_hold(&self, input: &Value, item_id: u64) -> bool {
-        key_of(input, item_id)
-            .is_some_and(|(key, _)| self.kept.contains_key(&key) || !self.belongs_on_the_row(&key))
+        key_of(input, item_id).is_some_and(|(key, _)| self.spilled > 0 || self.kept.contains_key(&key))
     }
 
     fn flush(&mut self, out: &mut Flush<'_>) -> Result<()> {
         self.spill_what_does_not_fit();
-        for (key, value) in std::mem::take(&mut self.changes) {
-            let member = value.map(|value| Item::new().with("value", value));
-            out.side_state.push((SideKey::Member(out.partition, key), member));
+        let removed =
+            std::mem::take(&mut self.to_remove).into_iter().filter(|key| !self.to_store.contains_key(key));
+        out.side_state.extend(removed.map(|key| (SideKey::Member(out.partition, key), None)));
+        for (key, value) in std::mem::take(&mut self.to_store) {
+            out.side_state
+                .push((SideKey::Member(out.partition, key), Some(Item::new().with("value", value))));
         }
         codec::put_count(&mut out.state, self.spilled);
         codec::put_count(&mut out.state, self.kept.len() as u64);
@@ -153,19 +196,45 @@ impl AggregateState for Extreme {
     }
 
     fn refill_source(&self, partition: u32) -> Option<RefillSource> {
-        Some(RefillSource { partition, descending: self.best == Best::Highest })
+        Some(RefillSource {
+            partition,
+            descending: self.best == Best::Highest,
+            has_run_out: self.has_run_out(),
+        })
     }
 
-    fn refill(&mut self, members: Vec<(Text, Item)>, is_all: bool) -> bool {
-        let count = members.len() as u64;
-        let count_agrees = if is_all { self.spilled == count } else { self.spilled >= count };
-        let order_agrees = !members.iter().any(|(key, _)| self.beats_a_kept_one(key));
-        self.spilled = if is_all { 0 } else { self.spilled.saturating_sub(count) };
-        for (key, mut member) in members {
-            self.kept.insert(key.clone(), member.remove("value").unwrap_or_default());
-            self.changes.insert(key, None);
+    /// It takes no more than it must. Each member that it takes costs a write, and a larger row costs more.
+    fn refill(&mut self, members: Members<'_>) {
+        for (key, member) in members {
+            if self.to_remove.contains(key) || self.kept.contains_key(key) {
+                continue;
+            }
+            if self.has_run_out() {
+                self.keep_best_unstored(Some(key));
+            }
+            if !self.has_run_out() && !self.beats_a_kept_one(key) {
+                return;
+            }
+            self.keep_member(key, member);
         }
-        count_agrees && order_agrees
+        if self.has_run_out() && self.spilled == self.to_store.len() as u64 {
+            self.keep_best_unstored(None);
+        }
+    }
+
+    fn take_all(&mut self, members: Vec<(Text, Item)>) -> bool {
+        let agrees = self.spilled == (members.len() + self.to_store.len()) as u64
+            && !members.iter().any(|(key, _)| self.beats_a_kept_one(key));
+        members.iter().for_each(|(key, member)| self.keep_member(key, member));
+        self.kept.append(&mut self.to_store);
+        self.spilled = 0;
+        agrees
+    }
+
+    fn make_room(&mut self, most: usize) -> usize {
+        let before = self.kept.len();
+        self.keep_only(before.saturating_sub(most));
+        before - self.kept.len()
     }
 }
 
@@ -181,12 +250,18 @@ mod tests {
     }
 
     impl Stored {
-        fn change(&mut self, change: impl FnOnce(&mut Extreme)) -> Option<Value> {
+        /// Gives the result, and whether it took a refill.
+        fn change(&mut self, change: impl FnOnce(&mut Extreme)) -> (Value, bool) {
             let mut extreme = Extreme::open(self.best, self.state.as_deref().map(Reader).as_mut()).unwrap();
             change(&mut extreme);
+            let has_run_out = extreme.has_run_out();
+            match self.best {
+                Best::Lowest => extreme.refill(&mut self.members.iter()),
+                Best::Highest => extreme.refill(&mut self.members.iter().rev()),
+            }
             let mut flush = Flush { partition: 0, counts: &|_| 0, state: Vec::new(), side_state: Vec::new() };
             extreme.flush(&mut flush).unwrap();
-            let result = extreme.result()?;
+            let result = extreme.result().unwrap();
             for (key, member) in flush.side_state {
                 let SideKey::Member(_, key) = key else { panic!("an extreme has only members") };
                 match member {
@@ -195,20 +270,11 @@ mod tests {
                 };
             }
             self.state = Some(flush.state);
-            Some(result)
-        }
-
-        fn refill(&mut self) {
-            let mut members: Vec<_> = self.members.clone().into_iter().collect();
-            if self.best == Best::Highest {
-                members.reverse();
-            }
-            members.truncate(3);
-            self.change(|extreme| assert!(extreme.refill(members, false))).unwrap();
+            (result, has_run_out)
         }
     }
 
-    /// So long that only two fit on the row.
+    /// So long that only one fits on the row.
     fn long(number: u64) -> Value {
         format!("{number:03}{}", "x".repeat(500)).into()
     }
@@ -226,23 +292,31 @@ mod tests {
                 };
                 let input = input(&long(number), None).unwrap();
                 let apply = |extreme: &mut Extreme| extreme.apply(&input, id, weight);
-                let result = stored.change(apply).or_else(|| {
-                    refills += 1;
-                    stored.refill();
-                    stored.change(apply)
-                });
+                let (result, was_refilled) = stored.change(apply);
+                refills += u32::from(was_refilled);
                 let expected =
                     if best == Best::Highest { present.values().max() } else { present.values().min() };
-                assert_eq!(result, Some(expected.copied().map(long).into()));
+                assert_eq!(result, expected.copied().map(long).into());
             }
             assert!(refills > 0, "the row never ran out, so refills went untested");
         }
     }
 
     #[test]
-    fn a_refill_notices_members_that_the_row_does_not_count() {
+    fn it_notices_members_that_the_row_does_not_count() {
         let mut extreme = Extreme::open(Best::Lowest, None).unwrap();
-        assert!(!extreme.refill(vec![("a".into(), Item::new().with("value", 1))], true));
+        assert!(!extreme.take_all(vec![("a".into(), Item::new().with("value", 1))]));
+    }
+
+    #[test]
+    fn a_member_that_a_refill_missed_is_taken_when_it_shows() {
+        let mut stored = Stored { best: Best::Lowest, state: None, members: BTreeMap::new() };
+        let inputs = [1, 2, 3].map(|number| input(&long(number), None).unwrap());
+        inputs.iter().for_each(|input| drop(stored.change(|extreme| extreme.apply(input, 0, Weight::Add))));
+        let (key, late) = stored.members.pop_first().unwrap();
+        assert_eq!(stored.change(|extreme| extreme.apply(&inputs[0], 0, Weight::Retract)).0, long(3));
+        stored.members.insert(key, late);
+        assert_eq!(stored.change(|_| {}).0, long(2));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! What every aggregate can do.
 
 use crate::operator::contribution::Weight;
-use crate::operator::side_state::{RefillSource, SideChange, SideKey};
+use crate::operator::side_state::{Members, RefillSource, SideChange, SideKey};
 use crate::{Item, Result, Text, Value};
 
 /// What one aggregate remembers of its inputs. No method is called with a NULL input.
@@ -23,8 +23,16 @@ pub(in crate::operator) trait AggregateState: Send {
     }
 
     /// See [`Accumulator::refill`](crate::operator::Accumulator::refill).
-    fn refill(&mut self, _members: Vec<(Text, Item)>, _is_all: bool) -> bool {
+    fn refill(&mut self, _members: Members<'_>) {}
+
+    /// See [`Accumulator::take_all`](crate::operator::Accumulator::take_all).
+    fn take_all(&mut self, _members: Vec<(Text, Item)>) -> bool {
         false
+    }
+
+    /// See [`Accumulator::make_room`](crate::operator::Accumulator::make_room).
+    fn make_room(&mut self, _most: usize) -> usize {
+        0
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{Number, Result, Value};
 
 pub(super) fn input(value: &Value) -> Result<&Value, String> {
     let number = value.as_number().ok_or_else(|| format!("needs a number, found {}", value.type_name()))?;
-    number.check_storable().map(|()| value).map_err(|error| error.to_string())
+    number.check_summable().map(|()| value).map_err(|error| error.to_string())
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +50,6 @@ impl AggregateState for Sum {
     }
 
     fn flush(&mut self, out: &mut Flush<'_>) -> Result<()> {
-        self.sum.check_storable()?;
         codec::put_count(&mut out.state, self.count);
         codec::put_value(&mut out.state, &self.sum.clone().into());
         Ok(())

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod dispatch;
+mod like;
 mod logic;
 mod number;
 mod text;

@@ -1,8 +1,10 @@
 //! The string functions. Positions count characters, from 1.
 
 use compact_str::ToCompactString;
+use smallvec::SmallVec;
 
 use super::arguments::{Arguments, Refusal};
+use super::like::like;
 use crate::plan::function::Function;
 use crate::{Text, Value};
 
@@ -55,7 +57,7 @@ pub(super) fn apply(function: Function, arguments: Arguments<'_>) -> Result<Valu
     Ok(match function {
         F::Like | F::ILike => {
             let escape = arguments.optional(2, Arguments::text)?.and_then(|escape| escape.chars().next());
-            like(text, arguments.text(1)?, escape, function == F::ILike).into()
+            like(text, arguments.text(1)?, escape, function == F::ILike)?.into()
         }
         F::StartsWith => text.starts_with(arguments.text(1)?).into(),
         F::EndsWith => text.ends_with(arguments.text(1)?).into(),
@@ -64,11 +66,12 @@ pub(super) fn apply(function: Function, arguments: Arguments<'_>) -> Result<Valu
         F::Upper => text.to_uppercase().into(),
         F::Length => length().into(),
         F::Trim | F::TrimStart | F::TrimEnd => {
-            let unwanted = arguments.optional(1, Arguments::text)?.unwrap_or(" ");
-            let text =
-                if function == F::TrimEnd { text } else { text.trim_start_matches(|c| unwanted.contains(c)) };
-            if function == F::TrimStart { text } else { text.trim_end_matches(|c| unwanted.contains(c)) }
-                .into()
+            let mut unwanted: SmallVec<[char; 8]> =
+                arguments.optional(1, Arguments::text)?.unwrap_or(" ").chars().collect();
+            unwanted.sort_unstable();
+            let is_unwanted = |c| unwanted.binary_search(&c).is_ok();
+            let text = if function == F::TrimEnd { text } else { text.trim_start_matches(is_unwanted) };
+            if function == F::TrimStart { text } else { text.trim_end_matches(is_unwanted) }.into()
         }
         F::Substring => {
             let start = arguments.whole(1)?;
@@ -121,37 +124,8 @@ fn slice(text: &str, start: i64, end: i64) -> Value {
 
 /// A negative position counts from the end.
 fn split_part<'a>(text: &'a str, separator: &str, position: i64) -> &'a str {
-    let parts: smallvec::SmallVec<[&str; 8]> =
+    let parts: SmallVec<[&str; 8]> =
         if separator.is_empty() { [text].into_iter().collect() } else { text.split(separator).collect() };
     let index = if position < 0 { parts.len() as i64 + position } else { position - 1 };
     usize::try_from(index).ok().and_then(|index| parts.get(index).copied()).unwrap_or("")
-}
-
-/// On a mismatch it goes back to the last `%` only, so no pattern takes exponential time.
-fn like(text: &str, pattern: &str, escape: Option<char>, ignore_case: bool) -> bool {
-    let same = |a: char, b: char| a == b || (ignore_case && a.to_lowercase().eq(b.to_lowercase()));
-    let (mut text, mut pattern) = (text.chars(), pattern.chars());
-    let mut retry = None;
-    loop {
-        let matched = match pattern.next() {
-            Some(mark) if Some(mark) == escape => {
-                pattern.next().zip(text.next()).is_some_and(|(a, b)| same(a, b))
-            }
-            Some('%') => {
-                retry = Some((text.clone(), pattern.clone()));
-                true
-            }
-            Some('_') => text.next().is_some(),
-            Some(wanted) => text.next().is_some_and(|found| same(wanted, found)),
-            None if text.as_str().is_empty() => return true,
-            None => false,
-        };
-        if !matched {
-            let Some((from, after_percent)) = &mut retry else { return false };
-            if from.next().is_none() {
-                return false;
-            }
-            (text, pattern) = (from.clone(), after_percent.clone());
-        }
-    }
 }

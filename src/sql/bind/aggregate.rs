@@ -9,6 +9,7 @@ use super::binder::{Binder, WindowOrder};
 use super::literal::interval;
 use crate::Result;
 use crate::operator::AggregateFunction;
+use crate::plan::lint;
 use crate::plan::{AggregateCall, Expr, Function};
 use crate::sql::location::{brief, refuse};
 
@@ -103,15 +104,22 @@ impl<'a> Binder<'a> {
             return Err(refuse(call.at, format_args!("an aggregate cannot stand in {clause}")));
         }
         let (order, function) = (call.order(ordered_by)?, call.with_distinct(function)?);
-        let mut scalar = |expr| self.scalar(expr, "another aggregate");
-        let argument =
-            call.arguments.first().map_or(Ok(Expr::Literal(1.into())), |argument| scalar(argument))?;
+        let argument = match call.arguments.first() {
+            Some(argument) => self.scalar(argument, "another aggregate")?,
+            None => Expr::Literal(1.into()),
+        };
+        if matches!(function, AggregateFunction::Sum | AggregateFunction::Average) {
+            self.mistake(call.at, lint::as_number(&call.name, &argument));
+        }
+        let scalar = |expr| self.scalar(expr, "another aggregate");
         // Times do not sort as text, so they are ordered by their instants.
         let order = match order.map(scalar).transpose()? {
             Some(order) if ordered_by == OrderedBy::Time || order.is_time() => {
                 Some(Expr::Call(Function::Chronology, vec![order]))
             }
             None if function.picks_an_input() && argument.is_time() => Some(argument.clone().instant()),
+            None if function.picks_an_input() && argument.ty().is_time() => Some(argument.clone().sortable()),
+            Some(order) if order.ty().is_time() => Some(order.sortable()),
             order => order,
         };
         let filter = call.written.filter.as_ref().map(|filter| self.scalar(filter, "FILTER")).transpose()?;

@@ -3,7 +3,7 @@
 use sqlparser::ast::NamedWindowDefinition;
 use sqlparser::tokenizer::Location;
 
-use crate::plan::{AggregateCall, Expr};
+use crate::plan::{AggregateCall, Expr, Finding};
 
 pub(in crate::sql) struct Binder<'a> {
     /// The name that may stand before an attribute's: the table's alias, or else its name.
@@ -12,6 +12,7 @@ pub(in crate::sql) struct Binder<'a> {
     pub aggregates: Vec<AggregateCall>,
     /// Set once a window has been bound.
     pub window: Option<WindowOrder>,
+    pub findings: Vec<Finding>,
     /// Where the last expression started, for nodes that have no place of their own.
     pub at: Location,
     pub(super) named_windows: &'a [NamedWindowDefinition],
@@ -33,6 +34,7 @@ impl<'a> Binder<'a> {
             qualifier,
             aggregates: Vec::new(),
             window: None,
+            findings: Vec::new(),
             at,
             named_windows,
             scalar_clause: None,

@@ -5,7 +5,7 @@ use sqlparser::tokenizer::Location;
 
 use super::binder::Binder;
 use super::literal::{call, cast, literal, operator, whole};
-use crate::plan::{Expr, Function as F};
+use crate::plan::{Expr, Finding, Function as F, lint};
 use crate::sql::location::{brief, refuse, start_of};
 use crate::{Result, Value};
 
@@ -14,6 +14,16 @@ const MAX_CASE_NODES: usize = 10_000;
 
 fn negate_if(negated: bool, expr: Expr) -> Expr {
     if negated { call(F::Not, [expr]) } else { expr }
+}
+
+/// A call that compares any times among its arguments as times, with nothing of that in its definition.
+fn call_by_time(function: F, arguments: Vec<Expr>) -> Expr {
+    let picks_one = matches!(function, F::Greatest | F::Least | F::NullIf);
+    if !(picks_one || function.is_comparison()) || !arguments.iter().any(|argument| argument.ty().is_time()) {
+        return call(function, arguments);
+    }
+    let compared = call(function, Vec::from_iter(arguments.into_iter().map(Expr::sortable)));
+    if picks_one { call(F::PlainTime, [compared]) } else { compared }
 }
 
 impl Binder<'_> {
@@ -34,9 +44,32 @@ impl Binder<'_> {
             ));
         }
         self.depth += 1;
-        let bound = self.node(expr, self.at);
+        let (at, findings) = (self.at, self.findings.len());
+        let bound = self.node(expr, at);
         self.depth -= 1;
+        // A mistake further in explains this one too.
+        if let Ok(bound) = &bound
+            && self.findings.len() == findings
+        {
+            self.mistake(at, lint::never_works(bound));
+            self.findings.extend(lint::surprise(bound).map(|reason| Finding::warning(refuse(at, reason))));
+        }
         bound
+    }
+
+    /// Binds the condition of a clause.
+    pub fn condition(&mut self, expr: &ast::Expr, clause: Option<&'static str>) -> Result<Expr> {
+        let at = start_of(expr, self.at);
+        let bound = match clause {
+            Some(clause) => self.scalar(expr, clause)?,
+            None => self.bind(expr)?,
+        };
+        self.mistake(at, lint::as_condition(&bound));
+        Ok(bound)
+    }
+
+    pub(super) fn mistake(&mut self, at: Location, reason: Option<String>) {
+        self.findings.extend(reason.map(|reason| Finding::mistake(refuse(at, reason))));
     }
 
     pub(super) fn apply<'e>(
@@ -44,13 +77,12 @@ impl Binder<'_> {
         function: F,
         arguments: impl IntoIterator<Item = &'e ast::Expr>,
     ) -> Result<Expr> {
-        let mut all =
-            arguments.into_iter().map(|argument| self.bind(argument)).collect::<Result<Vec<_>>>()?;
+        let all = arguments.into_iter().map(|argument| self.bind(argument)).collect::<Result<Vec<_>>>()?;
         // Times do not sort as text, so they are compared by their instants.
         if function.is_comparison() && all.iter().any(Expr::is_time) {
-            all = all.into_iter().map(Expr::instant).collect();
+            return Ok(call(function, Vec::from_iter(all.into_iter().map(Expr::instant))));
         }
-        Ok(call(function, all))
+        Ok(call_by_time(function, all))
     }
 
     fn node(&mut self, expr: &ast::Expr, at: Location) -> Result<Expr> {
@@ -139,6 +171,14 @@ impl Binder<'_> {
             E::TypedString(ast::TypedString { data_type, value, .. }) => {
                 cast(literal(&value.value, at)?, data_type, at)
             }
+            E::AtTimeZone { timestamp, time_zone } => {
+                let (time, zone) = (self.bind(timestamp)?, self.bind(time_zone)?);
+                let Expr::Literal(Value::String(name)) = &zone else {
+                    return Err(refuse(self.at, "AT TIME ZONE takes the zone's name, written as text"));
+                };
+                crate::time::zone_named(name).map_err(|error| refuse(self.at, error))?;
+                Ok(call(F::AtZone, [time, zone]))
+            }
             E::Subquery(_) | E::Exists { .. } => {
                 Err(refuse(at, "subqueries are not supported: a view reads one item at a time"))
             }
@@ -186,7 +226,7 @@ impl Binder<'_> {
         for branch in branches {
             let when = self.bind(&branch.condition)?;
             arguments.push(if let Some(operand) = &operand {
-                call(F::Equal, [operand.clone(), when])
+                call_by_time(F::Equal, vec![operand.clone(), when])
             } else {
                 when
             });

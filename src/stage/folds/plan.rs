@@ -22,10 +22,17 @@ struct Ahead {
 type ArrivedStep = (u32, Step<Task>);
 
 impl FoldStage<'_> {
-    pub(super) fn plan_streams(&mut self, reads: &mut ReadSet, progress: &mut Progress) -> Vec<Step<Task>> {
+    pub(super) fn plan_streams(
+        &mut self,
+        mut most: usize,
+        reads: &mut ReadSet,
+        progress: &mut Progress,
+    ) -> Vec<Step<Task>> {
         let (mut steps, mut aheads, mut start) = (Vec::new(), Vec::new(), 0);
         self.gaps.clear();
-        while let Some(stream) = self.cursors.get(start).map(|cursor| cursor.stream) {
+        while most > 0
+            && let Some(stream) = self.cursors.get(start).map(|cursor| cursor.stream)
+        {
             let end =
                 start + self.cursors[start..].iter().take_while(|cursor| cursor.stream == stream).count();
             aheads.clear();
@@ -36,9 +43,12 @@ impl FoldStage<'_> {
             }
             if self.cursors[start..end].iter().all(|cursor| cursor.is_done) {
                 self.streams[stream].page = Vec::new();
+            } else {
+                most -= 1;
             }
             start = end;
         }
+        self.has_unplanned_streams = start < self.cursors.len();
         // Across streams, a fold sees events in the order of their arrival.
         steps.sort_by_key(|(arrival, _)| *arrival);
         steps.into_iter().map(|(_, step)| step).collect()

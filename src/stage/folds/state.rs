@@ -20,6 +20,8 @@ pub(in crate::stage) struct FoldStage<'a> {
     pub(super) cursors: Vec<Cursor<'a>>,
     /// The streams that need the journal, each with the version to read from.
     pub(super) gaps: Vec<(usize, u64)>,
+    /// Whether the last plan stopped short of the last stream.
+    pub(super) has_unplanned_streams: bool,
 }
 
 pub(super) struct Cursor<'a> {
@@ -56,7 +58,15 @@ pub(super) struct Sequences {
 
 impl<'a> FoldStage<'a> {
     pub fn new(app: &'a App, upstream: &'a Upstream, counts_only: bool) -> Self {
-        Self { app, upstream, counts_only, streams: Vec::new(), cursors: Vec::new(), gaps: Vec::new() }
+        Self {
+            app,
+            upstream,
+            counts_only,
+            streams: Vec::new(),
+            cursors: Vec::new(),
+            gaps: Vec::new(),
+            has_unplanned_streams: false,
+        }
     }
 
     pub fn add_streams(&mut self, streams: Vec<Stream>, reads: &mut ReadSet, progress: &mut Progress) {

@@ -1,5 +1,6 @@
 //! The fold stage as the driver sees it, and its reading of the journal.
 
+use std::convert::Infallible;
 use std::ops::RangeInclusive;
 
 use futures_util::{StreamExt, stream};
@@ -16,10 +17,12 @@ const READS_AT_ONCE: usize = 64;
 impl Work for FoldStage<'_> {
     type Task = Task;
     type Outcomes = Vec<Folded>;
+    /// A fold reads the journal while it plans, so its drafts never lack anything.
+    type Need = Infallible;
     const IS_ORDERED: bool = true;
 
-    fn plan(&mut self, reads: &mut ReadSet, progress: &mut Progress) -> Vec<Step<Task>> {
-        self.plan_streams(reads, progress)
+    fn plan(&mut self, most: usize, reads: &mut ReadSet, progress: &mut Progress) -> Vec<Step<Task>> {
+        self.plan_streams(most, reads, progress)
     }
 
     async fn fetch(&mut self, _: &ReadSet, progress: &mut Progress) -> Result<bool> {
@@ -37,7 +40,7 @@ impl Work for FoldStage<'_> {
             progress.report.counts.gap_reads += 1;
             self.streams[index].take_page(versions, page?)?;
         }
-        Ok(!self.gaps.is_empty())
+        Ok(!self.gaps.is_empty() || self.has_unplanned_streams)
     }
 
     fn draft(
@@ -45,7 +48,7 @@ impl Work for FoldStage<'_> {
         steps: &[&Step<Task>],
         reads: &ReadSet,
         stamp: Stamp,
-    ) -> Result<Draft<Vec<Folded>>, Obstacle> {
+    ) -> Result<Draft<Vec<Folded>>, Obstacle<Infallible>> {
         Ok(self.draft_steps(steps, reads, stamp)?)
     }
 
@@ -66,11 +69,8 @@ impl Work for FoldStage<'_> {
         }
     }
 
-    fn blocked(&mut self, task: &Task, obstacle: Obstacle, progress: &mut Progress) {
-        // A fold reads the journal while it plans, so its drafts never lack anything.
-        if let Obstacle::Failed(error) = obstacle {
-            self.halt(task.cursor, Some(task.version), &error, progress);
-        }
+    fn blocked(&mut self, task: &Task, error: Error, progress: &mut Progress) {
+        self.halt(task.cursor, Some(task.version), &error, progress);
     }
 
     fn abandon(&mut self, error: &Error, progress: &mut Progress) {

@@ -5,25 +5,36 @@ use std::sync::Arc;
 use indexmap::map::Entry as MapEntry;
 use smallvec::SmallVec;
 
-use super::state::{Move, Task, ViewStage};
-use crate::commit::{Draft, Obstacle, ReadId, ReadSet, Step};
+use super::refill::Refilled;
+use super::state::{Move, Need, Task, ViewStage};
+use crate::commit::{Draft, Obstacle, PendingRecord, PendingTask, ReadId, ReadSet, Step};
 use crate::dead_letter::{DeadLetter, Kind};
 use crate::feed::{Order, Position};
 use crate::ledger::{Entry, ItemChange, NewContribution, Origin, Slot};
-use crate::operator::{Accumulator, Context, Contribution, Finished, RowState, SideKey, Weight, Weighted};
+use crate::operator::{Accumulator, Context, Contribution, Output, RowState, SideKey, Weight, Weighted};
 use crate::outbox::Sequence;
 use crate::plan::ViewDef;
 use crate::records::Stamp;
 use crate::registry::Flag;
 use crate::stage::batch::BatchItem;
+use crate::stage::pending::Outdated;
 use crate::stage::side_state::SideState;
 use crate::stage::view_rows::ViewRows;
-use crate::store::{Action, Write};
+use crate::store::{Action, Address, Expect, Token, Write};
 use crate::value::OrderedMap;
 use crate::{Error, Item, Result};
 
-/// Each item, with the views whose slots are set.
-pub(super) type SetSlots = Vec<(usize, SmallVec<[u32; 6]>)>;
+/// What the stage must take in once a commit is done.
+#[derive(Default)]
+pub(in crate::stage) struct Committed {
+    /// Each item, with the views whose slots are set.
+    pub(super) slots: Vec<(usize, SmallVec<[u32; 6]>)>,
+    /// The items whose rows have spilled values.
+    pub(super) made_room: Vec<usize>,
+    /// For each row whose members are at hand: the row before and after, and the writes to its side state.
+    pub(super) members: Vec<(ReadId, [Expect; 2], Vec<Write>)>,
+    pub(super) pending: Option<PendingRecord>,
+}
 
 struct TransactionBuilder<'a> {
     stage: &'a ViewStage<'a>,
@@ -31,12 +42,25 @@ struct TransactionBuilder<'a> {
     stamp: Stamp,
     changes: Vec<(ReadId, Action)>,
     extra_writes: Vec<Write>,
-    /// The entries of items that were split into several steps, which stay open until the end.
-    split_entries: OrderedMap<usize, Entry<'a>>,
-    /// The rows that contributions have reached, each with its view.
-    rows: OrderedMap<ReadId, (u32, Box<dyn Accumulator + 'a>)>,
+    /// The entries that are written at the end: those of items that were split into several steps, and those
+    /// that may have to name a pending record.
+    open_entries: OrderedMap<usize, Entry<'a>>,
+    /// The rows that contributions have reached.
+    rows: OrderedMap<ReadId, OpenRow<'a>>,
     /// The views that need repair, and why.
     damaged: OrderedMap<u32, String>,
+    /// The members that are written, and the work that this leaves.
+    members: Vec<Address>,
+    tasks: Vec<PendingTask>,
+    committed: Committed,
+}
+
+struct OpenRow<'a> {
+    view: u32,
+    key: &'a [u8],
+    accumulator: Box<dyn Accumulator + 'a>,
+    /// The items that have reached it, if it has side state.
+    items: Vec<usize>,
 }
 
 impl ViewStage<'_> {
@@ -45,27 +69,26 @@ impl ViewStage<'_> {
         steps: &[&Step<Task>],
         reads: &ReadSet,
         stamp: Stamp,
-    ) -> Result<Draft<SetSlots>, Obstacle> {
+    ) -> Result<Draft<Committed>, Obstacle<Vec<Need>>> {
         let mut builder = TransactionBuilder {
             stage: self,
             reads,
             stamp,
             changes: Vec::with_capacity(steps.len() + 16),
             extra_writes: Vec::new(),
-            split_entries: OrderedMap::default(),
+            open_entries: OrderedMap::default(),
             rows: OrderedMap::default(),
             damaged: OrderedMap::default(),
+            members: Vec::new(),
+            tasks: Vec::new(),
+            committed: Committed { slots: Vec::with_capacity(steps.len()), ..Committed::default() },
         };
-        steps.iter().try_for_each(|step| builder.add(&step.task))?;
+        for Step { task, reads } in steps {
+            if task.only_makes_room { builder.make_room(task, reads.len())? } else { builder.add(task)? }
+        }
         builder.finish()?;
-        let views_of = |task: &Task| task.moves.iter().map(|moved| moved.view).collect();
-        let outcomes = steps.iter().map(|step| (step.task.item, views_of(&step.task))).collect();
-        Ok(Draft {
-            changes: builder.changes,
-            extra_writes: builder.extra_writes,
-            has_failure: false,
-            outcomes,
-        })
+        let TransactionBuilder { changes, extra_writes, committed, .. } = builder;
+        Ok(Draft { changes, extra_writes, has_failure: false, outcomes: committed })
     }
 }
 
@@ -85,8 +108,8 @@ impl<'a> TransactionBuilder<'a> {
             entry.advance(&change.position);
         }
         for moved in &task.moves {
-            if let Some(new) = change.contributions.iter().find(|new| new.view == moved.view) {
-                self.set_slot(&open.item, new, *moved, &mut entry)?;
+            if let Some(new) = change.contribution_to(moved.view) {
+                self.set_slot(task.item, new, *moved, &mut entry)?;
             }
         }
         let may_not_be_newest = task.order == Order::Unclear
@@ -95,18 +118,46 @@ impl<'a> TransactionBuilder<'a> {
         if task.takes_position() && may_not_be_newest && self.has_slots_behind(&open.item, &entry) {
             entry.distrust_after_tie(self.stamp);
         }
-        if open.is_split {
-            self.split_entries.insert(task.item, entry);
+        self.committed.slots.push((task.item, task.moves.iter().map(|moved| moved.view).collect()));
+        if open.is_split || task.moves.iter().any(|moved| self.stage.has_side_state[moved.view as usize]) {
+            self.open_entries.insert(task.item, entry);
         } else {
             self.write_entry(task.item, &entry);
         }
         Ok(())
     }
 
+    /// Has an item's rows spill values, which its own commit would otherwise have to do all at once. Its entry is
+    /// written too, so that it names the pending record.
+    fn make_room(&mut self, task: &Task, reads: usize) -> Result<()> {
+        let (open, entry) = (&self.stage.items[task.item], self.open_entry(task.item)?);
+        // One write is kept for the pending record.
+        let (room, mut spilled) = (self.stage.records.limits().commit_writes.saturating_sub(reads + 1), 0);
+        for moved in &task.moves {
+            let Some(new) = open.item.change.contribution_to(moved.view) else { continue };
+            let rows = self.stage.rows(moved.view);
+            let sides = [
+                (moved.from, entry.contribution(rows.generation)),
+                (moved.to, open.item.change.bytes_of(new)),
+            ];
+            for (row, bytes) in sides.into_iter().filter_map(|(row, bytes)| Some((row?, bytes))) {
+                spilled += self
+                    .open_row(task.item, row, moved.view, rows.view.parse(bytes)?.key)?
+                    .make_room(room - spilled);
+            }
+        }
+        if let Some((_, error)) = open.does_not_fit.as_ref().filter(|_| spilled == 0) {
+            return Err(error.clone());
+        }
+        self.committed.made_room.push(task.item);
+        self.open_entries.insert(task.item, entry);
+        Ok(())
+    }
+
     fn open_entry(&mut self, index: usize) -> Result<Entry<'a>> {
         let open = &self.stage.items[index];
         let read = &self.reads[open.entry];
-        let mut entry = match (self.split_entries.swap_remove(&index), read.record()) {
+        let mut entry = match (self.open_entries.swap_remove(&index), read.record()) {
             (Some(entry), _) => entry,
             (None, Some(record)) => Entry::read(&read.address, record)?,
             (None, None) => Entry::default(),
@@ -114,6 +165,8 @@ impl<'a> TransactionBuilder<'a> {
         if !entry.has_keys() {
             entry.keys = open.item.change.encoded_keys();
         }
+        let is_open = |id: &mut Token| self.stage.left.records.get(id).is_some_and(Option::is_some);
+        entry.pending.retain(is_open);
         Ok(entry)
     }
 
@@ -135,22 +188,23 @@ impl<'a> TransactionBuilder<'a> {
 
     fn set_slot(
         &mut self,
-        item: &'a BatchItem,
+        index: usize,
         new: &NewContribution,
         moved: Move,
         entry: &mut Entry<'a>,
     ) -> Result<()> {
+        let item = &self.stage.items[index].item;
         let (change, generation) = (&item.change, self.stage.states[moved.view as usize].generation);
         let (old, bytes) = (entry.slot(generation), change.bytes_of(new));
         let retracted = moved.from.zip(old.map(|old| old.contribution));
         let added = moved.to.map(|row| (row, bytes));
         if let Some((row, contribution)) = retracted
-            && !self.apply(change, moved.view, (row, contribution), Weight::Retract, None)?
+            && !self.apply(index, moved.view, (row, contribution), Weight::Retract, None)?
         {
             self.flag_missing_contribution(moved.view, row);
         }
         if let Some(added) = added {
-            self.apply(change, moved.view, added, Weight::Add, new.whole_row())?;
+            self.apply(index, moved.view, added, Weight::Add, new.whole_row())?;
         }
         if item.input.is_some() && new.rejection().is_none() {
             self.report_if_late(change, moved.view, [retracted, added].map(|side| Some(side?.1)))?;
@@ -191,37 +245,47 @@ impl<'a> TransactionBuilder<'a> {
     /// Gives false if the row cannot have held a contribution that is retracted.
     fn apply(
         &mut self,
-        change: &ItemChange,
+        item: usize,
         view: u32,
-        (row, bytes): (ReadId, &[u8]),
+        (row, bytes): (ReadId, &'a [u8]),
         weight: Weight,
         whole_row: Option<&Item>,
     ) -> Result<bool> {
-        let def = self.stage.view(view);
+        let (def, change) = (self.stage.view(view), &self.stage.items[item].item.change);
         let (Contribution { key, payload }, item_id) = (def.parse(bytes)?, def.item_id(&change.entry));
-        self.open_row(row, view, key)?.apply(Weighted { weight, payload, item_id, whole_row })
+        self.open_row(item, row, view, key)?.apply(Weighted { weight, payload, item_id, whole_row })
     }
 
-    fn open_row(&mut self, id: ReadId, view: u32, key: &[u8]) -> Result<&mut (dyn Accumulator + 'a)> {
+    fn open_row(
+        &mut self,
+        item: usize,
+        id: ReadId,
+        view: u32,
+        key: &'a [u8],
+    ) -> Result<&mut (dyn Accumulator + 'a)> {
         let read = &self.reads[id];
-        let (owner, row) = match self.rows.entry(id) {
+        let row = match self.rows.entry(id) {
             MapEntry::Occupied(open) => open.into_mut(),
             MapEntry::Vacant(place) => {
                 if read.record().is_some_and(|record| record.meta.is_empty()) {
                     self.damaged.insert(view, format!("the row `{}` was written by hand", read.address));
                 }
                 let rows = self.stage.rows(view);
-                let (key, _) = Contribution::decode_key(key, &rows.view.name)?;
-                place.insert((view, rows.open(&key, &read.address, read.record())?))
+                let (parts, _) = Contribution::decode_key(key, &rows.view.name)?;
+                let accumulator = rows.open(&parts, &read.address, read.record())?;
+                place.insert(OpenRow { view, key, accumulator, items: Vec::new() })
             }
         };
-        if *owner != view {
+        if row.view != view {
             return Err(Error::poison(format_args!(
                 "two views want the row `{}`; change a key",
                 read.address
             )));
         }
-        Ok(&mut **row)
+        if self.stage.has_side_state[view as usize] && row.items.last() != Some(&item) {
+            row.items.push(item);
+        }
+        Ok(&mut *row.accumulator)
     }
 
     /// A change is late if the contribution that it retracts is, or the one that it adds.
@@ -255,30 +319,52 @@ impl<'a> TransactionBuilder<'a> {
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<(), Obstacle> {
-        for (index, entry) in std::mem::take(&mut self.split_entries) {
+    fn finish(&mut self) -> Result<(), Obstacle<Vec<Need>>> {
+        self.refill_rows()?;
+        for (id, row) in std::mem::take(&mut self.rows) {
+            self.finish_row(id, row)?;
+        }
+        for (index, entry) in std::mem::take(&mut self.open_entries) {
             self.write_entry(index, &entry);
         }
-        for (id, (view, row)) in std::mem::take(&mut self.rows) {
-            self.finish_row(id, self.stage.rows(view), row)?;
+        if !self.tasks.is_empty() {
+            let pending = PendingRecord::new(
+                self.stamp,
+                std::mem::take(&mut self.members),
+                std::mem::take(&mut self.tasks),
+            );
+            self.extra_writes.push(pending.create(self.stamp));
+            self.committed.pending = Some(pending);
         }
         for (view, reason) in &self.damaged {
-            self.extra_writes.push(Flag::NeedsRepair.raise(
-                self.stage.rows(*view).generation,
-                reason,
-                self.stamp,
-            )?);
+            let generation = self.stage.rows(*view).generation;
+            self.extra_writes.push(Flag::NeedsRepair.raise(generation, reason, self.stamp)?);
         }
         Ok(())
+    }
+
+    /// Moves members onto the rows that have run out of values, or says which must be read.
+    fn refill_rows(&mut self) -> Result<(), Obstacle<Vec<Need>>> {
+        let mut needs = Vec::new();
+        for (id, row) in self.rows.iter_mut().filter(|(_, row)| !row.items.is_empty()) {
+            match self.stage.refills.offer(*id, &mut *row.accumulator, self.reads) {
+                Refilled::Enough => {}
+                Refilled::Short(sources) => needs.push(Need { view: row.view, row: *id, sources }),
+                Refilled::WrittenOff => {
+                    let address = &self.reads[*id].address;
+                    self.damaged.insert(row.view, format!("the row `{address}` and its side state disagree"));
+                }
+            }
+        }
+        if needs.is_empty() { Ok(()) } else { Err(Obstacle::NeedsFetch(needs)) }
     }
 
     fn finish_row(
         &mut self,
         id: ReadId,
-        rows: ViewRows<'a>,
-        row: Box<dyn Accumulator + 'a>,
-    ) -> Result<(), Obstacle> {
-        let (reads, first_change) = (self.reads, self.changes.len());
+        OpenRow { view, key, accumulator, items }: OpenRow<'a>,
+    ) -> Result<()> {
+        let (reads, rows, first_change) = (self.reads, self.stage.rows(view), self.changes.len());
         let (read, side_state) = (&reads[id], rows.side_state(&reads[id].address));
         let counts = |key: &SideKey| {
             let counter = reads.find(&side_state.address(key)).and_then(|counter| reads[counter].record());
@@ -289,21 +375,71 @@ impl<'a> TransactionBuilder<'a> {
             previous: rows.previous_columns(read.record()),
             counts: &counts,
         };
-        let finished = row
+        let mut output = accumulator
             .finish(&context)
             .map_err(|error| error.context(format_args!("the row `{}`", read.address)))?;
-        let Finished::Output(mut output) = finished else { return Err(Obstacle::NeedsFetch) };
-        for write in side_state.take_writes(&mut output, self.stamp) {
-            match reads.find(&write.address) {
-                Some(companion) => self.changes.push((companion, write.action)),
-                None => self.extra_writes.push(write),
-            }
+        if self.write_side_state(id, side_state, &mut output) {
+            let work = match rows.view.operator.derived_rows() {
+                Some(derived) => Outdated {
+                    spans: derived.affected(output.changed_times),
+                    removed_rows: output.removed_rows,
+                }
+                .encode(),
+                None => key.into(),
+            };
+            self.leave_task(id, rows, &items, work);
         }
         self.write_row(id, rows, output.row);
         if rows.view.has_effects() {
             (first_change..self.changes.len()).try_for_each(|change| self.add_effects(rows.view, change))?;
         }
         Ok(())
+    }
+
+    /// Gives whether any member is written.
+    fn write_side_state(&mut self, id: ReadId, side_state: SideState<'_>, output: &mut Output) -> bool {
+        let (refills, first_member, first_write) =
+            (&self.stage.refills, self.members.len(), self.extra_writes.len());
+        for (key, item) in output.side_state.drain(..) {
+            let is_member = matches!(key, SideKey::Member(..));
+            let mut write = side_state.write((key, item), self.stamp);
+            if is_member {
+                refills.guard(id, &mut write, self.reads);
+                self.members.push(write.address.clone());
+            }
+            match self.reads.find(&write.address) {
+                Some(companion) => self.changes.push((companion, write.action)),
+                None => self.extra_writes.push(write),
+            }
+        }
+        if refills.has(id) {
+            let after = if output.row.is_some() { Expect::Token(self.stamp.token) } else { Expect::Absent };
+            self.committed.members.push((
+                id,
+                [self.reads[id].unchanged(), after],
+                self.extra_writes[first_write..].into(),
+            ));
+        }
+        self.members.len() > first_member
+    }
+
+    /// Adds a task to the commit's pending record, and has the entries of the items that wait for it name that.
+    fn leave_task(&mut self, row: ReadId, rows: ViewRows<'_>, items: &[usize], work: Vec<u8>) {
+        for item in items {
+            if let Some(entry) =
+                self.open_entries.get_mut(item).filter(|entry| !entry.pending.contains(&self.stamp.token))
+            {
+                entry.pending.push(self.stamp.token);
+            }
+        }
+        let items =
+            items.iter().map(|item| rows.view.item_id(&self.stage.items[*item].item.change.entry)).collect();
+        self.tasks.push(PendingTask {
+            generation: rows.generation,
+            row: self.reads[row].address.clone(),
+            items,
+            work,
+        });
     }
 
     /// A row is written even if its contributions cancel out. A repair stamps a row and then reads the

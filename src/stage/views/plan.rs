@@ -12,20 +12,30 @@ use crate::ledger::{
 };
 use crate::operator::{Contribution, VisibleRow, Weight};
 use crate::outbox::Sequence;
-use crate::store::{Address, Expect};
+use crate::stage::batch::BatchItem;
+use crate::store::{Address, Expect, Token};
 
 /// Records that a view's step reads besides its entry and its rows, each with that view.
 type Companions = Vec<(u32, ReadId)>;
 
 impl ViewStage<'_> {
-    pub(super) fn plan_items(&mut self, reads: &mut ReadSet, progress: &mut Progress) -> Vec<Step<Task>> {
+    pub(super) fn plan_items(
+        &mut self,
+        most: usize,
+        reads: &mut ReadSet,
+        progress: &mut Progress,
+    ) -> Vec<Step<Task>> {
         self.to_reread.clear();
-        self.refilled.drain(..).for_each(|row| reads.forget(row));
+        self.to_look_up.clear();
+        self.outdated_rows.drain(..).for_each(|row| reads.forget(row));
         if !self.to_refill.is_empty() {
             return Vec::new();
         }
-        let open: Vec<_> =
-            (0..self.items.len()).filter(|index| !self.change(*index).contributions.is_empty()).collect();
+        self.retractions.clear();
+        let open = self.first_open(most);
+        if self.should_finish_pending_work() {
+            return Vec::new();
+        }
         open.iter().for_each(|index| reads.require(self.items[*index].entry));
         if reads.has_wanted() {
             return Vec::new();
@@ -39,6 +49,37 @@ impl ViewStage<'_> {
             }
         }
         steps
+    }
+
+    /// Under throttling, time may run out before the whole batch is committed. The inputs that are done must then
+    /// be fit to acknowledge, or the next delivery would spend its capacity on reading them again.
+    pub(super) fn should_finish_pending_work(&self) -> bool {
+        self.records.env.pace.inputs() < self.open.len()
+            && !self.left.lines.is_empty()
+            && self.left.records.values().any(Option::is_some)
+    }
+
+    fn first_open(&mut self, most: usize) -> Vec<usize> {
+        let mut first = Vec::new();
+        while first.len() < most
+            && let Some(index) = self.open.pop_front()
+        {
+            first.extend((!self.change(index).contributions.is_empty()).then_some(index));
+        }
+        first.iter().rev().for_each(|index| self.open.push_front(*index));
+        first
+    }
+
+    /// Whether it is known what has become of the pending work that an entry names. If not, that is looked up.
+    ///
+    /// An input waits for the work of every earlier commit of its item. That commit's worker may have died, and
+    /// the input that it had would be acknowledged with this one, as a duplicate or as overtaken.
+    fn knows_pending_work(&mut self, entry: &Entry<'_>) -> bool {
+        let before = self.to_look_up.len();
+        let is_unknown =
+            |id: &&Token| !self.left.records.contains_key(*id) && !self.committer.is_finished(**id);
+        self.to_look_up.extend(entry.pending.iter().filter(is_unknown));
+        self.to_look_up.len() == before
     }
 
     fn change(&self, index: usize) -> &ItemChange {
@@ -57,6 +98,9 @@ impl ViewStage<'_> {
         let entry = record
             .as_deref()
             .map_or(Ok(Entry::default()), |record| Entry::read(&reads[id].address, record))?;
+        if !entry.pending.is_empty() && !self.knows_pending_work(&entry) {
+            return Ok(());
+        }
         let case = self.case(self.change(index), &entry, reads[id].unchanged());
         let has_failed =
             self.change(index).contributions.iter().any(|contribution| contribution.failure().is_some());
@@ -70,14 +114,16 @@ impl ViewStage<'_> {
             }
             self.settle_failures(index, progress);
         }
-        if !self.change(index).contributions.is_empty() {
-            return self.add_steps(index, case.order, &entry, reads, steps);
+        if case.is_disputed
+            && !case.can_reread
+            && !std::mem::replace(&mut self.items[index].was_guessed, true)
+        {
+            progress.report.counts.ordered_by_time += 1;
         }
-        let views = &self.router.tables[self.items[index].item.table].views;
-        if views.iter().any(|view| self.view(*view).operator.derived_rows().is_some()) {
-            self.unwritten_entries.push((reads[id].address.clone(), record.clone()));
+        if self.change(index).contributions.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.add_steps(index, case.order, &entry, reads, steps)
     }
 
     /// All but [`Case::changes_nothing`], which takes a look at every slot and is seldom needed.
@@ -86,6 +132,7 @@ impl ViewStage<'_> {
             origin: change.origin,
             order: change.position.against(&entry.position),
             is_ambiguous: change.is_ambiguous,
+            is_disputed: change.is_disputed || change.position.is_disputed_with(&entry.position),
             // A kept expiry has an entry to itself, so nothing ties with it.
             feed_has_ties: matches!(change.position, Position::Kinesis { .. })
                 && is_item_entry(&change.entry),
@@ -148,7 +195,10 @@ impl ViewStage<'_> {
         match rest {
             Decision::ApplyAndFlag => change.is_ambiguous = true,
             Decision::Reread if !matches!(change.origin, Origin::Reread { .. }) => {
-                (change.origin, change.is_ambiguous) = (Origin::REREAD, false);
+                // After a dispute the entry's position may be behind its slots. As after a repair, the changes that
+                // are still on their way must then be reread too, or one of them would undo this.
+                let origin = if case.is_disputed { Origin::REPAIR } else { Origin::REREAD };
+                (change.origin, change.is_ambiguous) = (origin, false);
             }
             _ => {}
         }
@@ -174,7 +224,7 @@ impl ViewStage<'_> {
         steps: &mut Vec<Step<Task>>,
     ) -> Result<()> {
         let (mut moves, mut companions) = (SmallVec::new(), Companions::new());
-        let OpenItem { item: crate::stage::batch::BatchItem { change, .. }, entry: entry_id, is_split } =
+        let OpenItem { item: BatchItem { change, .. }, entry: entry_id, is_split, does_not_fit, .. } =
             &self.items[index];
         for contribution in &change.contributions {
             let (view, rows) = (contribution.view, self.rows(contribution.view));
@@ -187,12 +237,19 @@ impl ViewStage<'_> {
                 moved.from = row_of(old, &rows.view.name, known, reads)?;
                 moved.to = row_of(new, &rows.view.name, known, reads)?;
                 self.add_companions(moved, [old, new], reads, &mut companions)?;
+                if let Some(row) = moved.from.filter(|_| self.has_side_state[view as usize]) {
+                    *self.retractions.entry(row).or_default() += 1;
+                }
             }
             moves.push(moved);
         }
-        let step = |moves: SmallVec<[Move; 6]>| Step {
-            reads: reads_of(*entry_id, &moves, &companions),
-            task: Task { item: index, order, moves },
+        let step = |moves: SmallVec<[Move; 6]>| {
+            let only_makes_room =
+                does_not_fit.as_ref().is_some_and(|(view, _)| moves.iter().all(|moved| moved.view == *view));
+            Step {
+                reads: reads_of(*entry_id, &moves, &companions),
+                task: Task { item: index, order, moves, only_makes_room },
+            }
         };
         if *is_split {
             steps.extend(moves.into_iter().map(|moved| step(smallvec![moved])));
@@ -224,7 +281,7 @@ impl ViewStage<'_> {
                 companions.extend([(moved.view, visible), (moved.view, sequence)]);
             }
         }
-        if rows.view.operator.properties().has_side_state {
+        if self.has_side_state[moved.view as usize] {
             for (row, bytes, _) in sides() {
                 for counter in rows.view.operator.counters(rows.view.parse(bytes)?.payload)? {
                     let address = rows.side_state(&reads[row].address).address(&counter);

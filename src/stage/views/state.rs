@@ -1,42 +1,67 @@
 //! What the view stage knows of one batch.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::commit::{LineKey, Outcome, Progress, ReadId, ReadSet};
+use super::refill::Refills;
+use crate::Error;
+use crate::commit::{Committer, LineKey, Outcome, PendingRecord, Progress, ReadId, ReadSet};
 use crate::dead_letter::DeadLetter;
 use crate::ledger::{NewContribution, entry_address};
+use crate::operator::RefillSource;
 use crate::plan::ViewDef;
 use crate::records::{Records, Upstream};
 use crate::registry::{Registry, ViewState};
 use crate::stage::batch::BatchItem;
 use crate::stage::router::Router;
 use crate::stage::view_rows::ViewRows;
-use crate::store::{Address, Record};
-use crate::value::Map;
+use crate::store::Token;
+use crate::value::{Map, OrderedMap};
 
 pub(in crate::stage) struct ViewStage<'a> {
     pub(super) router: &'a Router,
     pub(super) records: &'a Records,
     pub(super) upstream: &'a Upstream,
     pub(super) registry: &'a Registry,
+    pub(super) committer: &'a Committer,
     pub(super) states: &'a [ViewState],
+    /// For each view.
+    pub(super) has_side_state: Vec<bool>,
     pub(super) items: Vec<OpenItem>,
     /// For each view, its rows by their encoded keys. This saves decoding a key for every item.
     pub(super) known_rows: Vec<Map<Box<[u8]>, ReadId>>,
+    /// The items that may not be settled yet, in the order of their inputs.
+    pub(super) open: VecDeque<usize>,
     /// The items to read from their tables.
     pub(super) to_reread: Vec<usize>,
-    /// The rows to refill, each with its view.
-    pub(super) to_refill: Vec<(u32, ReadId)>,
-    /// The rows that a refill has just changed.
-    pub(super) refilled: Vec<ReadId>,
-    /// How often rows have been refilled since the last commit.
-    pub(super) refills: u32,
-    /// The entries of items that needed no write, and whose views leave pending records. Such an entry may be
-    /// the first half of a commit whose sender has died. Its pending record shows only once that commit has
-    /// ended, and the batch must not be acknowledged before.
-    pub unwritten_entries: Vec<(Address, Option<Arc<Record>>)>,
+    pub(super) to_refill: Vec<Need>,
+    /// How many contributions the last plan retracts from each row that has side state.
+    pub(super) retractions: Map<ReadId, usize>,
+    pub(super) refills: Refills,
+    /// The rows that are known to have changed since they were read.
+    pub(super) outdated_rows: Vec<ReadId>,
+    /// The commits that entries name, and whose pending records must be looked for.
+    pub(super) to_look_up: Vec<Token>,
+    /// Whoever takes this must finish it. Records that open items wait for are then looked up again.
+    pub left: LeftToDo,
+}
+
+/// The pending work that a batch's inputs must wait for.
+#[derive(Default)]
+pub(in crate::stage) struct LeftToDo {
+    /// Each commit's pending record, or `None` if it is gone.
+    pub records: OrderedMap<Token, Option<PendingRecord>>,
+    /// The lines of the report for each item, by its id, in each generation of a view that has side state.
+    pub lines: Map<(u64, u64), Range<usize>>,
+}
+
+/// A row that has run out of the values it keeps.
+pub(in crate::stage) struct Need {
+    pub(super) view: u32,
+    pub(super) row: ReadId,
+    pub(super) sources: Vec<RefillSource>,
 }
 
 pub(super) struct OpenItem {
@@ -44,6 +69,10 @@ pub(super) struct OpenItem {
     pub entry: ReadId,
     /// Whether its views go one at a time, because they did not fit a commit together.
     pub is_split: bool,
+    /// Whether the report has counted that its order was a guess.
+    pub was_guessed: bool,
+    /// A view in which it does not fit a commit even alone, and why. Its rows are first asked to make room.
+    pub does_not_fit: Option<(u32, Error)>,
 }
 
 /// One item's step.
@@ -52,6 +81,8 @@ pub(in crate::stage) struct Task {
     /// How its change stands against its entry.
     pub(super) order: crate::feed::Order,
     pub(super) moves: SmallVec<[Move; 6]>,
+    /// Whether the rows only spill values, and no slot is set.
+    pub(super) only_makes_room: bool,
 }
 
 /// A slot to set, with the row that loses the old contribution and the row that gains the new one. There is
@@ -69,6 +100,7 @@ impl<'a> ViewStage<'a> {
         records: &'a Records,
         upstream: &'a Upstream,
         registry: &'a Registry,
+        committer: &'a Committer,
         states: &'a [ViewState],
     ) -> Self {
         Self {
@@ -76,14 +108,24 @@ impl<'a> ViewStage<'a> {
             records,
             upstream,
             registry,
+            committer,
             states,
+            has_side_state: router
+                .app
+                .views
+                .iter()
+                .map(|view| view.operator.properties().has_side_state)
+                .collect(),
             items: Vec::new(),
             known_rows: vec![Map::default(); states.len()],
             to_reread: Vec::new(),
             to_refill: Vec::new(),
-            refilled: Vec::new(),
-            refills: 0,
-            unwritten_entries: Vec::new(),
+            open: VecDeque::new(),
+            retractions: Map::default(),
+            refills: Refills::default(),
+            outdated_rows: Vec::new(),
+            to_look_up: Vec::new(),
+            left: LeftToDo::default(),
         }
     }
 
@@ -96,7 +138,14 @@ impl<'a> ViewStage<'a> {
                 item.change.drop_expired(&self.router.app.views, states, item.input.is_some());
             }
             let entry = reads.add_unique(entry_address(item.change.entry.clone()));
-            self.items.push(OpenItem { item, entry, is_split: false });
+            self.open.push_back(self.items.len());
+            self.items.push(OpenItem {
+                item,
+                entry,
+                is_split: false,
+                was_guessed: false,
+                does_not_fit: None,
+            });
         }
         if !states.iter().all(|state| state.is_registered()) {
             for index in 0..self.items.len() {
@@ -108,6 +157,10 @@ impl<'a> ViewStage<'a> {
                 );
             }
         }
+    }
+
+    pub fn has_open_items(&self) -> bool {
+        self.open.iter().any(|index| !self.items[*index].item.change.contributions.is_empty())
     }
 
     pub(super) fn view(&self, view: u32) -> &'a ViewDef {
@@ -130,7 +183,12 @@ impl<'a> ViewStage<'a> {
         for contribution in
             item.change.contributions.iter().filter(|contribution| is_picked(contribution.view))
         {
+            let (first_line, rows) = (progress.report.line_count(), self.rows(contribution.view));
             self.report(item, contribution, outcome, progress);
+            if self.has_side_state[contribution.view as usize] {
+                let id = (rows.generation, rows.view.item_id(&item.change.entry));
+                self.left.lines.insert(id, first_line..progress.report.line_count());
+            }
         }
         self.items[index].item.change.contributions.retain(|contribution| !is_picked(contribution.view));
     }

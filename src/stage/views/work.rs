@@ -1,39 +1,39 @@
-//! The view stage as the driver sees it, and the reading that the stage does itself: rereads and refills.
+//! The view stage as the driver sees it, and the reading that the stage does itself: items, members and pending records.
 
-use std::collections::BTreeSet;
+use indexmap::IndexSet;
 
-use super::draft::SetSlots;
-use super::state::{Move, Task, ViewStage};
-use crate::commit::{Draft, Obstacle, Outcome, Progress, ReadSet, Step, Work};
+use super::draft::Committed;
+use super::refill::Shortage;
+use super::state::{Move, Need, Task, ViewStage};
+use crate::commit::{Draft, Obstacle, Outcome, PendingRecord, Progress, ReadSet, Step, Work};
 use crate::ledger::{Entry, Origin};
-use crate::operator::Contribution;
-use crate::records::{Pause, Stamp};
+use crate::records::Stamp;
 use crate::registry::ViewState;
-use crate::stage::refill::refill;
 use crate::stage::router::Table;
+use crate::value::OrderedMap;
 use crate::{Error, ErrorKind, Item, Result};
-
-/// How often rows may be refilled with no commit in between. Other workers may keep emptying them.
-const MAX_REFILLS: u32 = 30;
 
 impl Work for ViewStage<'_> {
     type Task = Task;
-    type Outcomes = SetSlots;
+    type Outcomes = Committed;
+    type Need = Vec<Need>;
     const IS_ORDERED: bool = false;
 
-    fn plan(&mut self, reads: &mut ReadSet, progress: &mut Progress) -> Vec<Step<Task>> {
-        self.plan_items(reads, progress)
+    fn plan(&mut self, most: usize, reads: &mut ReadSet, progress: &mut Progress) -> Vec<Step<Task>> {
+        self.plan_items(most, reads, progress)
     }
 
     async fn fetch(&mut self, reads: &ReadSet, _: &mut Progress) -> Result<bool> {
         if !self.to_refill.is_empty() {
-            self.refill_rows(reads).await?;
+            self.read_members(reads).await?;
+        } else if self.should_finish_pending_work() {
+            return Ok(false);
+        } else if !self.to_look_up.is_empty() {
+            self.look_up_pending_records().await?;
         } else if let Some(first) = self.to_reread.first() {
             self.reread(&self.router.tables[self.items[*first].item.table], reads).await?;
-        } else {
-            return Ok(false);
         }
-        Ok(true)
+        Ok(!self.open.is_empty())
     }
 
     fn draft(
@@ -41,36 +41,42 @@ impl Work for ViewStage<'_> {
         steps: &[&Step<Task>],
         reads: &ReadSet,
         stamp: Stamp,
-    ) -> Result<Draft<SetSlots>, Obstacle> {
+    ) -> Result<Draft<Committed>, Obstacle<Vec<Need>>> {
         self.draft_steps(steps, reads, stamp)
     }
 
-    fn committed(&mut self, outcomes: SetSlots, progress: &mut Progress) {
-        self.refills = 0;
-        for (item, views) in outcomes {
+    fn committed(
+        &mut self,
+        Committed { slots, made_room, members, pending }: Committed,
+        progress: &mut Progress,
+    ) {
+        for (item, views) in slots {
             self.settle(item, |view| views.contains(&view), &Outcome::Applied, progress);
+        }
+        made_room.into_iter().for_each(|item| self.items[item].does_not_fit = None);
+        members.into_iter().for_each(|(row, tokens, writes)| self.refills.follow(row, tokens, &writes));
+        self.left.records.extend(pending.map(|record| (record.id, Some(record))));
+    }
+
+    fn blocked(&mut self, task: &Task, error: Error, progress: &mut Progress) {
+        // One view must not fail the item for the others.
+        let [Move { view, .. }] = task.moves[..] else { return self.items[task.item].is_split = true };
+        let may_make_room = self.has_side_state[view as usize] && !task.only_makes_room;
+        let item = &mut self.items[task.item];
+        if error.kind() != ErrorKind::TooLarge || !may_make_room {
+            item.does_not_fit.take_if(|(other, _)| *other == view);
+            self.settle(task.item, |other| other == view, &Outcome::Failed(error), progress);
+        } else if item.does_not_fit.is_none() {
+            (item.does_not_fit, item.is_split) = (Some((view, error)), true);
         }
     }
 
-    fn blocked(&mut self, task: &Task, obstacle: Obstacle, progress: &mut Progress) {
-        let error = match obstacle {
-            Obstacle::NeedsFetch if self.refills < MAX_REFILLS => {
-                return self
-                    .to_refill
-                    .extend(task.moves.iter().filter_map(|moved| Some((moved.view, moved.from?))));
-            }
-            Obstacle::NeedsFetch => {
-                Error::new(ErrorKind::Contended, "a row kept running out of the values that it holds")
-            }
-            Obstacle::Failed(error) => error,
-        };
-        match task.moves[..] {
-            [Move { view, .. }] => {
-                self.settle(task.item, |other| other == view, &Outcome::Failed(error), progress)
-            }
-            // One view must not fail the item for the others.
-            _ => self.items[task.item].is_split = true,
-        }
+    fn needs_fetch(&mut self, needs: Vec<Need>) {
+        self.to_refill.extend(needs);
+    }
+
+    fn lost(&mut self) {
+        self.refills.forget();
     }
 
     fn abandon(&mut self, error: &Error, progress: &mut Progress) {
@@ -82,21 +88,29 @@ impl Work for ViewStage<'_> {
 }
 
 impl ViewStage<'_> {
-    async fn refill_rows(&mut self, reads: &ReadSet) -> Result<()> {
-        self.refills += 1;
-        if self.refills > 1 {
-            self.records.env.back_off(self.refills, Pause::Short).await;
+    async fn read_members(&mut self, reads: &ReadSet) -> Result<()> {
+        let mut shortages = OrderedMap::default();
+        // A row that a lost race has made unknown is read again first. It may then lack nothing.
+        for Need { view, row, sources } in
+            std::mem::take(&mut self.to_refill).into_iter().filter(|need| reads.is_known(need.row))
+        {
+            let (side_state, retractions) =
+                (self.rows(view).side_state(&reads[row].address), self.retractions.get(&row));
+            shortages.insert(
+                row,
+                Shortage { row, side_state, sources, retractions: retractions.copied().unwrap_or(1) },
+            );
         }
-        for (view, row) in BTreeSet::from_iter(std::mem::take(&mut self.to_refill)) {
-            let rows = self.rows(view);
-            let key =
-                self.known_rows[view as usize].iter().find(|(_, known)| **known == row).map(|(key, _)| key);
-            if let Some(key) = key.filter(|_| rows.view.operator.properties().has_side_state) {
-                let (key, _) = Contribution::decode_key(key, &rows.view.name)?;
-                refill(self.records, rows, &reads[row].address, &key).await?;
-                self.refilled.push(row);
-            }
-        }
+        self.outdated_rows =
+            self.refills.read(self.records, shortages.into_values().collect(), reads).await?;
+        Ok(())
+    }
+
+    async fn look_up_pending_records(&mut self) -> Result<()> {
+        let ids = Vec::from_iter(IndexSet::<_>::from_iter(self.to_look_up.drain(..)));
+        let found = PendingRecord::find(self.records, &ids).await?;
+        self.left.records.extend(ids.into_iter().map(|id| (id, None)));
+        self.left.records.extend(found.into_iter().map(|record| (record.id, Some(record))));
         Ok(())
     }
 

@@ -77,7 +77,7 @@ impl DynamoDbStore {
                     self.cancelled(writes, cancelled.cancellation_reasons())
                 }
                 _ if failure.code() == Some("ResourceNotFoundException") => {
-                    Err(aws::table_error(&format!("{}` or `{}", self.rows, self.state), &failure))
+                    Err(aws::table_error(&self.both_tables(), &failure))
                 }
                 _ => Err(aws::table_error(&self.rows, &failure)),
             },
@@ -121,10 +121,7 @@ impl DynamoDbStore {
             return Err(Error::unavailable("DynamoDB cancelled a transaction"));
         };
         let (code, message) = (reason.code().unwrap_or_default(), reason.message().unwrap_or("no message"));
-        Err(Error::new(
-            aws::kind_of(code, message),
-            format_args!("writing `{}`: {code}: {message}", write.address),
-        ))
+        Err(aws::refusal(format_args!("writing `{}`", write.address), code, message))
     }
 
     fn done(&self, units: Option<f64>) -> Commit {

@@ -1,4 +1,5 @@
 mod commit;
+mod get;
 mod item;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -6,20 +7,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::{ConsumedCapacity, ReturnConsumedCapacity};
-use futures_util::{StreamExt, TryStreamExt, stream};
 
 use self::item::{OWNER, decode, key, text};
 use super::{Address, Commit, Limits, Page, Range, Record, Space, Store, Units, Write};
 use crate::Result;
-use crate::aws::{self, Attributes, BATCH_GET};
-use crate::value::Map;
-
-/// How many BatchGetItem calls run at once.
-const READS_AT_ONCE: usize = 16;
+use crate::aws::{self, Attributes};
 
 /// A store in two DynamoDB tables: `dynamodb://T` keeps rows in `T` and the rest in `T-state`.
 pub struct DynamoDbStore {
     client: Client,
+    /// For making the tables, which the engine does not retry.
+    retrying_client: Client,
     rows: String,
     state: String,
     consumed: Mutex<Units>,
@@ -28,7 +26,13 @@ pub struct DynamoDbStore {
 impl DynamoDbStore {
     /// A store in `table` and `table-state`. Give the client timeouts: the SDK sets none.
     pub fn new(client: Client, table: &str) -> Self {
-        Self { client, rows: table.into(), state: format!("{table}-state"), consumed: Mutex::default() }
+        Self {
+            client: aws::without_retries(&client),
+            retrying_client: client,
+            rows: table.into(),
+            state: format!("{table}-state"),
+            consumed: Mutex::default(),
+        }
     }
 
     fn table(&self, space: Space) -> &str {
@@ -54,10 +58,8 @@ impl DynamoDbStore {
         items.into_iter().flatten().map(|item| decode(space, item)).collect()
     }
 
-    async fn get_chunk(&self, space: Space, keys: Vec<Attributes>) -> Result<Vec<(Address, Arc<Record>)>> {
-        let (items, units) = aws::batch_get(&self.client, self.table(space), keys).await?;
-        self.count(units, 0.0);
-        self.found(space, Some(items), None)
+    fn both_tables(&self) -> String {
+        format!("{}` or `{}", self.rows, self.state)
     }
 }
 
@@ -68,23 +70,28 @@ impl Store for DynamoDbStore {
     }
 
     async fn provision(&self) -> Result<()> {
-        let ensure = |table| aws::ensure_table(&self.client, table, ("pk", "sk", false), false);
+        let ensure = |table| aws::ensure_table(&self.retrying_client, table, ("pk", "sk", false), false);
         tokio::try_join!(ensure(&self.rows), ensure(&self.state)).map(drop)
     }
 
     async fn get(&self, addresses: &[Address]) -> Result<Vec<Option<Arc<Record>>>> {
-        let mut reads = Vec::new();
-        for space in [Space::Rows, Space::State] {
-            let wanted: Vec<_> = addresses.iter().filter(|address| address.space == space).collect();
-            reads.extend(
-                wanted
-                    .chunks(BATCH_GET)
-                    .map(|chunk| self.get_chunk(space, chunk.iter().copied().map(key).collect())),
-            );
+        let (mut records, mut unread) = (vec![None; addresses.len()], Vec::from_iter(0..addresses.len()));
+        while !unread.is_empty() {
+            let asked: Vec<_> = unread.iter().map(|index| addresses[*index].clone()).collect();
+            for (index, record) in self.read_some(&asked).await? {
+                records[unread[index]] = Some(record);
+            }
+            unread.retain(|index| records[*index].is_none());
         }
-        let found: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_concat().await?;
-        let found: Map<_, _> = found.into_iter().collect();
-        Ok(addresses.iter().map(|address| found.get(address).cloned()).collect())
+        Ok(records.into_iter().flatten().collect())
+    }
+
+    async fn get_some(&self, addresses: &[Address]) -> Result<Vec<(usize, Option<Arc<Record>>)>> {
+        self.read_some(addresses).await
+    }
+
+    async fn get_committed(&self, addresses: &[Address]) -> Result<Option<Vec<Option<Arc<Record>>>>> {
+        self.read_committed(addresses).await
     }
 
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>> {

@@ -1,7 +1,7 @@
 //! A projection's SQL view, and the indexes on the fields that it is queried by.
 
 use super::PostgresStore;
-use crate::postgres::{arguments, field};
+use crate::postgres::{arguments, escape, field, only};
 use crate::value::json::without_nul;
 use crate::value::stable_hash;
 use crate::{Column, ColumnKind, Error, Exposure, Result};
@@ -13,6 +13,19 @@ const MAX_NAME: usize = 63;
 const FIND: &str = "
     SELECT coalesce(obj_description(c.oid, 'pg_class'), '') FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
     WHERE nspname = $1 AND relname = $2";
+
+const HAS_ONLY_NUMBERS: &str = "
+    SELECT coalesce(bool_and(kind = 'number'), false) FROM (
+        SELECT jsonb_typeof(columns -> $2) AS kind FROM {s}.rowfold_records
+        WHERE is_row AND owner = $1 AND jsonb_typeof(columns -> $2) <> 'null' ORDER BY pk, sk LIMIT 1000
+    ) AS first";
+
+/// Whether a view has these very columns, and others depend on it. It cannot then be replaced, and a worker must
+/// not fail to start for a change of types alone.
+const IS_IN_USE: &str = "
+    SELECT EXISTS (SELECT FROM pg_depend JOIN pg_rewrite AS rule ON rule.oid = objid WHERE refobjid = id AND ev_class <> id)
+        AND $3 = ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = id AND attnum > 0 ORDER BY attnum)
+    FROM (SELECT format('%I.%I', $1, $2)::regclass::oid AS id) AS view";
 
 const DROP: &str = "
     SELECT format('DROP VIEW IF EXISTS %I.%I', $1, $2) UNION ALL
@@ -46,16 +59,44 @@ fn column_form(kind: ColumnKind) -> &'static str {
             "CASE jsonb_typeof(columns -> %1$L) WHEN 'boolean' THEN (columns -> %1$L)::boolean END"
         }
         ColumnKind::Nested => "nullif(columns -> %1$L, 'null')",
-        ColumnKind::Text | ColumnKind::Unknown => "columns ->> %1$L",
+        // Postgres has no year 0.
+        ColumnKind::Time => {
+            "CASE WHEN columns ->> %1$L >= '0001' COLLATE \"C\" THEN (columns ->> %1$L)::timestamptz END"
+        }
+        ColumnKind::Text | ColumnKind::Unknown | ColumnKind::Ordered => "columns ->> %1$L",
     }
 }
 
+/// The hash is of the `Debug` form. Renaming a field there has every view and index made anew.
+fn comment_of(exposure: &Exposure) -> String {
+    format!("rowfold {:016x}", stable_hash(format!("{exposure:?}").as_bytes()))
+}
+
+fn names_of(exposure: &Exposure) -> Vec<String> {
+    exposure.columns.iter().flatten().map(|column| without_nul(&column.name)).collect()
+}
+
 impl PostgresStore {
+    /// SQL does not show the type of `max(total)`, and as text 99 would sort above 1082. So such a column is a
+    /// number if the first rows have only numbers there.
+    async fn typed_by_its_rows(&self, exposure: &Exposure) -> Result<Exposure> {
+        let mut typed = exposure.clone();
+        for column in typed.columns.iter_mut().flatten().filter(|column| column.kind == ColumnKind::Ordered) {
+            let arguments = arguments![escape(&exposure.name), without_nul(&column.name)];
+            let is_number =
+                field::<bool>(only(&self.postgres.query(HAS_ONLY_NUMBERS, arguments).await?)?, 0)?;
+            column.kind = if is_number { ColumnKind::Number } else { ColumnKind::Unknown };
+        }
+        Ok(typed)
+    }
+
     /// Replaces or drops a projection's view and indexes.
     pub(super) async fn set_view(&self, name: &str, wanted: Option<&Exposure>) -> Result<()> {
-        // The hash is of the `Debug` form. Renaming a field there has every view and index made anew.
-        let comment =
-            wanted.map(|wanted| format!("rowfold {:016x}", stable_hash(format!("{wanted:?}").as_bytes())));
+        let wanted = match wanted {
+            Some(wanted) => Some(self.typed_by_its_rows(wanted).await?),
+            None => None,
+        };
+        let comment = wanted.as_ref().map(comment_of);
         let place = || arguments![self.postgres.schema().to_owned(), name.to_owned()];
         let with = |more| place().into_iter().chain::<Vec<_>>(more).collect();
         let mut session = self.postgres.begin().await?;
@@ -73,8 +114,18 @@ impl PostgresStore {
                 "the schema already has a table or view named `{name}`; rename the projection"
             )));
         }
+        if let Some(wanted) = &wanted
+            && existing.is_some()
+            && field::<bool>(only(&session.query(IS_IN_USE, with(arguments![names_of(wanted)])).await?)?, 0)?
+        {
+            tracing::warn!(
+                view = name,
+                "other views depend on this one, so its columns keep their types; drop those views, and run `rowfold repair`"
+            );
+            return session.commit().await;
+        }
         session.run_generated(DROP, with(arguments![index_prefix(name)])).await?;
-        let Some(Exposure { columns, queried_by, .. }) = wanted else { return session.commit().await };
+        let Some(Exposure { columns, queried_by, .. }) = &wanted else { return session.commit().await };
 
         if let Some(long) = columns.iter().flatten().find(|column| column.name.len() > MAX_NAME) {
             return Err(Error::misuse(format_args!(

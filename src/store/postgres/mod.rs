@@ -81,6 +81,10 @@ impl Store for PostgresStore {
         Limits::BULK
     }
 
+    fn commits_appear_whole(&self) -> bool {
+        true
+    }
+
     async fn provision(&self) -> Result<()> {
         self.postgres.provision("rowfold_records", TABLES).await?.commit().await
     }

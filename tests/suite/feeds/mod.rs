@@ -4,4 +4,5 @@ mod decoding;
 mod failure_messages;
 mod files;
 mod fuzzing;
+mod reported_inputs;
 mod setup;

@@ -23,6 +23,8 @@ pub struct Shard {
 #[derive(Default)]
 pub struct FakeStream {
     pub shards: Vec<Shard>,
+    /// How many more reads give an empty page.
+    pub empty_pages: usize,
     reads: usize,
 }
 
@@ -52,6 +54,13 @@ impl FakeStream {
             "GetRecords" => {
                 self.reads += 1;
                 let (id, next) = text("ShardIterator").split_once(' ').unwrap();
+                if self.empty_pages > 0 {
+                    self.empty_pages -= 1;
+                    return Some((
+                        200,
+                        json!({ "Records": [], "NextShardIterator": text("ShardIterator") }).to_string(),
+                    ));
+                }
                 let shard = self.shard(id);
                 let next = next.parse().unwrap();
                 let end = shard.versions.end.min(next + if self.reads.is_multiple_of(3) { 0 } else { 2 });
@@ -77,7 +86,7 @@ impl FakeStream {
 /// Points the project at a table `events` whose stream has these shards. Its rows go to SQLite.
 pub fn on_fake_stream(project: Project, shards: Vec<Shard>) -> (Project, Arc<Mutex<FakeStream>>) {
     let dynamo = Dynamo::embedded();
-    let fake = Arc::new(Mutex::new(FakeStream { shards, reads: 0 }));
+    let fake = Arc::new(Mutex::new(FakeStream { shards, ..FakeStream::default() }));
     dynamo.create("events", &[("pk", "S"), ("sk", "N")]);
     let shared = fake.clone();
     let address = proxy(dynamo.address, move |request| {

@@ -1,9 +1,11 @@
 //! A shard is read to its end before its children, or an item's changes would arrive out of order.
 
+use rowfold::Item;
 use serde_json::json;
 
 use super::fake_stream::{Shard, on_fake_stream};
 use crate::support::balance;
+use crate::support::dynamo::Dynamo;
 use crate::support::program::Project;
 
 #[test]
@@ -41,4 +43,32 @@ fn parents_are_read_to_their_end_before_their_children() {
         (&json!(5), &json!(0), &json!(0))
     );
     assert_eq!(project.rows("balance"), [balance("a", 16, 16), balance("b", 3, 3)]);
+}
+
+#[test]
+fn a_closed_shard_is_read_to_its_end_however_many_pages_are_empty() {
+    let (project, fake) = on_fake_stream(
+        Project::accounts(),
+        vec![
+            Shard { id: "root", parent: None, account: "a", versions: 1..2, is_closed: true },
+            Shard { id: "child", parent: Some("root"), account: "a", versions: 2..3, is_closed: false },
+        ],
+    );
+    fake.lock().unwrap().empty_pages = 8;
+    project.ok("follow events --until-idle");
+    assert_eq!(project.rows("balance"), [balance("a", 2, 2)]);
+}
+
+#[test]
+fn a_table_that_is_made_again_is_followed_from_its_start_on_dynamodb() {
+    let dynamo = Dynamo::embedded();
+    let project = Project::views("CREATE VIEW v AS SELECT id FROM things").on(&dynamo, &["things"]);
+    for (id, exit) in [(1, 0), (2, 1)] {
+        dynamo.create("things", &[("id", "N")]);
+        dynamo.put("things", &Item::new().with("id", id));
+        project.run("follow --until-idle").exits(exit);
+        assert_eq!(project.rows("v").last(), Some(&Item::new().with("id", id)));
+        dynamo.call("DeleteTable", json!({ "TableName": "things" }));
+    }
+    assert_eq!(project.rows("v").len(), 2);
 }

@@ -66,11 +66,13 @@ async fn dynamodb_items_of_any_release_can_be_carried_on_from() {
     for dump in stores("dynamodb.txt", today.into()) {
         // The dump must hold every kind of record, by its stored prefix, or some format would go untested.
         let kind = |(_, item): (_, Item)| {
-            item.get("pk").unwrap().as_str().unwrap().split(['#', ':']).next().unwrap().to_owned()
+            let prefix = item.get("pk").unwrap().as_str().unwrap().split(['#', ':']).next().unwrap();
+            // That is release 0.1's name for a pending record.
+            prefix.replace("dirty", "pending")
         };
         let kinds: BTreeSet<_> = items_in(&dump).filter(|(table, _)| *table != "rows").map(kind).collect();
-        let every_kind = "aggregate annex backfill counter definitions dirty discarded enqueued expired held item jobs late \
-                          line marks positions receipt registry rejected rowfold-receipt snapshot stream";
+        let every_kind = "aggregate annex backfill counter definitions discarded enqueued expired held item jobs late \
+                          line marks pending positions receipt registry rejected rowfold-receipt snapshot stream";
         assert_eq!(kinds.into_iter().collect::<Vec<_>>().join(" "), every_kind);
 
         let dynamo = Dynamo::embedded();

@@ -207,8 +207,9 @@ impl Story {
             Backfilled::Waiting(1)
         );
 
-        // A crash before the windows are recomputed leaves a `dirty#` record.
+        // A crash before the windows are recomputed leaves a pending record.
         let crashing = probe(self.store.clone(), self.store.limits(), |store, writes| async move {
+            // A recompute begins by checking that its rows are not being written.
             let is_recompute =
                 matches!(writes[0].action, Action::Check) && writes[0].address.pk.starts_with("trail");
             if is_recompute {
@@ -240,6 +241,8 @@ impl Story {
         let mut feed: Vec<_> = [(1, 1, 1), (2, 2, 2), (3, 2, 3)]
             .map(|(id, x, day)| record("things", "REMOVE", 4, &thing(id, x, day)))
             .into();
+        // The record whose batch crashed is delivered again.
+        feed.push(record("things", "INSERT", 3, &things[2]));
         feed.extend([record("things", "INSERT", 5, &things[3]), expiry("things", 2, &thing(9, 9, 9))]);
         engine.apply_batch(inputs(&feed)).await.into_result().unwrap();
         engine

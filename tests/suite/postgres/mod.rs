@@ -1,5 +1,6 @@
 //! Postgres as a store and as a journal, on a real server.
 
+mod column_types;
 mod commit_order;
 mod conformance;
 mod crashes;

@@ -1,6 +1,9 @@
-//! The password in a connection URL is never printed, even if the URL is malformed.
+//! The password in a connection URL is never printed, even if the URL is malformed. One in a file may change.
+
+use rowfold::Postgres;
 
 use crate::support::assert_has;
+use crate::support::cluster::Cluster;
 use crate::support::program::Project;
 
 #[test]
@@ -17,4 +20,31 @@ fn no_message_shows_the_password() {
         assert_has(&stderr, cause);
         assert!(!(stderr + &project.ok("--help").stdout).contains("hunter2"));
     }
+}
+
+#[tokio::test]
+async fn a_password_file_is_read_for_each_new_connection() {
+    let cluster = Cluster::private();
+    cluster.sql("CREATE ROLE app LOGIN PASSWORD 'first'").await;
+    let rules = cluster.sql("SHOW hba_file").await.remove(0);
+    std::fs::write(
+        &rules,
+        format!("host all app all scram-sha-256\n{}", std::fs::read_to_string(&rules).unwrap()),
+    )
+    .unwrap();
+    cluster.control("restart");
+    let (file, host) = (cluster.path("token"), cluster.base_url().split_once('@').unwrap().1);
+    let postgres = Postgres::new(&format!(
+        "postgres://app@{}?password_file={}",
+        host.split('?').next().unwrap(),
+        file.display()
+    ))
+    .unwrap();
+    assert_has(postgres.connect().await.unwrap_err(), "password_file");
+    std::fs::write(&file, "first\r\n").unwrap();
+    postgres.connect().await.unwrap();
+    cluster.sql("ALTER ROLE app PASSWORD 'second'").await;
+    assert_has(postgres.connect().await.unwrap_err(), "password authentication failed");
+    std::fs::write(&file, "second").unwrap();
+    postgres.connect().await.unwrap();
 }

@@ -26,12 +26,13 @@ async fn a_redelivery_after_a_repair_recomputes_the_windows_of_a_half_visible_co
     let dying = probe(fixture.store.clone(), fixture.store.limits(), move |store, mut writes| {
         let is_torn = writes_rows(&writes);
         if is_torn {
-            *rest.lock().unwrap() = writes.split_off(1);
+            *rest.lock().unwrap() = writes.extract_if(.., |write| !write.address.pk.starts_with("item#")).collect();
         }
         async move {
-            if is_torn {
-                assert_eq!(store.commit(&writes).await?, Commit::Done);
+            if !is_torn {
+                return store.commit(&writes).await;
             }
+            assert_eq!(store.commit(&writes).await?, Commit::Done);
             Err(Error::new(ErrorKind::Misuse, "it died"))
         }
     });

@@ -8,7 +8,7 @@ use rowfold::store::Commit;
 use rowfold::{Error, ErrorKind};
 use serde_json::json;
 
-use super::setup::{Fixture, ROLLING, noon};
+use super::setup::{Fixture, ROLLING, noon, writes_rows};
 use crate::support::assert_has;
 use crate::support::probe::probe;
 use crate::time::setup::{HOURS, apply, at_hour, puts};
@@ -44,8 +44,7 @@ async fn verify_reports_an_unfinished_expiry_as_lag_and_repair_finishes_it() {
     }
 }
 
-/// The killed process's last request may still reach the store. If it were accepted, it would leave a
-/// `dirty#` record that asks for a recompute, with no process left to do one.
+/// The killed process's last request may still reach the store. It was planned from what is no longer so.
 #[tokio::test]
 async fn a_delayed_commit_of_a_killed_advance_is_refused_once_another_has_finished() {
     let (fixture, engine) = Fixture::new(ROLLING).await;
@@ -53,7 +52,7 @@ async fn a_delayed_commit_of_a_killed_advance_is_refused_once_another_has_finish
     let under_way = Arc::new(Mutex::new(Vec::new()));
     let request = under_way.clone();
     let dying = probe(fixture.store.clone(), fixture.store.limits(), move |store, writes| {
-        let is_last = writes.iter().any(|write| write.address.pk.starts_with("dirty#"));
+        let is_last = writes_rows(&writes);
         request.lock().unwrap().clone_from(&writes);
         async move {
             if is_last { Err(Error::new(ErrorKind::Misuse, "it died")) } else { store.commit(&writes).await }

@@ -1,7 +1,7 @@
 //! A writer that stalls while the watermark passes its item must not leave the expired row behind when it
 //! resumes.
 
-use rowfold::store::{Action, Write};
+use rowfold::store::{Space, Write};
 use rowfold::{App, Engine};
 
 use super::setup::{Fixture, ROLLING, writes_rows};
@@ -28,8 +28,10 @@ async fn a_stalled_worker_that_rereads_an_item_revives_no_bucket() {
 async fn a_stalled_recompute_revives_no_window() {
     let (fixture, engine) = Fixture::new(ROLLING).await;
     let records = puts(1, fixture.table.clone());
-    // A recompute checks that its window partition is unchanged, and writes rows.
-    let is_recompute = |writes: &[Write]| matches!(writes[0].action, Action::Check) && writes_rows(writes);
+    // A recompute writes rows and nothing else.
+    let is_recompute = |writes: &[Write]| {
+        writes_rows(writes) && writes.iter().all(|write| write.address.space == Space::Rows)
+    };
     let stalling = fixture.stalling(fixture.dying_after(2), is_recompute, Vec::new()).await;
     let stalled = fixture.engine_on(stalling).await;
     assert!(!stalled.apply_batch(inputs(&records)).await.is_complete());

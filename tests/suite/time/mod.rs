@@ -1,6 +1,7 @@
 //! Views over time, aggregates that survive deletes, and leaderboards.
 
 mod buckets;
+mod comparisons;
 mod extremes;
 mod leaderboards;
 mod reference_cases;

@@ -3,7 +3,9 @@
 mod aws_types;
 mod change_order;
 mod definitions;
+mod disputed_order;
 mod kept_expiries;
 mod retraction;
 mod setup;
+mod shared_keys;
 mod values;

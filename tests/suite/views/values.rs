@@ -26,7 +26,7 @@ async fn numbers_are_exact_to_38_digits_and_a_39th_is_an_error() {
         .into_result()
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Overflow);
-    assert_has(error, "sum(x)");
+    assert_has(error, "`x`: the number needs 39 significant digits");
     assert_eq!(total().await, "9".repeat(38));
 }
 

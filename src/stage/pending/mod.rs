@@ -1,0 +1,14 @@
+//! The work that a commit leaves for when it has ended. `commit` stores it, and this does it.
+//!
+//! A task is about one row whose members the commit has changed. `derive` works out the rows that are derived
+//! from those members, and `validate` checks that the row still keeps the best of them. `work` picks the
+//! tasks, and `outdated` is what a task remembers.
+
+mod derive;
+mod outdated;
+mod parent;
+mod validate;
+mod work;
+
+pub(super) use outdated::Outdated;
+pub(crate) use work::PendingWork;

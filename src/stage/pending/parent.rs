@@ -1,0 +1,39 @@
+//! A row that has pending tasks, with what working on it takes.
+
+use crate::Result;
+use crate::commit::{Backlog, Committer, Observer};
+use crate::outbox::Outbox;
+use crate::records::Records;
+use crate::registry::Registry;
+use crate::stage::view_rows::ViewRows;
+use crate::store::{Address, Space, Token, Write};
+
+pub(super) struct Parent<'a> {
+    pub records: &'a Records,
+    pub registry: &'a Registry,
+    pub committer: &'a Committer,
+    pub outbox: &'a Outbox,
+    pub backlog: &'a Backlog,
+    pub view: usize,
+    pub rows: ViewRows<'a>,
+    pub address: Address,
+    /// Each task's record, and what it has left to do. All of them are done in one go.
+    pub tasks: Vec<(Token, Vec<u8>)>,
+}
+
+impl Parent<'_> {
+    /// Records what is left of each task, or with `None` that it is done.
+    pub fn advance(&self, left: impl Fn(&[u8]) -> Result<Option<Vec<u8>>>) -> Result<()> {
+        for (record, work) in &self.tasks {
+            self.backlog.advance(*record, (self.rows.generation, &self.address), left(work)?);
+        }
+        Ok(())
+    }
+
+    /// Tells the cache and the outbox of a commit.
+    pub fn committed(&self, writes: &[Write]) {
+        let is_cached = |write: &&Write| write.address.space == Space::Rows && write.address == self.address;
+        writes.iter().filter(is_cached).for_each(|write| self.committer.remember(write));
+        self.outbox.written(writes);
+    }
+}

@@ -1,0 +1,172 @@
+//! Throttling is waited out in the time that there is, and no delivery throws its work away.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rowfold::history::{Backfill, Backfilled};
+use rowfold::{App, Engine, Input, Item, Report};
+use serde_json::{Value as Json, json};
+use tokio::time::Instant;
+
+use super::capacity::{PLENTY, Rates, Throttled};
+use crate::support::dynamo::Dynamo;
+use crate::support::program::Project;
+use crate::support::proxy::{Reply, Request, cancellation, proxy, refusal};
+use crate::support::tables::Things;
+use crate::support::{assert_has, inputs, item, items, lines, record};
+
+const COUNT: &str = "CREATE VIEW v AS SELECT count(*) AS n FROM things";
+const WINDOW: &str =
+    "CREATE VIEW v AS SELECT g, id, count(*) OVER (PARTITION BY g ORDER BY to_timestamp(at, 'milliseconds')
+    RANGE BETWEEN INTERVAL '1 minute' PRECEDING AND CURRENT ROW) AS n FROM things";
+
+fn reading(id: u64, g: &str, at: u64) -> Item {
+    item(json!({ "id": id, "g": g, "at": at }))
+}
+
+fn inserts(things: impl IntoIterator<Item = Item>) -> Vec<Input> {
+    inputs(&Vec::from_iter(things.into_iter().map(|thing| record("things", "INSERT", 1, &thing))))
+}
+
+async fn engine(sql: &str, store: &Arc<Throttled>) -> Engine {
+    Engine::builder(App::new().sql(sql).unwrap(), store.clone()).start().await.unwrap()
+}
+
+/// Delivers as Lambda does, each time to a new process that has five seconds. Gives the report of each time.
+async fn deliver(
+    sql: &str,
+    store: &Arc<Throttled>,
+    rates: Rates,
+    mut feed: &[Input],
+    most: usize,
+) -> Vec<Report> {
+    let mut reports = Vec::new();
+    while !feed.is_empty() {
+        assert!(reports.len() < most, "{} records are left after {most} invocations", feed.len());
+        let engine = engine(sql, store).await;
+        *store.rates.lock().unwrap() = rates;
+        let report = engine.apply_batch_until(feed.to_vec(), Instant::now() + Duration::from_secs(5)).await;
+        feed =
+            &feed[report.failures().filter_map(|(verdict, _)| verdict.input).min().unwrap_or(feed.len())..];
+        reports.push(report);
+    }
+    *store.rates.lock().unwrap() = PLENTY;
+    reports
+}
+
+async fn counts(store: &Arc<Throttled>, g: &str) -> Vec<i64> {
+    let rows = engine(WINDOW, store).await.rows("v").await.unwrap();
+    let of_group = rows.iter().filter(|row| row.get("g") == Some(&g.into()));
+    of_group.map(|row| row.get("n").unwrap().as_number().unwrap().to_i64().unwrap()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_window_fills_at_the_pace_of_its_write_capacity() {
+    let (store, feed) = (Throttled::new(), inserts((0..500).map(|id| reading(id, "a", id))));
+    // An entry, a member and a row take 6 units, so 500 items take 6 invocations of 500 units at the least.
+    deliver(WINDOW, &store, Rates { writes: 100.0, ..PLENTY }, &feed, 12).await;
+    assert_eq!(counts(&store, "a").await, Vec::from_iter(1..=500));
+    let units = *store.write_units.lock().unwrap();
+    assert!(units < 7.5 * 500.0, "{units} write units");
+    deliver(WINDOW, &store, PLENTY, &feed, 1).await;
+    assert_eq!(*store.write_units.lock().unwrap(), units, "a redelivery has cost write units");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_cannot_be_read_in_time_is_committed_bit_by_bit() {
+    let (store, feed) = (Throttled::new(), inserts((0..1000).map(|id| reading(id, "a", 0))));
+    // The entries alone take 8 invocations of 125 units.
+    deliver(COUNT, &store, Rates { reads: 25.0, ..PLENTY }, &feed, 14).await;
+    assert_eq!(engine(COUNT, &store).await.rows("v").await.unwrap(), items(json!([{ "n": 1000 }])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_item_reaches_thousands_of_rows_and_holds_up_no_other_partition() {
+    let store = Throttled::new();
+    deliver(WINDOW, &store, PLENTY, &inserts((1..=3000).map(|id| reading(id, "a", id))), 1).await;
+    let (before, feed) = (
+        *store.write_units.lock().unwrap(),
+        inserts([reading(5000, "b", 0), reading(0, "a", 0), reading(5001, "c", 0)]),
+    );
+    let reports = deliver(WINDOW, &store, Rates { writes: 1000.0, ..PLENTY }, &feed, 3).await;
+    assert_eq!(Vec::from_iter(reports[0].failures().map(|(verdict, _)| verdict.input)), [Some(1)]);
+    assert_eq!(counts(&store, "a").await, Vec::from_iter(1..=3001));
+    let units = *store.write_units.lock().unwrap() - before;
+    assert!(units < 2.1 * 3000.0, "{units} write units: rows were written twice");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backfill_into_a_new_table_needs_no_limit() {
+    let (store, things) = (Throttled::new(), Things((0..3000).map(|id| reading(id, "a", id)).collect()));
+    let app = App::new().sql("CREATE VIEW v AS SELECT id, at FROM things ORDER BY at DESC").unwrap();
+    let engine = Engine::builder(app, store.clone()).sources(Arc::new(things)).start().await.unwrap();
+    *store.rates.lock().unwrap() = Rates { writes: 4000.0, writes_to_one_partition: 1000.0, ..PLENTY };
+    let started = Instant::now();
+    assert_eq!(engine.backfill("v", &Backfill::default()).await, Ok(Backfilled::Complete));
+    // On the test's clock. The ranking's one partition takes 6,000 units.
+    assert!(started.elapsed() < Duration::from_secs(10), "{:?}", started.elapsed());
+    assert_eq!(engine.top("v", &[], 1).await.unwrap(), items(json!([{ "id": 2999, "at": 2999 }])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_deadline_throttling_is_waited_out_for_as_long_as_was_asked() {
+    let store = Throttled::new();
+    let builder = Engine::builder(App::new().sql(COUNT).unwrap(), store.clone());
+    let engine = builder.wait_out_throttling(Duration::from_secs(60)).start().await.unwrap();
+    engine.apply_batch(inserts([reading(0, "a", 0)])).await.into_result().unwrap();
+    *store.rates.lock().unwrap() = Rates { writes: 0.0, ..PLENTY };
+    let started = Instant::now();
+    assert!(
+        engine.apply_batch(inserts([reading(1, "a", 1)])).await.into_result().unwrap_err().is_transient()
+    );
+    assert_eq!(started.elapsed().as_secs(), 60);
+}
+
+/// Gives only the first of a BatchGetItem's keys.
+fn read_one(request: &Request, behind: &Dynamo) -> Reply {
+    let (mut first, mut rest) = (request.body.clone(), request.body["RequestItems"].clone());
+    let keys = |items: &mut Json| items.as_object_mut().unwrap().values_mut().next().unwrap()["Keys"].take();
+    let (all, table) = (keys(&mut rest), rest.as_object().unwrap().keys().next().unwrap().clone());
+    first["RequestItems"][&table]["Keys"] = json!([all[0]]);
+    rest[&table]["Keys"] = json!(all.as_array().unwrap()[1..]);
+    let mut reply = behind.call("BatchGetItem", first);
+    reply["UnprocessedKeys"] = if all[1].is_null() { json!({}) } else { rest };
+    (200, reply.to_string())
+}
+
+#[test]
+fn the_command_line_waits_and_says_so_on_dynamodb() {
+    let (dynamo, things) = (Dynamo::embedded(), Vec::from_iter((0..30).map(|id| reading(id, "a", id))));
+    dynamo.create("things", &[("id", "N")]);
+    things.iter().for_each(|thing| dynamo.put("things", thing));
+    let (to_refuse, behind) = (Arc::new(Mutex::new(0)), dynamo.clone());
+    let refusals = to_refuse.clone();
+    let address = proxy(dynamo.address, move |request| {
+        let mut left = refusals.lock().unwrap();
+        match &*request.action {
+            "BatchGetItem" => read_one(&request, &behind),
+            "TransactWriteItems" if *left > 0 => {
+                *left -= 1;
+                if *left % 2 == 0 {
+                    cancellation(["ThrottlingError"].into_iter())
+                } else {
+                    refusal(400, "ThrottlingException")
+                }
+            }
+            _ => request.forward(),
+        }
+    });
+    for (store, command) in [("one", "backfill v"), ("two", "replay feed.jsonl")] {
+        let project = Project::views(COUNT)
+            .on(&dynamo.through(address), &["things"])
+            .with("ROWFOLD_STORE", &dynamo.url(store));
+        project.write(
+            "feed.jsonl",
+            lines(&Vec::from_iter(things.iter().map(|thing| record("things", "INSERT", 1, thing)))),
+        );
+        project.ok("init");
+        *to_refuse.lock().unwrap() = 25;
+        assert_has(project.ok(command).stderr, "throttled; slowing down and waiting");
+        assert_eq!(project.rows("v"), items(json!([{ "n": 30 }])));
+    }
+}
