@@ -56,7 +56,8 @@ impl Error {
         Self { kind, message: message.to_string().into(), is_throttling: false }
     }
 
-    /// An [`Unavailable`](ErrorKind::Unavailable) for want of capacity. The engine slows down and waits it out.
+    /// An [`Unavailable`](ErrorKind::Unavailable) for want of capacity. The engine slows down and waits it
+    /// out.
     pub fn throttled(message: impl Display) -> Self {
         Self { is_throttling: true, ..Self::unavailable(message) }
     }

@@ -105,14 +105,22 @@ impl Dropper<'_> {
 
     async fn remove_pending_tasks(self, generation: u64) -> Result<()> {
         let backlog = Backlog::new(PendingRecord::list(self.records).await?);
-        for record in backlog.records() {
-            for task in record.tasks.iter().filter(|task| task.generation == generation) {
-                // Saving a record says that its commit has ended.
-                record.wait_for_its_commit(self.records).await?;
-                backlog.advance(record.id, (generation, &task.row), None);
+        let mut attempts = self.records.env.attempts("a pending record", Pause::Long);
+        loop {
+            for record in backlog.records() {
+                for task in record.tasks.iter().filter(|task| task.generation == generation) {
+                    // Saving a record says that its commit has ended.
+                    record.wait_for_its_commit(self.records).await?;
+                    backlog.advance(record.id, (generation, &task.row), None);
+                }
             }
+            backlog.save(self.records).await?;
+            if backlog.unfinished().iter().all(|task| task.generation != generation) {
+                return Ok(());
+            }
+            attempts.lost().await?;
+            backlog.reload(self.records).await?;
         }
-        backlog.save(self.records).await
     }
 
     async fn empty_partition(

@@ -131,8 +131,8 @@ impl Eraser<'_> {
         Ok(())
     }
 
-    /// A checkpoint may have landed before the rows and the jobs of its commit. Those would then be missed, and
-    /// land with the old form in them.
+    /// A checkpoint may have landed before the rows and the jobs of its commit. Those would then be missed,
+    /// and land with the old form in them.
     async fn wait_for_commits(
         self,
         fold: &FoldDef,

@@ -82,6 +82,9 @@ fn refusals_give_the_line_the_column_and_the_reason() {
         ("SELECT a FROM t WHERE a IN (SELECT 1)", "line 2, column 23: IN takes a list"),
         ("SELECT a FROM t LIMIT 3", "line 2, column 23: LIMIT is not supported"),
         ("SELECT DISTINCT a FROM t", "line 2, column 8: DISTINCT is not supported"),
+        ("SELECT a FROM t UNION SELECT a FROM u", "line 2, column 17: "),
+        ("WITH w AS (SELECT a FROM t) SELECT a FROM w", "line 2, column 1: WITH"),
+        ("SELECT a FROM t QUALIFY a > 1", "line 2, column 17: "),
         ("SELECT a FROM t GROUP BY 2", "line 2, column 26: a position in GROUP BY is 1 to 1"),
         ("SELECT * FROM t GROUP BY a", "line 2, column 8: `*` cannot be selected from groups"),
         ("SELECT * EXCEPT (a) FROM t", "line 2, column 8: `*` selects the whole item"),
@@ -101,6 +104,11 @@ fn refusals_give_the_line_the_column_and_the_reason() {
         refusal("CREATE VIEW v WITH (partition = 'n') AS SELECT a, count(*) n FROM t GROUP BY a")
             .contains("in GROUP BY too")
     );
+}
+
+#[test]
+fn a_table_name_with_a_hyphen_is_told_to_take_quotes() {
+    assert!(refusal("CREATE VIEW v AS SELECT a FROM my-orders-v2").ends_with("as in \"my-orders-v2\""));
 }
 
 #[test]

@@ -1,20 +1,25 @@
-//! What a process remembers from one batch to the next. All of it only saves requests.
+//! What a process remembers from one batch to the next. Losing it only costs requests and time.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use hashlink::LruCache;
+use tokio::time::Instant;
 
 use super::cache::Cache;
 use super::contention::Contention;
 use crate::records::Records;
-use crate::store::{Token, Write};
+use crate::store::{Address, Record, Token, Write};
 
 const FINISHED_COMMITS: usize = 10_000;
+const WAITING_ROWS: usize = 10_000;
 
 pub(crate) struct Committer {
     pub(super) records: Records,
     cache: Mutex<Cache>,
     finished: Mutex<LruCache<Token, ()>>,
+    /// Since when each row has been waiting for members that do not show.
+    waits: Mutex<LruCache<(Address, Option<Token>), Instant>>,
     pub(super) contention: Contention,
     /// Whether reports say what their batches would cost on DynamoDB.
     pub estimates_cost: bool,
@@ -26,6 +31,7 @@ impl Committer {
             records,
             cache: Cache::new(cache_bytes).into(),
             finished: LruCache::new(FINISHED_COMMITS).into(),
+            waits: LruCache::new(WAITING_ROWS).into(),
             contention: Contention::new(),
             estimates_cost,
         }
@@ -52,6 +58,18 @@ impl Committer {
 
     fn finished(&self) -> MutexGuard<'_, LruCache<Token, ()>> {
         self.finished.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For how long this process has been waiting on a row as it now is. The time runs on from batch to
+    /// batch, or a wait that is longer than the deadline would never end.
+    pub fn has_waited_on(&self, address: &Address, row: Option<&Record>) -> Duration {
+        let (key, mut waits) = (
+            (address.clone(), row.map(|row| row.token)),
+            self.waits.lock().unwrap_or_else(PoisonError::into_inner),
+        );
+        let since = waits.get(&key).copied().unwrap_or_else(Instant::now);
+        waits.insert(key, since);
+        since.elapsed()
     }
 
     pub fn clear_cache(&self) {

@@ -21,8 +21,8 @@ const MAX_STALLS: u32 = 40;
 const PLANNED_AFTER_OBSTACLE: usize = 16;
 
 impl Committer {
-    /// Runs until all the work is settled, or the work asks to stop. After an error, or if this future is dropped, what was committed
-    /// has been reported, and the rest is for [`Work::abandon`].
+    /// Runs until all the work is settled, or the work asks to stop. After an error, or if this future is
+    /// dropped, what was committed has been reported, and the rest is for [`Work::abandon`].
     pub async fn drive(
         &self,
         work: &mut impl Work,
@@ -110,8 +110,8 @@ impl<W: Work> Driver<'_, W> {
         }
     }
 
-    /// A store that is short of capacity gives only some. The plan is then made again for fewer inputs, so that
-    /// those are committed in the time that there is.
+    /// A store that is short of capacity gives only some. The plan is then made again for fewer inputs, so
+    /// that those are committed in the time that there is.
     async fn read_wanted(&mut self) -> Result<Remainder> {
         let wanted = std::mem::take(&mut self.reads.wanted);
         if wanted.is_empty() {
@@ -272,7 +272,8 @@ impl<W: Work> Driver<'_, W> {
                 }
                 Some(Ok(Commit::Conflict(found))) => {
                     let lost = self.lost(&transaction, found);
-                    // With no real race, a guess was wrong. The others are then likely to be, and each would be billed.
+                    // With no real race, a guess was wrong. The others are then likely to be, and each would
+                    // be billed.
                     must_stop.fetch_or(lost.is_empty(), Relaxed);
                     raced.extend(lost);
                 }

@@ -3,7 +3,8 @@
 //! A range read cannot see a write that has yet to land, and no condition can test for one. So a commit that
 //! changes what others read by range also writes one pending record. Once the commit has ended, each of the
 //! record's **tasks** is done from fresh reads, which corrects whatever was built on half of the commit. Then
-//! the record is deleted. The ledger entries of the commit name the record, so a repeat of its inputs finds it.
+//! the record is deleted. The ledger entries of the commit name the record, so a repeat of its inputs finds
+//! it.
 
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -30,7 +31,9 @@ pub(crate) struct PendingRecord {
     pub id: Token,
     /// The token that it has in the store. Saving progress changes that.
     token: Token,
-    /// The commit's writes that are read by range. Work must wait until they, and the tasks' rows, have landed.
+    /// The members that the commit wrote, or else one that it read. Work must wait until they, and the tasks'
+    /// rows, have landed. It is emptied once that is so, which tells later workers that there is nothing to
+    /// wait for.
     written: Vec<Address>,
     pub tasks: Vec<PendingTask>,
     has_ended: bool,
@@ -43,7 +46,8 @@ pub(crate) struct PendingTask {
     pub row: Address,
     /// The items whose inputs wait for it, by the hashes of their entries' names.
     pub items: Vec<u64>,
-    /// What the view's stage needs to know, and how far it has got.
+    /// Encoded by the view's stage: the derived rows that are still out of date, or else the key of the row
+    /// to check.
     pub work: Vec<u8>,
 }
 
@@ -148,7 +152,8 @@ impl PendingRecord {
     }
 }
 
-/// The pending records that one worker is finishing. Tasks for different rows run side by side, and share this.
+/// The pending records that one worker is finishing. Tasks for different rows run side by side, and share
+/// this.
 pub(crate) struct Backlog(Mutex<BacklogState>);
 
 struct BacklogState {
@@ -171,8 +176,8 @@ impl Backlog {
         self.state().records.values().map(|(record, _)| record.clone()).collect()
     }
 
-    /// The tasks that the store still has. Work counts as done only once that is saved, or its record could stay
-    /// for ever.
+    /// The tasks that the store still has. Work counts as done only once that is saved, or its record could
+    /// stay for ever.
     pub fn unfinished(&self) -> Vec<PendingTask> {
         self.state().records.values().flat_map(|(_, stored)| stored.clone()).collect()
     }

@@ -74,8 +74,8 @@ pub struct Counts {
     pub gap_reads: u64,
     /// Event items that were modified or removed. Events are immutable, so these change no row.
     pub edited_events: u64,
-    /// Items whose changes were ordered by a best guess, because their creation times contradict their sequence
-    /// numbers or come from two streams, and there was no table to read them from.
+    /// Items whose changes were ordered by a best guess, because their creation times contradict their
+    /// sequence numbers or come from two streams, and there was no table to read them from.
     pub ordered_by_time: u64,
 }
 
@@ -188,10 +188,7 @@ impl Report {
             tracing::warn!(projection, key = subject, version, reason, "{what}");
         }
         if let items @ 1.. = self.counts.ordered_by_time {
-            tracing::warn!(
-                items,
-                "creation times and sequence numbers disagree, and there is no table to read"
-            );
+            tracing::warn!(items, "the order of some changes is in doubt, and there is no table to read");
         }
         tracing::debug!(applied, duplicate, rejected, parked, failed, "batch done");
     }

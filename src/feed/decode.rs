@@ -13,7 +13,8 @@ use crate::{Error, Item, Layout, Result, Text, Value};
 /// A queue's message can hold a topic's, which holds a failure, which holds an event and its records.
 const MAX_WRAPPERS: usize = 10;
 
-/// Where Lambda, a failure destination, SQS, SNS, Firehose, an event bus and Lambda's JSON log put what they carry.
+/// Where Lambda, a failure destination, SQS, SNS, Firehose, an event bus and Lambda's JSON log put what they
+/// carry.
 const WRAPPING_MEMBERS: [&str; 10] =
     ["Records", "payload", "Messages", "Sns", "Message", "Body", "body", "records", "detail", "message"];
 

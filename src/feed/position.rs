@@ -146,8 +146,8 @@ impl Position {
         matches!((by_name, by_time), (Order::Older, Order::Newer) | (Order::Newer, Order::Older))
     }
 
-    /// Whether [`against`](Self::against) is only a best guess, which the item itself should settle. Besides a
-    /// contradiction, that holds for close changes from two streams, since regions share no clock.
+    /// Whether [`against`](Self::against) is only a best guess, which the item itself should settle. Besides
+    /// a contradiction, that holds for close changes from two streams, since regions share no clock.
     pub fn is_disputed_with(&self, other: &Self) -> bool {
         let is_other_stream = match (self, other) {
             (Self::Stream { stream: a, .. }, Self::Stream { stream: b, .. }) => {

@@ -163,8 +163,8 @@ fn creation_time(text: &str, precision: Option<&str>) -> Option<Created> {
 }
 
 impl Created {
-    /// A stream counts seconds, but some tools write milliseconds or microseconds. As seconds, those would lie
-    /// beyond the year 5000.
+    /// A stream counts seconds, but some tools write milliseconds or microseconds. As seconds, those would
+    /// lie beyond the year 5000.
     fn in_stream(self) -> i64 {
         match self {
             Self::Micros(micros) => micros,

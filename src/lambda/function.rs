@@ -55,7 +55,8 @@ impl Function {
     /// Applies an event, given as JSON, and returns by the deadline. After an error the whole batch
     /// must be delivered again.
     ///
-    /// The event `{"rowfold": "sweep"}` runs the jobs that are due, and the pending work that dead workers left.
+    /// The event `{"rowfold": "sweep"}` runs the jobs that are due, and the pending work that dead workers
+    /// left.
     pub async fn handle(&self, event: &str, deadline: Instant) -> Result<Response> {
         if is_sweep(event) {
             return self

@@ -51,7 +51,8 @@ pub(crate) enum VisibleRow {
 
 /// One row, while contributions are applied to it.
 pub(crate) trait Accumulator: Send {
-    /// Gives false, and changes nothing, for a retraction that the row cannot have held. Such a row is damaged.
+    /// Gives false, and changes nothing, for a retraction that the row cannot have held. Such a row is
+    /// damaged.
     fn apply(&mut self, contribution: Weighted<'_>) -> Result<bool>;
 
     /// The partitions whose first members belong on the row.
@@ -59,10 +60,12 @@ pub(crate) trait Accumulator: Send {
         Vec::new()
     }
 
-    /// Shows it the first stored members of a partition, in order. It moves onto the row those that must be there.
+    /// Shows it the first stored members of a partition, in order. It moves onto the row those that must be
+    /// there.
     fn refill(&mut self, _partition: u32, _members: Members<'_>) {}
 
-    /// Moves all that is stored of a partition onto the row. Gives false if that is not what the row remembers.
+    /// Moves all that is stored of a partition onto the row. Gives false if that is not what the row
+    /// remembers.
     fn take_all(&mut self, _partition: u32, _members: Vec<(Text, Item)>) -> bool {
         false
     }
@@ -137,8 +140,8 @@ pub(crate) trait DerivedRows: Sync {
     /// The time of the member with this key.
     fn time_of(&self, member: &str) -> i64;
 
-    /// The rows of a span with their times, given its [inputs](Self::inputs) in order. Those before the horizon
-    /// have expired.
+    /// The rows of a span with their times, given its [inputs](Self::inputs) in order. Those before the
+    /// horizon have expired.
     fn derive(
         &self,
         members: &[&Item],

@@ -28,7 +28,8 @@ pub(crate) struct RefillSource {
     pub partition: u32,
     /// Whether the members to take are those with the highest keys.
     pub descending: bool,
-    /// Whether retractions have used up the values that the row keeps, so that it has no result without a refill.
+    /// Whether retractions have used up the values that the row keeps, so that it has no result without a
+    /// refill.
     pub has_run_out: bool,
 }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use super::aggregate::AggregateCall;
 use super::definition::definition;
 use super::eval::{Scope, passes};
+use super::expr::RECORD_TIME;
 use super::logical::Plan;
 use super::schema::{Schema, key_tests};
 use super::stage::{Rows, Stage};
 use super::survey::Survey;
 use super::timing::Timing;
-use super::view::{RECORD_TIME, ViewDef, ViewInput};
+use super::view::{ViewDef, ViewInput};
 use crate::operator::{Aggregate, Frame, Group, Operator, Project, Ranked, Select, Window};
 use crate::{Error, Item, Result};
 

@@ -7,6 +7,9 @@ use super::scalar::time;
 use crate::time::Buckets;
 use crate::{Result, Text, Value};
 
+/// The attribute in which a view that asks for it sees when the record was made.
+pub(crate) const RECORD_TIME: &str = "_rowfold_time";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Expr {
     Literal(Value),

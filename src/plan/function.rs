@@ -14,8 +14,8 @@ pub(crate) enum Type {
     Text,
     /// Text in RFC 3339 and UTC. Whatever compares such a value does that by its instant.
     Time,
-    /// A time that has been through an aggregate, a `CASE` or the like. It is compared by its instant too, but
-    /// through [implicit](Function::is_implicit) calls.
+    /// A time that has been through an aggregate, a `CASE` or the like. It is compared by its instant too,
+    /// but through [implicit](Function::is_implicit) calls.
     PickedTime,
 }
 
@@ -145,7 +145,8 @@ impl Function {
         )
     }
 
-    /// Whether definitions leave it out. It corrects the result of a view whose definition must stay as it is.
+    /// Whether definitions leave it out. It corrects the result of a view whose definition must stay as it
+    /// is.
     pub fn is_implicit(self) -> bool {
         matches!(self, Self::SortableTime | Self::PlainTime)
     }

@@ -1,7 +1,7 @@
 //! What the text of a view shows that its author cannot have meant.
 //!
-//! Such a view still runs, since a deployment that has it must not stop for it. `check` refuses a **mistake**,
-//! which can never work, and everything else warns of it.
+//! Such a view still runs, since a deployment that has it must not stop for it. `check` refuses a
+//! **mistake**, which can never work, and everything else warns of it.
 
 use super::eval::Scope;
 use super::expr::Expr;

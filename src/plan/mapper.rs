@@ -6,10 +6,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::eval::{Scope, passes};
+use super::expr::RECORD_TIME;
 use super::logical::WindowSpec;
 use super::scalar::Refusal;
 use super::stage::{Rows, Stage};
-use super::view::RECORD_TIME;
 use crate::operator::{Contribution, Mapped, Mapper, Window};
 use crate::value::{codec, digest};
 use crate::{Item, Result, Value};

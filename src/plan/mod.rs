@@ -3,7 +3,8 @@
 //! - The **logical plan** ([`Node`]) says what a query means, as a tree of scans, filters, aggregates,
 //!   windows, projections and sorts over typed expressions ([`Expr`]).
 //! - A **stage** is as much of a plan as one ledger slot and one commit can keep up to date: a function from
-//!   an item to its contribution, and one operator. Today every plan is one stage. The module `stage` runs them.
+//!   an item to its contribution, and one operator. Today every plan is one stage. The module `stage` runs
+//!   them.
 //! - The **definition** is a stage's canonical text. Stores keep its digest and refuse a view that has
 //!   another.
 //! - A [`ViewDef`] is the result, for SQL and Rust alike. It does not say what kind of view it is. Other
@@ -28,10 +29,10 @@ mod view;
 
 pub(crate) use aggregate::AggregateCall;
 pub(crate) use compile::compile;
-pub(crate) use expr::{Expr, PathStep};
+pub(crate) use expr::{Expr, PathStep, RECORD_TIME};
 pub(crate) use function::Function;
 pub(crate) use lint::Finding;
 pub(crate) use logical::{EventTime, Node, Plan, Projection, ViewOptions, WindowSpec};
 pub(crate) use rust::rust_view;
 pub(crate) use schema::{KeyNames, KeyTest, Series};
-pub(crate) use view::{Prepare, RECORD_TIME, ViewDef};
+pub(crate) use view::{Prepare, ViewDef};

@@ -1,19 +1,18 @@
 //! Notices, while a view runs, that it cannot be what its author meant. Items have no schema, so a misspelt
 //! name or a wrong type makes an empty view, and no error.
 //!
-//! A **doubt** is about one attribute that the view names. The first item that fits it clears it for good, so a
-//! sound view soon costs nothing here.
+//! A **doubt** is about one attribute that the view names. The first item that fits it clears it for good, so
+//! a sound view soon costs nothing here.
 
 use std::mem::discriminant;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::eval::Scope;
-use super::expr::{Expr, PathStep};
+use super::expr::{Expr, PathStep, RECORD_TIME};
 use super::function::Function as F;
 use super::lint::as_written;
 use super::stage::Stage;
-use super::view::RECORD_TIME;
 use crate::value::Map;
 use crate::{Item, Text, Value};
 
@@ -53,7 +52,8 @@ fn spelled(path: &Expr) -> String {
     steps.iter().fold(name.to_string(), |text, next| text + &step(next))
 }
 
-/// `None` if a path leads to a value in this item. Otherwise the map that lacks its next name, if there is one.
+/// `None` if a path leads to a value in this item. Otherwise the map that lacks its next name, if there is
+/// one.
 fn dead_end<'a>(path: &'a Expr, item: &'a Item) -> Option<Option<&'a Item>> {
     let Expr::Path(name, steps) = path else { return None };
     let Some(mut value) = item.get(name) else { return Some(Some(item)) };

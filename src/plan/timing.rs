@@ -1,7 +1,8 @@
 //! Lateness and retention. All times and durations are in microseconds.
 //!
-//! An administrator moves a view's **watermark** forward. An item is late if its time is more than the lateness
-//! behind that. The **horizon** is the watermark less the retention, and state from before it expires.
+//! An administrator moves a view's **watermark** forward. An item is late if its time is more than the
+//! lateness behind that. The **horizon** is the watermark less the retention, and state from before it
+//! expires.
 
 use crate::Result;
 use crate::value::codec::Reader;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::expr::RECORD_TIME;
 use super::lint::Finding;
 use super::schema::{KeyTest, Schema};
 use super::survey::Survey;
@@ -12,8 +13,6 @@ use crate::projection::{DEFAULT_ATTEMPTS, Emitted, guarded, is_receipt};
 use crate::value::stable_hash;
 use crate::{BoxError, Item, Result, Text};
 
-/// The attribute in which a view that asks for it sees when the record was made.
-pub(crate) const RECORD_TIME: &str = "_rowfold_time";
 /// The most bytes of a row's old and new columns that one job takes. Beyond it the old are left out.
 const LARGEST_CHANGE: usize = 380 * 1024;
 

@@ -31,7 +31,8 @@ impl Rank {
     /// Appends text that sorts as this column does.
     fn put_key(&self, columns: &Item, out: &mut String) {
         let value = columns.get(&self.column).filter(|value| !value.is_null());
-        // `Z` sorts after the point of a fraction, so it goes before that. A whole second's key stays as it is.
+        // `Z` sorts after the point of a fraction, so it goes before that. A whole second's key stays as it
+        // is.
         let moved = value.and_then(Value::as_str).filter(|_| self.is_time).and_then(|time| {
             let (seconds, fraction) = time.strip_suffix('Z')?.split_once('.')?;
             Some(Value::from(format!("{seconds}Z.{fraction}").trim_end_matches('0').trim_end_matches('.')))

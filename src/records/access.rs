@@ -111,8 +111,8 @@ impl Records {
         self.recognize(outcome, writes, token).await.map(Some)
     }
 
-    /// Finding its own token in the way proves that a commit was made, by a try whose reply was lost. Its other
-    /// writes may still be landing, and callers take `Done` to mean that they have.
+    /// Finding its own token in the way proves that a commit was made, by a try whose reply was lost. Its
+    /// other writes may still be landing, and callers take `Done` to mean that they have.
     async fn recognize(&self, outcome: Commit, writes: &[Write], token: Token) -> Result<Commit> {
         let is_ours =
             |(_, found): &(usize, Found)| matches!(found, Found::Record(record) if record.token == token);

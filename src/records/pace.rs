@@ -72,7 +72,8 @@ impl Pace {
         }
     }
 
-    /// `at_once` is the concurrency when the commit was sent. So commits that fail together halve it only once.
+    /// `at_once` is the concurrency when the commit was sent. So commits that fail together halve it only
+    /// once.
     pub(super) fn commit_was_throttled(&self, at_once: usize) {
         let mut sizes = self.sizes();
         sizes.commits_at_once = sizes.commits_at_once.min(at_once / 2).max(1);

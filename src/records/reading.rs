@@ -28,8 +28,8 @@ impl Records {
         Ok(records.into_iter().flatten().collect())
     }
 
-    /// Reads as many of the first records as the store's capacity allows, and at least one. Each answer has its
-    /// address's index.
+    /// Reads as many of the first records as the store's capacity allows, and at least one. Each answer has
+    /// its address's index.
     pub async fn get_some(&self, addresses: &[Address]) -> Result<Vec<(usize, Found)>> {
         let pace = &self.env.pace;
         let read = || async {
@@ -83,7 +83,8 @@ impl Records {
         if self.store.commits_appear_whole() { Ok(()) } else { self.get_committed(addresses).await.map(drop) }
     }
 
-    /// The records need not be read at one moment. So where some are busy or large, fewer are asked for at once.
+    /// The records need not be read at one moment. So where some are busy or large, fewer are asked for at
+    /// once.
     async fn get_committed_chunk(&self, addresses: &[Address]) -> Result<Vec<Found>> {
         let (pace, mut records, mut most) = (&self.env.pace, Vec::new(), addresses.len());
         let new_attempts = || self.env.attempts("a record that is being written", Pause::Longest);

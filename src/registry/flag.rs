@@ -128,8 +128,8 @@ impl Registry {
         Ok(self.flags(generation, &[flag]).await?.iter().any(|seen| seen.raised().is_some()))
     }
 
-    /// Whether one of these is raised, and not by the commit that added its projection. That commit's token is on
-    /// the definition.
+    /// Whether one of these is raised, and not by the commit that added its projection. That commit's token
+    /// is on the definition.
     pub async fn was_raised_later(&self, name: &str, flags: &[SeenFlag]) -> Result<bool> {
         let definition = self.records.get_one(&Definition::address(name)).await?;
         Ok(flags.iter().any(|seen| {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::side_state::SideState;
 use crate::operator::{Accumulator, RefillSource};
 use crate::records::Records;
-use crate::store::{Expect, Range, Space, Token, Write};
+use crate::store::{Address, Expect, Range, Space, Token, Write};
 use crate::{Item, Result, Text};
 
 /// The start of one partition, in the order in which its row would take them.
@@ -38,6 +38,11 @@ impl FirstMembers {
         Ok(())
     }
 
+    /// The first that has shown.
+    pub fn address(&self) -> Option<Address> {
+        self.members.keys().next().map(|key| Address::state(self.pk.clone(), key.clone()))
+    }
+
     pub fn offer_to(&self, row: &mut dyn Accumulator) {
         let mut members = self.members.iter().map(|(key, (_, member))| (key, member));
         if self.source.descending {
@@ -47,8 +52,8 @@ impl FirstMembers {
         }
     }
 
-    /// Makes a write to one of these members depend on its still being there. The read may have shown a member
-    /// whose removal had yet to land, and taking that would bring a deleted value back.
+    /// Makes a write to one of these members depend on its still being there. The read may have shown a
+    /// member whose removal had yet to land, and taking that would bring a deleted value back.
     pub fn guard(&self, write: &mut Write) {
         if let Some((token, _)) = self.members.get(&write.address.sk).filter(|_| write.address.pk == self.pk)
         {

@@ -98,7 +98,8 @@ impl<'a> Pipeline<'a> {
         let (mut report, committed) =
             (progress.report, Committed { touched, views, tables, needs_reconciling });
         match until(deadline, self.check(committed)).await {
-            // An input whose pending work is not done fails, so that it is delivered again and carries that work on.
+            // An input whose pending work is not done fails, so that it is delivered again and carries that
+            // work on.
             Ok(()) => {
                 for (lines, error) in
                     unfinished.into_iter().chain(self.finish_pending_work(left, deadline).await)

@@ -132,6 +132,12 @@ async fn many_addresses_are_read_in_order(store: &dyn Store) {
     let expected: Vec<_> = (1..250).rev().map(|n| (n % 3 != 0).then(|| Arc::new(record(n, n)))).collect();
     assert_eq!(found, expected);
     assert!(store.get(&[]).await.unwrap().is_empty());
+
+    let addresses: Vec<_> = (1..250).rev().map(address).collect();
+    let some = store.get_some(&addresses).await.unwrap();
+    assert!(!some.is_empty() && some.iter().all(|(index, record)| *record == expected[*index]));
+    let most = store.limits().commit_writes.min(addresses.len());
+    assert_eq!(store.get_committed(&addresses[..most]).await.unwrap().as_deref(), Some(&expected[..most]));
 }
 
 async fn ranges_follow_byte_order(store: &dyn Store) {

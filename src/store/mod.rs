@@ -52,8 +52,8 @@ pub trait Store: Any + Send + Sync {
     }
 
     /// Like [`get`](Self::get), but `None` if a commit that is under way has yet to write one of the records.
-    /// This is how the engine waits for a commit of which it has seen a part. It asks for no more records than
-    /// one commit can write.
+    /// This is how the engine waits for a commit of which it has seen a part. It asks for no more records
+    /// than one commit can write.
     async fn get_committed(&self, addresses: &[Address]) -> Result<Option<Vec<Option<Arc<Record>>>>> {
         let records = self.get(addresses).await?;
         if self.commits_appear_whole() {

@@ -54,7 +54,8 @@ impl Number {
     }
 
     /// The quotient, or `None` for a zero divisor. It is rounded, halves away from zero, to 18
-    /// significant digits, but keeps its whole part, and up to 38 digits as many places as either operand has.
+    /// significant digits, but keeps its whole part, and up to 38 digits as many places as either operand
+    /// has.
     pub fn checked_div(&self, divisor: &Self) -> Option<Self> {
         if *divisor == Self::ZERO {
             return None;

@@ -1,9 +1,11 @@
 //! A store that does everything DynamoDB is allowed to do.
 //!
-//! - A transaction's writes land one by one, at times seconds apart, and each record is free once its own has.
+//! - A transaction's writes land one by one, at times seconds apart, and each record is free once its own
+//!   has.
 //! - No read of several records is a snapshot, but for a transactional one.
 //! - A page may be short, a listing has no order, and its pages may be empty.
-//! - A request may be throttled or lost, may be made twice, and may arrive long after its sender has given up.
+//! - A request may be throttled or lost, may be made twice, and may arrive long after its sender has given
+//!   up.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};

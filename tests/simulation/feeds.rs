@@ -42,8 +42,8 @@ impl Run {
         assert_eq!(self.state("groups").await, State::NeedsRepair);
     }
 
-    /// Sequence numbers start again in a new shard. Then records come from another region, whose stream is the
-    /// older one and whose clock is a little off.
+    /// Sequence numbers start again in a new shard. Then records come from another region, whose stream is
+    /// the older one and whose clock is a little off.
     pub async fn regions(&mut self) {
         let world = self.world.clone();
         world.state().has_ttl = false;

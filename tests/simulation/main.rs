@@ -11,6 +11,7 @@ mod dice;
 mod faults;
 mod feeds;
 mod history;
+mod interleavings;
 mod jobs;
 mod model;
 mod run;

@@ -55,7 +55,8 @@ impl Run {
         self.expect_side_state_exact().await;
     }
 
-    /// Short bursts in which many commits land late. Rows are checked after each, before traffic can heal them.
+    /// Short bursts in which many commits land late. Rows are checked after each, before traffic can heal
+    /// them.
     pub async fn late_writes(&mut self) {
         self.world.state().has_ttl = false;
         self.world.store.disk.stall_odds.store(3, Relaxed);

@@ -1,7 +1,7 @@
 //! Waits for the commits that are under way, before a round that is to overwrite or report a row.
 //!
-//! A listing may show a row without the ledger entry or the members of the same commit. Recomputed from that, a
-//! sound row looks damaged. No read can ask for a commit, so this waits for every entry that one could be
+//! A listing may show a row without the ledger entry or the members of the same commit. Recomputed from that,
+//! a sound row looks damaged. No read can ask for a commit, so this waits for every entry that one could be
 //! writing: those that are listed, and those that the source's items or streams would have.
 
 use indexmap::IndexSet;

@@ -19,9 +19,10 @@ use crate::{Item, Result, Text};
 
 /// How many rows or sources are dealt with at once.
 const CHUNK: usize = 200;
-/// An item may be made and deleted again while the first write of its entry has yet to land. Neither the ledger
-/// nor the table then names it, so no barrier can wait for it, and its row only seems to count one item too many.
-/// Such a row is given this long. DynamoDB says that it recovers a stalled transaction after about five seconds.
+/// An item may be made and deleted again while the first write of its entry has yet to land. Neither the
+/// ledger nor the table then names it, so no barrier can wait for it, and its row only seems to count one
+/// item too many. Such a row is given this long. DynamoDB says that it recovers a stalled transaction after
+/// about five seconds.
 const WAIT_FOR_UNKNOWN_ITEMS: Duration = Duration::from_secs(10);
 
 /// What a round leaves for the next.
@@ -186,7 +187,8 @@ impl<S: Subject> Round<'_, S> {
         self.is_after_barrier && !self.must_wait_for(case)
     }
 
-    /// Whether the row, and the side state that differs, are still as they were listed once nothing is writing them.
+    /// Whether the row, and the side state that differs, are still as they were listed once nothing is
+    /// writing them.
     async fn stands_as_listed(&self, case: &Case) -> Result<bool> {
         let (listed, fixes) = (&case.side_state_tokens, &case.expectation.side_state_fixes);
         let addresses =
@@ -211,6 +213,13 @@ impl<S: Subject> Round<'_, S> {
     fn stamp_suspect(&self, case: &Case) -> Result<()> {
         self.to_stamp.push(&RowName::of(&case.address).0, &())?;
         self.keep_suspect(case)
+    }
+
+    /// For a row that has been overwritten. A worker may have seen it before its new members landed.
+    fn check_again(&self, case: &Case) -> Result<()> {
+        let is_whole =
+            case.expectation.side_state_fixes.is_empty() || self.records.store.commits_appear_whole();
+        if is_whole { Ok(()) } else { self.stamp_suspect(case) }
     }
 
     fn suspect_owners(&self, case: &Case) -> Result<()> {
@@ -252,10 +261,12 @@ impl<S: Subject> Round<'_, S> {
             // where no row belongs must go too.
             Stamped::With(stamp) if !has_moved && (!is_right || expectation.by_ledger.is_none()) => {
                 if !self.overwrite(case, stamp).await? {
-                    self.keep_suspect(case)?;
-                } else if !is_right {
+                    return self.keep_suspect(case);
+                }
+                if !is_right {
                     case.report(self.audit);
                 }
+                self.check_again(case)?;
             }
             // Only a stamp clears a suspect: its sum may agree by chance with a commit that is half seen.
             _ if !is_right || has_moved || stamped == Stamped::Lost => self.stamp_suspect(case)?,

@@ -81,8 +81,9 @@ impl Backfiller<'_> {
             return Ok(Backfilled::Waiting(waiting));
         }
         if let Target::View(view) = target {
-            // A deployment that lacked the view, or a stream that came late, may have let changes pass with no trace
-            // in the ledger. Only the flag that came with the view itself says that nothing of the kind has happened.
+            // A deployment that lacked the view, or a stream that came late, may have let changes pass with
+            // no trace in the ledger. Only the flag that came with the view itself says that nothing of the
+            // kind has happened.
             run.reread_slots(view, self.registry.was_raised_later(name, &incomplete).await?).await?;
             self.pipeline.pending_work().finish_all(&[view], None).await?;
             Box::pin(self.watermarks.expire(view, generation)).await?;

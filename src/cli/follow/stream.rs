@@ -168,7 +168,8 @@ impl<'a> Follower<'a> {
             }
             let reader = self.shards.iter_mut().find(|reader| reader.position.shard == shard.id);
             if let Some(reader) = reader {
-                // Its last sequence number is no sign: a listing may lack it, and emulators give one for open shards.
+                // Its last sequence number is no sign: a listing may lack it, and emulators give one for open
+                // shards.
                 let has_child = listed.iter().any(|other| other.parent.as_ref() == Some(&shard.id));
                 (reader.parent, reader.is_closed) = (shard.parent.clone(), has_child || is_closed);
             }

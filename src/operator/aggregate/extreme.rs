@@ -52,8 +52,8 @@ pub(super) enum Best {
 
 pub(super) struct Extreme {
     best: Best,
-    /// Each of these is better than every spilled input, unless a refill has missed a member that had yet to land.
-    /// The pending work of that member's commit then moves it here.
+    /// Each of these is better than every spilled input, unless a refill has missed a member that had yet to
+    /// land. The pending work of that member's commit then moves it here.
     kept: BTreeMap<Text, Value>,
     spilled: u64,
     /// The inputs that are to go into side state, and the keys of the members that are to come out.

@@ -14,8 +14,8 @@ use crate::{Error, Result, Value};
 
 /// The calendar repeats after 400 years, which have this many microseconds.
 const CYCLE: i64 = 146_097 * 86_400 * 1_000_000;
-/// A `Timestamp` ends two days before the year 9999 does, and items often give that year's last day for "never".
-/// So times from the start of that year are worked on one cycle earlier.
+/// A `Timestamp` ends two days before the year 9999 does, and items often give that year's last day for
+/// "never". So times from the start of that year are worked on one cycle earlier.
 const LAST_YEAR: i64 = 253_370_764_800 * 1_000_000;
 const END: i64 = 253_402_300_800 * 1_000_000;
 
@@ -82,11 +82,14 @@ fn shifted_buckets(function: F, settings: &[&Value], shift: i64) -> Result<Bucke
     }
 }
 
-/// Text with no offset is taken to be a time in the zone. Any other time becomes what the zone's clocks showed.
+/// Text with no offset is taken to be a time in the zone. Any other time becomes what the zone's clocks
+/// showed.
 fn at_zone(value: &Value, zone: &str) -> Result<Time> {
     let zone = time::zone_named(zone)?;
     if let Some(text) = value.as_str().filter(|text| time::lacks_an_offset(text)) {
-        let in_zone = |text: &str| text.parse::<DateTime>().and_then(|local| zone.to_timestamp(local));
+        let in_zone = |text: &str| {
+            text.parse::<DateTime>().and_then(|local| zone.to_ambiguous_timestamp(local).later())
+        };
         return Time::parse(text, |text| in_zone(text).map_err(time::out_of_range));
     }
     let time = Time::read(value)?;

@@ -1,9 +1,9 @@
 //! Works out derived rows, after the members that they depend on have changed.
 //!
-//! One change can alter more of them than a commit holds, so they follow in commits of their own. Each of those
-//! renews the parent row's token, on the token that was read before the members. A worker whose range read
-//! missed a member that had yet to land may write a wrong row. But the task of that member's commit comes later,
-//! puts the row right, and by its new token stops all who read too early.
+//! One change can alter more of them than a commit holds, so they follow in commits of their own. Each of
+//! those renews the parent row's token, on the token that was read before the members. A worker whose range
+//! read missed a member that had yet to land may write a wrong row. But the task of that member's commit
+//! comes later, puts the row right, and by its new token stops all who read too early.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -61,8 +61,8 @@ pub(super) async fn derive(parent: &Parent<'_>, derived: &dyn DerivedRows, mut l
     }
 }
 
-/// This must be read after the parent row. Expiry renews that row's token, so the token then guards the horizon
-/// too. By an older one, rows that have just expired would be written again.
+/// This must be read after the parent row. Expiry renews that row's token, so the token then guards the
+/// horizon too. By an older one, rows that have just expired would be written again.
 async fn horizon(parent: &Parent<'_>) -> Result<Option<i64>> {
     parent.registry.current_horizon(parent.view).await
 }
@@ -147,7 +147,8 @@ impl Pass<'_> {
             for (address, member) in page.iter().filter(|(address, _)| address.sk < inputs.before) {
                 let time = self.derived.time_of(&address.sk);
                 earlier += usize::from(time < *span.start());
-                // The earlier members are read again for each cut, so a cut has at least as many rows as those.
+                // The earlier members are read again for each cut, so a cut has at least as many rows as
+                // those.
                 if last_time < Some(time) && members.len() >= earlier + ROWS_AT_ONCE.max(earlier) {
                     return Ok((members, time - 1));
                 }
@@ -185,8 +186,8 @@ impl Pass<'_> {
         }
     }
 
-    /// As many of these rows as one commit can change. A plain read would not do: a row that looks right may be
-    /// about to be replaced, by a commit of which only the parent has landed.
+    /// As many of these rows as one commit can change. A plain read would not do: a row that looks right may
+    /// be about to be replaced, by a commit of which only the parent has landed.
     async fn read_first(&self, wanted: &[Wanted]) -> Result<Vec<Option<Arc<Record>>>> {
         let Parent { records, rows, outbox, .. } = self.parent;
         let most = outbox.rows_in_a_commit(&rows.view.name, records.paced_limits());
@@ -252,7 +253,8 @@ impl Pass<'_> {
         Ok(outcome)
     }
 
-    /// A check would not do. It would let a worker that read before some commit had ended write after this one.
+    /// A check would not do. It would let a worker that read before some commit had ended write after this
+    /// one.
     fn renewal(&self, stamp: Stamp) -> Write {
         let address = self.parent.address.clone();
         let Some(stored) = self.stored.as_deref() else { return Write::check(address, None) };

@@ -1,7 +1,7 @@
-//! Checks that a row still keeps the best of its members, after a commit that changed some has ended.
+//! Checks that a row still keeps the best of its members, after a commit that changed or read some has ended.
 //!
-//! A refill reads members by range, and may have missed one that had yet to land. Whichever of the two commits
-//! ends last is followed by this check, which sees both.
+//! A refill reads members by range, and may have missed one that had yet to land. Whichever of the two
+//! commits ends last is followed by this check, which sees both.
 
 use super::parent::Parent;
 use crate::commit::Observer;
@@ -37,7 +37,8 @@ pub(super) async fn validate(parent: &Parent<'_>, key: &[Value]) -> Result<bool>
     Ok(true)
 }
 
-/// `None` if the row is right. With `must_make_room`, it only spills values, so that the next correction fits.
+/// `None` if the row is right. With `must_make_room`, it only spills values, so that the next correction
+/// fits.
 async fn correction(
     parent: &Parent<'_>,
     key: &[Value],

@@ -35,8 +35,8 @@ pub(in crate::stage) type Awaited<'a> = &'a (dyn Fn(&PendingTask) -> bool + Sync
 type RowId = (u64, Address);
 
 impl<'a> PendingWork<'a> {
-    /// Does the awaited tasks of these records, and gives those that it could not finish. Trouble with one row
-    /// holds up no other.
+    /// Does the awaited tasks of these records, and gives those that it could not finish. Trouble with one
+    /// row holds up no other.
     pub(in crate::stage) async fn finish(
         self,
         records: Vec<PendingRecord>,
@@ -124,7 +124,9 @@ impl<'a> PendingWork<'a> {
                         && let Some(Value::List(times)) = SideState::body_of(&record).remove("times")
                     {
                         let times = times.iter().filter_map(|time| time.as_number()?.to_i64());
-                        self.derive_around(view, generation, row, times.collect()).await?;
+                        let derived =
+                            self.derive_around(view, generation, row.clone(), times.collect()).await;
+                        self.flag_if_hopeless(derived, (generation, &row)).await?;
                     }
                     self.records.overwrite(&[Write::set(address, None)]).await?;
                 }
@@ -203,16 +205,23 @@ impl<'a> PendingWork<'a> {
         let parent = self.parent(backlog, view, row, tasks);
         match Box::pin(do_tasks(&parent)).await {
             Ok(false) => return Ok(()),
-            Ok(true) => {}
-            // It would fail for ever, and its inputs are committed already, so none can be parked.
-            Err(error) if error.is_poison() => {
-                let reason = format!("the work on the row `{}` cannot be done: {error}", parent.address);
-                self.registry.raise(parent.rows.generation, Flag::NeedsRepair, &reason).await?;
+            result => {
+                self.flag_if_hopeless(result.map(drop), (parent.rows.generation, &parent.address)).await?
             }
-            Err(error) => return Err(error),
         }
         parent.advance(|_| Ok(None))?;
         backlog.save_if_due(self.records).await
+    }
+
+    /// Work that would fail for ever counts as done. Its inputs are committed already, so none can be parked.
+    async fn flag_if_hopeless(self, result: Result<()>, (generation, row): (u64, &Address)) -> Result<()> {
+        match result {
+            Err(error) if error.is_poison() => {
+                let reason = format!("the work on the row `{row}` cannot be done: {error}");
+                self.registry.raise(generation, Flag::NeedsRepair, &reason).await
+            }
+            other => other,
+        }
     }
 }
 

@@ -127,8 +127,8 @@ impl<'a> TransactionBuilder<'a> {
         Ok(())
     }
 
-    /// Has an item's rows spill values, which its own commit would otherwise have to do all at once. Its entry is
-    /// written too, so that it names the pending record.
+    /// Has an item's rows spill values, which its own commit would otherwise have to do all at once. Its
+    /// entry is written too, so that it names the pending record.
     fn make_room(&mut self, task: &Task, reads: usize) -> Result<()> {
         let (open, entry) = (&self.stage.items[task.item], self.open_entry(task.item)?);
         // One write is kept for the pending record.
@@ -396,7 +396,8 @@ impl<'a> TransactionBuilder<'a> {
         Ok(())
     }
 
-    /// Gives whether any member is written.
+    /// Gives whether the row must be checked once the commit has ended, since members are written or were
+    /// read.
     fn write_side_state(&mut self, id: ReadId, side_state: SideState<'_>, output: &mut Output) -> bool {
         let (refills, first_member, first_write) =
             (&self.stage.refills, self.members.len(), self.extra_writes.len());
@@ -412,6 +413,10 @@ impl<'a> TransactionBuilder<'a> {
                 None => self.extra_writes.push(write),
             }
         }
+        // A refill that writes no member has still gone by a range read, which may have missed a better one.
+        if self.members.len() == first_member {
+            self.members.extend(refills.member_seen(id));
+        }
         if refills.has(id) {
             let after = if output.row.is_some() { Expect::Token(self.stamp.token) } else { Expect::Absent };
             self.committed.members.push((
@@ -423,7 +428,8 @@ impl<'a> TransactionBuilder<'a> {
         self.members.len() > first_member
     }
 
-    /// Adds a task to the commit's pending record, and has the entries of the items that wait for it name that.
+    /// Adds a task to the commit's pending record, and has the entries of the items that wait for it name
+    /// that.
     fn leave_task(&mut self, row: ReadId, rows: ViewRows<'_>, items: &[usize], work: Vec<u8>) {
         for item in items {
             if let Some(entry) =

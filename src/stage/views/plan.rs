@@ -51,8 +51,8 @@ impl ViewStage<'_> {
         steps
     }
 
-    /// Under throttling, time may run out before the whole batch is committed. The inputs that are done must then
-    /// be fit to acknowledge, or the next delivery would spend its capacity on reading them again.
+    /// Under throttling, time may run out before the whole batch is committed. The inputs that are done must
+    /// then be fit to acknowledge, or the next delivery would spend its capacity on reading them again.
     pub(super) fn should_finish_pending_work(&self) -> bool {
         self.records.env.pace.inputs() < self.open.len()
             && !self.left.lines.is_empty()
@@ -70,10 +70,11 @@ impl ViewStage<'_> {
         first
     }
 
-    /// Whether it is known what has become of the pending work that an entry names. If not, that is looked up.
+    /// Whether it is known what has become of the pending work that an entry names. If not, that is looked
+    /// up.
     ///
-    /// An input waits for the work of every earlier commit of its item. That commit's worker may have died, and
-    /// the input that it had would be acknowledged with this one, as a duplicate or as overtaken.
+    /// An input waits for the work of every earlier commit of its item. That commit's worker may have died,
+    /// and the input that it had would be acknowledged with this one, as a duplicate or as overtaken.
     fn knows_pending_work(&mut self, entry: &Entry<'_>) -> bool {
         let before = self.to_look_up.len();
         let is_unknown =
@@ -195,8 +196,9 @@ impl ViewStage<'_> {
         match rest {
             Decision::ApplyAndFlag => change.is_ambiguous = true,
             Decision::Reread if !matches!(change.origin, Origin::Reread { .. }) => {
-                // After a dispute the entry's position may be behind its slots. As after a repair, the changes that
-                // are still on their way must then be reread too, or one of them would undo this.
+                // After a dispute the entry's position may be behind its slots. As after a repair, the
+                // changes that are still on their way must then be reread too, or one of them would undo
+                // this.
                 let origin = if case.is_disputed { Origin::REPAIR } else { Origin::REREAD };
                 (change.origin, change.is_ambiguous) = (origin, false);
             }

@@ -4,14 +4,13 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use tokio::time::Instant;
 
-use crate::commit::{ReadId, ReadSet};
+use crate::commit::{Committer, ReadId, ReadSet};
 use crate::operator::{Accumulator, RefillSource};
 use crate::records::{Pause, Records};
 use crate::stage::members::FirstMembers;
 use crate::stage::side_state::SideState;
-use crate::store::{Expect, Write};
+use crate::store::{Address, Expect, Write};
 use crate::value::Map;
 use crate::{Error, Result};
 
@@ -22,8 +21,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct Refills {
     rows: Map<ReadId, RowMembers>,
-    /// Since when each row has been waiting for members that do not show.
-    waiting_since: Map<ReadId, Instant>,
 }
 
 struct RowMembers {
@@ -82,6 +79,11 @@ impl Refills {
         self.rows.contains_key(&id)
     }
 
+    /// One of the members that the row has been compared with.
+    pub fn member_seen(&self, id: ReadId) -> Option<Address> {
+        self.rows.get(&id)?.partitions.iter().find_map(FirstMembers::address)
+    }
+
     pub fn guard(&self, id: ReadId, write: &mut Write, reads: &ReadSet) {
         self.of(id, reads)
             .iter()
@@ -91,7 +93,6 @@ impl Refills {
 
     /// Follows a commit that found the row as `before`, and left it as `after`.
     pub fn follow(&mut self, id: ReadId, [before, after]: [Expect; 2], writes: &[Write]) {
-        self.waiting_since.remove(&id);
         if let Some(mut members) =
             self.rows.remove(&id).filter(|members| members.row == before && !members.are_lost)
         {
@@ -112,6 +113,7 @@ impl Refills {
     pub async fn read(
         &mut self,
         records: &Records,
+        committer: &Committer,
         shortages: Vec<Shortage<'_>>,
         reads: &ReadSet,
     ) -> Result<Vec<ReadId>> {
@@ -126,7 +128,7 @@ impl Refills {
                 });
                 continue;
             }
-            let waited = self.waiting_since.entry(shortage.row).or_insert_with(Instant::now).elapsed();
+            let waited = committer.has_waited_on(&reads[shortage.row].address, reads[shortage.row].record());
             if waited >= LONGEST_WAIT || records.store.commits_appear_whole() {
                 members.are_lost = true;
                 self.rows.insert(shortage.row, members);

@@ -1,4 +1,5 @@
-//! The view stage as the driver sees it, and the reading that the stage does itself: items, members and pending records.
+//! The view stage as the driver sees it, and the reading that the stage does itself: items, members and
+//! pending records.
 
 use indexmap::IndexSet;
 
@@ -102,7 +103,7 @@ impl ViewStage<'_> {
             );
         }
         self.outdated_rows =
-            self.refills.read(self.records, shortages.into_values().collect(), reads).await?;
+            self.refills.read(self.records, self.committer, shortages.into_values().collect(), reads).await?;
         Ok(())
     }
 

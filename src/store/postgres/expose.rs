@@ -1,7 +1,7 @@
 //! A projection's SQL view, and the indexes on the fields that it is queried by.
 
 use super::PostgresStore;
-use crate::postgres::{arguments, escape, field, only};
+use crate::postgres::{Argument, arguments, escape, field, only};
 use crate::value::json::without_nul;
 use crate::value::stable_hash;
 use crate::{Column, ColumnKind, Error, Exposure, Result};
@@ -20,12 +20,21 @@ const HAS_ONLY_NUMBERS: &str = "
         WHERE is_row AND owner = $1 AND jsonb_typeof(columns -> $2) <> 'null' ORDER BY pk, sk LIMIT 1000
     ) AS first";
 
-/// Whether a view has these very columns, and others depend on it. It cannot then be replaced, and a worker must
-/// not fail to start for a change of types alone.
+/// Whether a view has these very columns, and others depend on it. It cannot then be replaced, and a worker
+/// must not fail to start for a change of types alone.
 const IS_IN_USE: &str = "
-    SELECT EXISTS (SELECT FROM pg_depend JOIN pg_rewrite AS rule ON rule.oid = objid WHERE refobjid = id AND ev_class <> id)
-        AND $3 = ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = id AND attnum > 0 ORDER BY attnum)
-    FROM (SELECT format('%I.%I', $1, $2)::regclass::oid AS id) AS view";
+    SELECT EXISTS (
+            SELECT FROM pg_depend WHERE deptype = 'n' AND refobjid IN (view.oid, reltype)
+                AND objid NOT IN (SELECT oid FROM pg_rewrite WHERE ev_class = view.oid)
+        ) AND $3 = ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = view.oid AND attnum > 0 ORDER BY attnum)
+    FROM pg_class AS view WHERE oid = format('%I.%I', $1, $2)::regclass";
+
+/// The statements that give a new view the grants of the one that it replaces.
+const GRANTS: &str = "
+    SELECT format(
+        'GRANT %s ON %I.%I TO %s %s', privilege_type, $1, $2,
+        CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END
+    ) FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass(format('%I.%I', $1, $2))";
 
 const DROP: &str = "
     SELECT format('DROP VIEW IF EXISTS %I.%I', $1, $2) UNION ALL
@@ -39,7 +48,7 @@ const CREATE_VIEW: &str = "
     ) FROM unnest($4, $5) WITH ORDINALITY AS listed (name, form, n)";
 
 const CREATE_INDEXES: &str = "
-    SELECT format('CREATE INDEX %I ON %I.rowfold_records %s WHERE is_row AND owner = %L', title, $1, format(form, name), $2)
+    SELECT format('CREATE INDEX IF NOT EXISTS %I ON %I.rowfold_records %s WHERE is_row AND owner = %L', title, $1, format(form, name), $2)
     FROM unnest($3, $4, $5) AS listed (title, name, form)";
 
 fn index_prefix(projection: &str) -> String {
@@ -76,9 +85,23 @@ fn names_of(exposure: &Exposure) -> Vec<String> {
     exposure.columns.iter().flatten().map(|column| without_nul(&column.name)).collect()
 }
 
+/// The last arguments of [`CREATE_INDEXES`].
+fn indexes_of(name: &str, queried_by: &[Column]) -> Vec<Argument> {
+    let index = |Column { name: field, kind, .. }: &Column| {
+        let form = if *kind == ColumnKind::Nested {
+            "USING gin ((columns -> %L))"
+        } else {
+            "((nullif(columns -> %L, 'null')))"
+        };
+        (index_name(name, field), without_nul(field), form.to_owned())
+    };
+    let (titles, fields, forms): (Vec<_>, Vec<_>, Vec<_>) = queried_by.iter().map(index).collect();
+    arguments![titles, fields, forms]
+}
+
 impl PostgresStore {
-    /// SQL does not show the type of `max(total)`, and as text 99 would sort above 1082. So such a column is a
-    /// number if the first rows have only numbers there.
+    /// SQL does not show the type of `max(total)`, and as text 99 would sort above 1082. So such a column is
+    /// a number if the first rows have only numbers there.
     async fn typed_by_its_rows(&self, exposure: &Exposure) -> Result<Exposure> {
         let mut typed = exposure.clone();
         for column in typed.columns.iter_mut().flatten().filter(|column| column.kind == ColumnKind::Ordered) {
@@ -120,10 +143,12 @@ impl PostgresStore {
         {
             tracing::warn!(
                 view = name,
-                "other views depend on this one, so its columns keep their types; drop those views, and run `rowfold repair`"
+                "other objects depend on this view, so its columns keep their types; drop those, and run `rowfold repair`"
             );
+            session.run_generated(CREATE_INDEXES, with(indexes_of(name, &wanted.queried_by))).await?;
             return session.commit().await;
         }
+        let grants = session.query(GRANTS, place()).await?;
         session.run_generated(DROP, with(arguments![index_prefix(name)])).await?;
         let Some(Exposure { columns, queried_by, .. }) = &wanted else { return session.commit().await };
 
@@ -140,16 +165,10 @@ impl PostgresStore {
         };
         session.run_generated(CREATE_VIEW, with(arguments![comment, names, forms])).await?;
 
-        let index = |Column { name: field, kind, .. }: &Column| {
-            let form = if *kind == ColumnKind::Nested {
-                "USING gin ((columns -> %L))"
-            } else {
-                "((nullif(columns -> %L, 'null')))"
-            };
-            (index_name(name, field), without_nul(field), form.to_owned())
-        };
-        let (titles, fields, forms): (Vec<_>, Vec<_>, Vec<_>) = queried_by.iter().map(index).collect();
-        session.run_generated(CREATE_INDEXES, with(arguments![titles, fields, forms])).await?;
+        for grant in grants {
+            session.run(field(&grant, 0)?).await?;
+        }
+        session.run_generated(CREATE_INDEXES, with(indexes_of(name, queried_by))).await?;
         session.commit().await
     }
 }

@@ -36,7 +36,8 @@ fn a_global_table_is_refused_as_a_store_and_a_journal_but_not_as_a_source() {
     assert_has(ran.exits(2).stderr, "`global-events` is a global table");
 }
 
-/// The problems that `check` finds in a sound mapping with these members added, when listed and when read alone.
+/// The problems that `check` finds in a sound mapping with these members added, when listed and when read
+/// alone.
 fn problems(listed: Json, alone: Json) -> Vec<String> {
     let dynamo = Dynamo::embedded();
     dynamo.create("things", &[("id", "S")]);

@@ -1,12 +1,16 @@
-//! One write of a transaction lands long after the others. The built program must still leave right rows, even
-//! if the worker that sent it has died.
+//! One write of a transaction lands long after the others. The built program must still leave right rows,
+//! even if the worker that sent it has died.
 
 use serde_json::{Value as Json, json};
 
 use super::item_by_item::ItemByItem;
 use crate::support::dynamo::Dynamo;
 use crate::support::program::{Project, Running, eventually};
+use crate::support::runtime::Function;
 use crate::support::{item, items, lines, record};
+
+const ROLLING: &str = "CREATE VIEW v AS SELECT id, sum(x) OVER (ORDER BY to_timestamp(at, 'seconds')
+    RANGE BETWEEN INTERVAL '1 minute' PRECEDING AND CURRENT ROW) AS total FROM things";
 
 fn replay(project: &Project, name: &str, kind: &str, sequence: u64, images: &[Json]) -> Running {
     let records: Vec<_> =
@@ -40,12 +44,10 @@ fn start(sql: &str, table: &[Json]) -> (Project, std::sync::Arc<ItemByItem>, Dyn
 
 #[test]
 fn a_window_input_that_lands_late_reaches_every_row_on_dynamodb() {
-    let sql = "CREATE VIEW v AS SELECT id, sum(x) OVER (ORDER BY to_timestamp(at, 'seconds')
-               RANGE BETWEEN INTERVAL '1 minute' PRECEDING AND CURRENT ROW) AS total FROM things";
     let [z, a, b] =
         [("z", 1, 1), ("a", 2, 10), ("b", 3, 100)].map(|(id, at, x)| [json!({ "id": id, "at": at, "x": x })]);
     for is_killed in [false, true] {
-        let (project, server, _) = start(sql, &[&z[..], &a, &b].concat());
+        let (project, server, _) = start(ROLLING, &[&z[..], &a, &b].concat());
         finish(replay(&project, "first.jsonl", "INSERT", 1, &z));
         let late = server.hold("annex#", || replay(&project, "late.jsonl", "INSERT", 2, &a));
         finish(replay(&project, "other.jsonl", "INSERT", 3, &b));
@@ -90,4 +92,15 @@ fn repair_waits_for_an_entry_that_no_listing_shows_on_dynamodb() {
     end_or_kill(&project, &server, late, false);
     [repair, verify].into_iter().for_each(finish);
     assert_eq!(project.rows("v"), items(json!([{ "total": 10 }])));
+}
+
+#[test]
+fn the_sweep_finishes_the_work_of_a_worker_whose_records_never_come_again_on_dynamodb() {
+    let things = [json!({ "id": "a", "at": 1, "x": 5 })];
+    let (project, server, _) = start(ROLLING, &things);
+    drop(server.hold("annex#", || replay(&project, "late.jsonl", "INSERT", 1, &things)));
+    server.release();
+    assert_eq!(project.rows("v"), []);
+    Function::start(&project, "rowfold-views").invoke(&json!({ "rowfold": "sweep" })).unwrap();
+    assert_eq!(project.rows("v"), items(json!([{ "id": "a", "total": 5 }])));
 }

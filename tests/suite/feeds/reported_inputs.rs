@@ -1,5 +1,5 @@
-//! Each folder of tests/inputs has a feed or a view in the shape of a public bug report, and the rows that its
-//! author wanted. Each gets those rows, or a message that names the cause and the cure.
+//! Each folder of tests/inputs has a feed or a view in the shape of a public bug report, and the rows that
+//! its author wanted. Each gets those rows, or a message that names the cause and the cure.
 
 use std::path::{Path, PathBuf};
 

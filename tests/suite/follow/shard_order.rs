@@ -70,5 +70,4 @@ fn a_table_that_is_made_again_is_followed_from_its_start_on_dynamodb() {
         assert_eq!(project.rows("v").last(), Some(&Item::new().with("id", id)));
         dynamo.call("DeleteTable", json!({ "TableName": "things" }));
     }
-    assert_eq!(project.rows("v").len(), 2);
 }

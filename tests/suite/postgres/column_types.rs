@@ -52,6 +52,12 @@ async fn a_view_that_others_depend_on_keeps_its_types_and_stops_no_worker() {
     assert!(engine.repair("v").await.unwrap().is_clean());
     assert_eq!(cluster.sql(TYPES).await, ["text text timestamp with time zone text"]);
     cluster.sql("DROP VIEW mine").await;
+    cluster.sql("CREATE FUNCTION mine() RETURNS SETOF v LANGUAGE sql AS 'SELECT * FROM v'").await;
     assert!(engine.repair("v").await.unwrap().is_clean());
+    cluster.sql("DROP FUNCTION mine").await;
+    cluster.sql("CREATE ROLE \"a reader\"").await;
+    cluster.sql("GRANT SELECT ON v TO \"a reader\"").await;
+    assert!(engine.repair("v").await.unwrap().is_clean());
+    assert_eq!(cluster.sql("SELECT has_table_privilege('a reader', 'v', 'SELECT')::text").await, ["true"]);
     assert_eq!(cluster.sql(TYPES).await, ["numeric text timestamp with time zone text"]);
 }

@@ -26,7 +26,8 @@ async fn a_redelivery_after_a_repair_recomputes_the_windows_of_a_half_visible_co
     let dying = probe(fixture.store.clone(), fixture.store.limits(), move |store, mut writes| {
         let is_torn = writes_rows(&writes);
         if is_torn {
-            *rest.lock().unwrap() = writes.extract_if(.., |write| !write.address.pk.starts_with("item#")).collect();
+            *rest.lock().unwrap() =
+                writes.extract_if(.., |write| !write.address.pk.starts_with("item#")).collect();
         }
         async move {
             if !is_torn {

@@ -46,6 +46,8 @@ async fn a_zone_gives_local_dates_and_places_times_that_have_no_offset() {
     for (expr, t, expected) in [
         ("(t AT TIME ZONE 'Europe/Berlin')::DATE", "2026-02-28T23:30:00Z", "2026-03-01T00:00:00Z"),
         ("t AT TIME ZONE 'Europe/Berlin'", "2026-07-01 12:00:00.5", "2026-07-01T10:00:00.5Z"),
+        ("t AT TIME ZONE 'Europe/Berlin'", "2026-03-29 02:30:00", "2026-03-29T01:30:00Z"),
+        ("t AT TIME ZONE 'Europe/Berlin'", "2026-10-25 02:30:00", "2026-10-25T01:30:00Z"),
         ("t AT TIME ZONE 'America/New_York'", "2026-03-08T07:00:00Z", "2026-03-08T03:00:00Z"),
     ] {
         assert_eq!(value_of(expr, &[json!({ "t": t })]).await, expected.into(), "{expr}");

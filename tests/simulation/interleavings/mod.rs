@@ -1,0 +1,17 @@
+//! Interleavings that are too rare for seeds to find quickly, each played step by step.
+
+mod audits;
+mod cast;
+mod extremes;
+mod store;
+mod windows;
+
+use rowfold::store::Write;
+
+fn is_member(write: &Write) -> bool {
+    write.address.pk.starts_with("annex#")
+}
+
+fn is_entry(write: &Write) -> bool {
+    write.address.pk.starts_with("item#")
+}
