@@ -32,8 +32,7 @@
 //!         free - seats
 //!     }
 //!
-//!     fn decide(&self, free: &u32, order: &Order, decision: &mut Decision<'_, Self>) -> Result<(), BoxError>
-//!     {
+//!     fn decide(&self, free: &u32, order: &Order, decision: &mut Decision<'_, Self>) -> Result<(), BoxError> {
 //!         let Order::Book { seats } = *order;
 //!         if seats > *free {
 //!             return Err("sold out".into());

@@ -128,7 +128,10 @@ impl Doubts<'_> {
     }
 
     fn expect_type(&mut self, path: &Expr, against: Expr, is_condition: bool) {
-        let is_known = |doubt: &Doubt| matches!(&doubt.kind, Kind::Type { against: other, .. } if doubt.path == *path && other.ty() == against.ty());
+        let is_known = |doubt: &Doubt| match &doubt.kind {
+            Kind::Type { against: other, .. } => doubt.path == *path && other.ty() == against.ty(),
+            _ => false,
+        };
         if !self.all.iter().any(is_known) {
             self.add(path, Kind::Type { against, is_condition, found: [""; 2] });
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rowfold::Item;
-use rowfold::history::{Backfill, State};
+use rowfold::history::{Backfill, Backfilled, State};
 use rowfold::store::Action;
 use tokio::time::Instant;
 
@@ -12,7 +12,7 @@ use super::{is_entry, is_member};
 
 const LEAST: &str = "CREATE VIEW v AS SELECT left(min(x), 1) AS x FROM t";
 
-/// One for each letter. The row has room for two of them, and the others become members.
+/// One for each letter. They are so long that most of them spill from the row, and become members.
 fn values(letters: &str) -> Vec<Item> {
     letters.chars().map(String::from).map(|id| Item::new().with("x", id.repeat(400)).with("id", id)).collect()
 }
@@ -114,8 +114,8 @@ async fn a_refill_that_writes_no_member_is_checked_too() {
 #[tokio::test(start_paused = true)]
 async fn a_lost_member_holds_up_no_shard_whose_deadline_is_shorter_than_the_wait_for_it() {
     let mut cast = with_values("abc").await;
-    cast.engine().await.backfill("v", &Backfill::default()).await.unwrap();
-    cast.store.lose(is_member).await;
+    assert_eq!(cast.engine().await.backfill("v", &Backfill::default()).await, Ok(Backfilled::Complete));
+    cast.store.lose(|write| is_member(write) && write.address.sk.contains("ccc")).await;
     let (deletes, engine, mut deliveries) = (cast.delete(["a", "b"]), cast.engine().await, 0);
     while !engine
         .apply_batch_until(deletes.clone(), Instant::now() + Duration::from_secs(4))
