@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use aws_config::credential_process::CredentialProcessProvider;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, SdkConfig};
@@ -19,7 +20,9 @@ use crate::{Error, ErrorKind, Item, Result, Value};
 
 pub(crate) type Attributes = HashMap<String, AttributeValue>;
 
-const LOGIN_PROFILE: &str = "this build cannot read a profile made by `aws login`; pass its credentials on with eval \"$(aws configure export-credentials --format env)\"";
+const EXPORT_CREDENTIALS: &str = "aws configure export-credentials --format process";
+const LOGIN_PROFILE: &str = "this build cannot assume a role from a profile made by `aws login`; \
+    pass its credentials on with eval \"$(aws configure export-credentials --format env)\"";
 
 /// How many keys one BatchGetItem takes.
 pub(crate) const BATCH_GET: usize = 100;
@@ -31,12 +34,26 @@ pub(crate) async fn config() -> Result<SdkConfig> {
         .connect_timeout(Duration::from_secs(3))
         .operation_attempt_timeout(Duration::from_secs(10))
         .operation_timeout(Duration::from_secs(30));
-    let config =
-        aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build()).load().await;
+    let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
+    if uses_a_login_profile().await {
+        loader = loader.credentials_provider(CredentialProcessProvider::new(EXPORT_CREDENTIALS.into()));
+    }
+    let config = loader.load().await;
     match config.region() {
         Some(_) => Ok(config),
         None => Err(Error::misuse("no AWS region is set; set AWS_REGION, or a region in your AWS profile")),
     }
+}
+
+/// The SDK reads a profile made by `aws login` only with its sign-in client, which this build lacks. The AWS CLI
+/// that made the profile can give its credentials, and renews them. Keys in the environment come first, as always.
+async fn uses_a_login_profile() -> bool {
+    if std::env::var_os("AWS_ACCESS_KEY_ID").is_some() {
+        return false;
+    }
+    let profiles =
+        aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), None).await;
+    profiles.is_ok_and(|profiles| profiles.get("login_session").is_some())
 }
 
 /// Sorts a failed call. `place` says what was being used, such as a table.

@@ -78,11 +78,22 @@ fn check_finds_a_mapping_that_is_stuck_or_whose_filter_is_encrypted() {
 }
 
 #[test]
-fn a_profile_of_aws_login_is_told_how_to_pass_its_credentials_on() {
+fn a_profile_of_aws_login_gets_its_credentials_from_the_aws_cli() {
+    use std::os::unix::fs::PermissionsExt;
+
     let project = Project::views(SQL).on(&Dynamo::embedded(), &[]);
-    project.write(".aws/config", "[default]\nlogin_session = arn:aws:iam::000000000000:user/test\n");
-    let mut command = project.cli("status");
-    let ran: crate::support::program::Ran =
-        command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY").output().unwrap().into();
-    assert_has(ran.exits(2).stderr, "aws configure export-credentials");
+    let profiles = "[default]\nlogin_session = arn:aws:iam::000000000000:user/test\n\
+                    [profile role]\nrole_arn = arn:aws:iam::000000000000:role/test\nsource_profile = default\n";
+    project.write(".aws/config", profiles);
+    let credentials = json!({ "Version": 1, "AccessKeyId": "test", "SecretAccessKey": "test" });
+    project.write("bin/aws", format!("#!/bin/sh\necho \"$@\" > asked\necho '{credentials}'\n"));
+    std::fs::set_permissions(project.path("bin/aws"), PermissionsExt::from_mode(0o755)).unwrap();
+    let init = |profile: &str| -> crate::support::program::Ran {
+        let mut command = project.cli("init");
+        command.env("PATH", format!("{}:/bin", project.path("bin").display())).env("AWS_PROFILE", profile);
+        command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY").output().unwrap().into()
+    };
+    init("default").exits(0);
+    assert_has(std::fs::read_to_string(project.path("asked")).unwrap(), "configure export-credentials");
+    assert_has(init("role").exits(2).stderr, "aws configure export-credentials --format env");
 }
