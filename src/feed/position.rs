@@ -143,7 +143,8 @@ impl Position {
             false => return false,
         };
         let by_time = order_by_time(self.at(), other.at(), SECOND);
-        matches!((by_name, by_time), (Order::Older, Order::Newer) | (Order::Newer, Order::Older))
+        // Two shards may even use the same number. A true repeat has the same time too.
+        by_time != Order::Unclear && by_time != by_name
     }
 
     /// Whether [`against`](Self::against) is only a best guess, which the item itself should settle. Besides
@@ -269,6 +270,8 @@ mod tests {
             ("all agree", stream("t", "b", "6", 101), false),
             ("one second", stream("t", "b", "4", 100), false),
             ("a lower number, later", stream("t", "b", "4", 101), true),
+            ("a repeat", stream("t", "b", "5", 100), false),
+            ("the same number, later", stream("t", "b", "5", 101), true),
             ("an older label, much later", stream("t", "a", "9", 9000), true),
             ("an older label, by a clock that may be behind", stream("t", "a", "9", 99), true),
             ("an older label, long before", stream("t", "a", "9", 1), false),
