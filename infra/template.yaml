@@ -23,6 +23,26 @@ Parameters:
     Description: Set to false if the two tables exist already
     Default: "true"
     AllowedValues: ["true", "false"]
+  PostgresUrl:
+    Type: String
+    Description: A Postgres store to fill in place of the two tables. The URL must not hold a password
+    Default: ""
+  SecretArn:
+    Type: String
+    Description: The secret in Secrets Manager that holds the password for PostgresUrl
+    Default: ""
+  SecretKeyArn:
+    Type: String
+    Description: The customer-managed KMS key of that secret
+    Default: ""
+  SubnetIds:
+    Type: CommaDelimitedList
+    Description: The subnets for the function, if it must run in a VPC
+    Default: ""
+  SecurityGroupIds:
+    Type: CommaDelimitedList
+    Description: The function's security groups in that VPC
+    Default: ""
   StreamArns:
     Type: CommaDelimitedList
     Description: The streams that the function may read
@@ -144,6 +164,10 @@ Parameters:
 # An empty list has one empty member. Fn::Join would tell too, but ministack does not evaluate it here.
 Conditions:
   OwnsStore: {Fn::Equals: [{Ref: CreateStore}, "true"]}
+  HasPostgres: {Fn::Not: [{Fn::Equals: [{Ref: PostgresUrl}, ""]}]}
+  HasSecret: {Fn::Not: [{Fn::Equals: [{Ref: SecretArn}, ""]}]}
+  HasSecretKey: {Fn::Not: [{Fn::Equals: [{Ref: SecretKeyArn}, ""]}]}
+  HasVpc: {Fn::Not: [{Fn::Equals: [{Fn::Select: [0, {Ref: SubnetIds}]}, ""]}]}
   HasViews: {Fn::Not: [{Fn::Equals: [{Fn::Select: [0, {Ref: SourceTableArns}]}, ""]}]}
   HasSources: {Fn::Not: [{Fn::Equals: [{Ref: Sources}, ""]}]}
   HasEvents: {Fn::Not: [{Fn::Equals: [{Ref: EventsTable}, ""]}]}
@@ -242,20 +266,54 @@ Resources:
             Version: "2012-10-17"
             Statement:
               # TransactWriteItems and TransactGetItems have no action of their own: each part is authorized.
-              - Sid: Store
-                Effect: Allow
-                Action:
-                  - dynamodb:DescribeTable
-                  - dynamodb:BatchGetItem
-                  - dynamodb:GetItem
-                  - dynamodb:Query
-                  - dynamodb:Scan
-                  - dynamodb:PutItem
-                  - dynamodb:DeleteItem
-                  - dynamodb:ConditionCheckItem
-                Resource:
-                  - Fn::Sub: arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Store}
-                  - Fn::Sub: arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Store}-state
+              - Fn::If:
+                  - HasPostgres
+                  - Ref: AWS::NoValue
+                  - Sid: Store
+                    Effect: Allow
+                    Action:
+                      - dynamodb:DescribeTable
+                      - dynamodb:BatchGetItem
+                      - dynamodb:GetItem
+                      - dynamodb:Query
+                      - dynamodb:Scan
+                      - dynamodb:PutItem
+                      - dynamodb:DeleteItem
+                      - dynamodb:ConditionCheckItem
+                    Resource:
+                      - Fn::Sub: arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Store}
+                      - Fn::Sub: arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Store}-state
+              - Fn::If:
+                  - HasSecret
+                  - Sid: Secret
+                    Effect: Allow
+                    Action: secretsmanager:GetSecretValue
+                    Resource: {Ref: SecretArn}
+                  - Ref: AWS::NoValue
+              - Fn::If:
+                  - HasSecretKey
+                  - Sid: SecretKey
+                    Effect: Allow
+                    Action: [kms:Decrypt]
+                    Resource: {Ref: SecretKeyArn}
+                    Condition:
+                      StringLike:
+                        kms:ViaService: secretsmanager.*.amazonaws.com
+                  - Ref: AWS::NoValue
+              # Lambda makes the function's network interfaces with this role, and asks for them on every resource.
+              - Fn::If:
+                  - HasVpc
+                  - Sid: Network
+                    Effect: Allow
+                    Action:
+                      - ec2:CreateNetworkInterface
+                      - ec2:DescribeNetworkInterfaces
+                      - ec2:DescribeSubnets
+                      - ec2:DeleteNetworkInterface
+                      - ec2:AssignPrivateIpAddresses
+                      - ec2:UnassignPrivateIpAddresses
+                    Resource: "*"
+                  - Ref: AWS::NoValue
               - Fn::If:
                   - HasViews
                   - Sid: SourceTables
@@ -363,10 +421,19 @@ Resources:
         Fn::If:
           - OwnsStore
           - Fn::Sub: rowfold, writing to ${RowsTable} and ${StateTable}
-          - Fn::Sub: rowfold, writing to ${Store} and ${Store}-state
+          - Fn::If:
+              - HasPostgres
+              - rowfold, writing to Postgres
+              - Fn::Sub: rowfold, writing to ${Store} and ${Store}-state
+      VpcConfig:
+        Fn::If:
+          - HasVpc
+          - {SubnetIds: {Ref: SubnetIds}, SecurityGroupIds: {Ref: SecurityGroupIds}}
+          - Ref: AWS::NoValue
       Environment:
         Variables:
-          ROWFOLD_STORE: {Fn::Sub: "dynamodb://${Store}"}
+          ROWFOLD_STORE: {Fn::If: [HasPostgres, {Ref: PostgresUrl}, {Fn::Sub: "dynamodb://${Store}"}]}
+          ROWFOLD_PASSWORD_SECRET: {Fn::If: [HasSecret, {Ref: SecretArn}, {Ref: AWS::NoValue}]}
           ROWFOLD_EVENTS: {Fn::If: [HasEvents, {Fn::Sub: "dynamodb://${EventsTable}"}, {Ref: AWS::NoValue}]}
           ROWFOLD_SOURCES: {Fn::If: [HasSources, {Ref: Sources}, {Ref: AWS::NoValue}]}
           ROWFOLD_ON_POISON: {Ref: OnPoison}
@@ -715,7 +782,7 @@ Outputs:
   Function:
     Value: {Ref: Function}
   Store:
-    Value: {Fn::Sub: "dynamodb://${Store}"}
+    Value: {Fn::If: [HasPostgres, {Ref: PostgresUrl}, {Fn::Sub: "dynamodb://${Store}"}]}
   FailureBucket:
     Value: {Ref: FailureBucket}
   Dashboard:

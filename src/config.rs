@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 use crate::journal::{DynamoDbJournal, Journal, MemoryJournal};
 use crate::source::DynamoDbTables;
 use crate::stage::EVENTS;
-use crate::store::{DynamoDbStore, MemoryStore, Store};
+use crate::store::{DynamoDbStore, MemoryStore, Store, state_table};
 use crate::{App, Engine, EngineBuilder, Error, OnPoison, Result, aws};
 
 /// Where a store or a journal is.
@@ -145,8 +145,7 @@ impl Config {
 
     /// A table that cannot be described passes. Whatever is wrong with it shows at its first use.
     pub async fn refuse_global_tables(&self) -> Result<()> {
-        let of_store =
-            self.store.table().into_iter().flat_map(|rows| [rows.to_owned(), format!("{rows}-state")]);
+        let of_store = self.store.table().into_iter().flat_map(|rows| [rows.to_owned(), state_table(rows)]);
         let tables: Vec<_> =
             of_store.chain(self.events.as_ref().and_then(Url::table).map(String::from)).collect();
         if tables.is_empty() {
@@ -236,7 +235,7 @@ impl Config {
                 .flatten()
                 .map(Into::into),
         );
-        match sources.find(|source| source == rows || *source == format!("{rows}-state")) {
+        match sources.find(|source| source == rows || *source == state_table(rows)) {
             Some(source) => Err(Error::misuse(format_args!(
                 "the store is its own source: writing to `{source}` would feed the stream that is being read; give --store a table of its own"
             ))),

@@ -69,6 +69,8 @@ pub(super) enum Command {
     },
     /// Create or update the AWS stack that runs the projections in Lambda
     Deploy(Deploy),
+    /// Make the function's zip and print what its stack needs, for other deployment tools. It calls no service
+    Package(Package),
     /// Remove a stack that deploy has made. Its rows stay
     Destroy {
         #[arg(value_parser = stack_name)]
@@ -175,15 +177,45 @@ pub(super) struct Deploy {
     /// An existing bucket for the function's zip [default: rowfold-code-ACCOUNT-REGION, created]
     #[arg(long, value_name = "NAME")]
     pub bucket: Option<String>,
+    #[command(flatten)]
+    pub function: FunctionCode,
+    /// Run the function in these subnets of a VPC, as a Postgres store may need. An empty list takes it out
+    #[arg(long, value_name = "ID,...")]
+    pub subnets: Option<String>,
+    /// The function's security groups in that VPC
+    #[arg(long, value_name = "ID,...")]
+    pub security_groups: Option<String>,
+    /// Do not wait for the function to backfill new views
+    #[arg(long)]
+    pub no_wait: bool,
+}
+
+#[derive(Args)]
+pub(super) struct FunctionCode {
     /// The function's executable [default: the one that is installed with this program]
     #[arg(long, value_name = "FILE")]
     pub binary: Option<PathBuf>,
     /// Run on arm64, and not on x86_64
     #[arg(long, conflicts_with = "binary")]
     pub arm64: bool,
-    /// Do not wait for the function to backfill new views
+}
+
+#[derive(Args)]
+pub(super) struct Package {
+    /// The folder for the zip, which is named after its contents
+    #[arg(long, value_name = "FOLDER", default_value = ".")]
+    pub out: PathBuf,
+    /// A key attribute of a table that views read; repeat it for the sort key. Filters need these
+    #[arg(long, value_name = "NAME=ATTRIBUTE", value_parser = assignment)]
+    pub key: Vec<(String, String)>,
+    /// Another file for the zip, such as a database's root certificate. It goes under its own name
+    #[arg(long, value_name = "FILE")]
+    pub include: Vec<PathBuf>,
+    #[command(flatten)]
+    pub function: FunctionCode,
+    /// Print {"json": TEXT}, as Terraform's external data source takes only strings
     #[arg(long)]
-    pub no_wait: bool,
+    pub terraform: bool,
 }
 
 fn stack_name(text: &str) -> Result<String, &'static str> {

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::output::{escape, tell};
 use super::session::{Session, Tables, state_of};
 use super::{Exit, warnings};
-use crate::config::Url;
+use crate::config::{Config, Url};
 use crate::history::State;
 use crate::mapping::{self, Feed, Mappings};
 use crate::plan::{KeyNames, ViewDef};
 use crate::projection::view_of;
 use crate::registry::Role;
-use crate::store::MemoryStore;
+use crate::store::{MemoryStore, state_table};
 use crate::{App, Engine, Error, Result, Text, aws};
 
 /// An app that may run on its store.
@@ -26,15 +26,27 @@ pub(super) struct Checked {
 
 /// Refuses what cannot run, and warns of what is doubtful.
 pub(super) async fn check(session: &Session, app: App, tables: Tables) -> Result<Checked> {
-    let (app, config) = (session.with_views(app)?, &session.config);
-    let store_exists = match &config.store {
+    let app = session.with_views(app)?;
+    check_on(session, app, tables, store_exists(&session.config).await?).await
+}
+
+pub(super) async fn store_exists(config: &Config) -> Result<bool> {
+    Ok(match &config.store {
         Url::Memory => false,
         Url::Sqlite(path) => path.exists(),
         Url::Postgres(postgres) => postgres.has_table("rowfold_records").await?,
-        Url::DynamoDb(table) => {
-            aws::describe(&config.aws().await?.1, &format!("{table}-state")).await?.is_some()
-        }
-    };
+        Url::DynamoDb(table) => aws::describe(&config.aws().await?.1, &state_table(table)).await?.is_some(),
+    })
+}
+
+/// The same, for an app that has its views already.
+pub(super) async fn check_on(
+    session: &Session,
+    app: App,
+    tables: Tables,
+    store_exists: bool,
+) -> Result<Checked> {
+    let config = &session.config;
     let store = if store_exists { config.open_store(false).await? } else { Arc::new(MemoryStore::new()) };
     let engine = session.engine_on(store, app, Role::Inspector, tables).await?;
     let (mistakes, remarks): (Vec<_>, Vec<_>) =
@@ -104,8 +116,7 @@ pub(super) async fn run(session: &Session, app: App, function: Option<String>) -
         }));
     }
     if session.options.json {
-        let table = |Feed { name, real_name, needs_old_image, filter }: &Feed| json!({ "name": name, "real_name": real_name, "needs_old_image": needs_old_image, "filter": filter });
-        let (store, tables) = (config.store.to_string(), feeds.iter().map(table).collect::<Vec<_>>());
+        let (store, tables) = (config.store.to_string(), &feeds);
         let targets: Vec<_> = engine.app.views.iter().filter_map(|view| view.publish.as_deref()).collect();
         let jobs = engine.app.has_jobs().then(|| json!({ "publish": targets }));
         session.out.line(json!({ "store": store, "store_exists": store_exists, "projections": projections, "tables": tables, "jobs": jobs, "leaves_pending_work": engine.router.may_leave_pending_work(), "problems": problems }));

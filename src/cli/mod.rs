@@ -72,6 +72,7 @@ async fn dispatch(app: App, Arguments { command, options }: Arguments) -> Result
         Command::Completions { shell } => Ok(setup::completions(session, shell)),
         Command::Check { function } => check::run(session, app, function).await,
         Command::Deploy(deploy) => Ok(Box::pin(deploy::run(session, app, deploy)).await),
+        Command::Package(package) => Ok(deploy::package(session, app, package).await),
         Command::Destroy { stack, delete_rows } => Ok(deploy::destroy(session, &stack, delete_rows).await),
         Command::Status => manage::status(session, app).await,
         Command::Follow(follow) => follow::run(session, app, follow).await,

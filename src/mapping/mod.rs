@@ -4,5 +4,7 @@ mod feeds;
 mod filter;
 mod problems;
 
+#[cfg(feature = "cli")]
+pub(crate) use feeds::feeds_with_keys;
 pub(crate) use feeds::{Feed, feeds};
 pub(crate) use problems::Mappings;

@@ -2,6 +2,7 @@
 
 mod connector;
 mod errors;
+mod secret;
 mod session;
 mod settings;
 mod tls;
@@ -14,6 +15,8 @@ use deadpool::managed::{Object, Pool, PoolError};
 pub(crate) use errors::{field, only, sort};
 pub(crate) use session::{Argument, Session, arguments};
 use session::{Call, Lender};
+#[cfg(feature = "cli")]
+pub(crate) use settings::Credentials;
 use settings::Settings;
 
 use tokio_postgres::{Client, IsolationLevel, Row, Transaction};
@@ -26,7 +29,8 @@ const POOL_WAIT: Duration = Duration::from_secs(30);
 /// A pool of connections to one schema of a Postgres database. Clones share it.
 ///
 /// The URL is libpq's, with `sslmode`, `sslrootcert`, `sslcert` and `sslkey`. It also takes `schema`
-/// (`rowfold` by default), `pool_size` (16), and `password_file`, which is read for each new connection.
+/// (`rowfold` by default), `pool_size` (16), and `password_file` or `password_secret`, a secret in AWS Secrets
+/// Manager. Those two are read for each new connection.
 #[derive(Clone)]
 pub struct Postgres {
     pool: Pool<Connector>,
@@ -73,6 +77,12 @@ impl Postgres {
 
     fn settings(&self) -> &Settings {
         &self.pool.manager().0
+    }
+
+    /// What a deploy must know of how it logs in.
+    #[cfg(feature = "cli")]
+    pub(crate) fn credentials(&self) -> &Credentials {
+        &self.settings().credentials
     }
 
     pub(crate) fn schema(&self) -> &str {

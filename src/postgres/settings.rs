@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use percent_encoding::percent_decode_str;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::secret::Login;
 use super::{sort, tls};
 use crate::{Error, Result};
 
 /// The parameters that are read here, each with the variable that libpq falls back on.
-const OURS: [(&str, &str); 7] = [
+const OURS: [(&str, &str); 8] = [
     ("sslmode", "PGSSLMODE"),
     ("sslrootcert", "PGSSLROOTCERT"),
     ("sslcert", "PGSSLCERT"),
@@ -20,7 +22,18 @@ const OURS: [(&str, &str); 7] = [
     ("schema", ""),
     ("pool_size", ""),
     ("password_file", ""),
+    ("password_secret", "ROWFOLD_PASSWORD_SECRET"),
 ];
+const FILES: [&str; 4] = ["sslrootcert", "sslcert", "sslkey", "password_file"];
+
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
+pub(crate) struct Credentials {
+    pub has_password_in_url: bool,
+    /// It is read for each new connection, so that a rotation needs no restart.
+    pub secret: Option<String>,
+    /// The URL's parameters that name files, each with its value.
+    pub files: Vec<(&'static str, String)>,
+}
 
 pub(super) struct Settings {
     config: Config,
@@ -29,6 +42,7 @@ pub(super) struct Settings {
     tls: MakeRustlsConnect,
     /// It is read for each new connection, since a token such as RDS's lasts only minutes.
     password_file: Option<String>,
+    pub credentials: Credentials,
     /// The URL, with no user, password or parameters.
     pub database: String,
     pub schema: String,
@@ -51,11 +65,15 @@ impl Settings {
             .map_or((url, ""), |at| (&url[..host_start + at], &url[host_start + at + 1..]));
         let mut ours: HashMap<_, _> =
             OURS.iter().filter_map(|(name, fallback)| Some((*name, variable(fallback)?))).collect();
-        let mut theirs = Vec::new();
+        let (mut theirs, mut files) = (Vec::new(), Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=').filter(|(name, _)| OURS.iter().any(|(known, _)| known == name)) {
                 Some((name, value)) => {
-                    drop(ours.insert(name, percent_decode_str(value).decode_utf8_lossy().into()))
+                    let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
+                    files.extend(
+                        FILES.into_iter().find(|file| *file == name).map(|file| (file, value.clone())),
+                    );
+                    ours.insert(name, value);
                 }
                 None => theirs.push(pair),
             }
@@ -70,6 +88,9 @@ impl Settings {
         if base.matches('@').count() > 1 {
             return Err(unreadable());
         }
+        let has_password_in_url = config.get_password().is_some();
+        let secret = ours.get("password_secret").filter(|_| !has_password_in_url).cloned();
+        let credentials = Credentials { has_password_in_url, secret, files };
         if let Some(password) = variable("PGPASSWORD").filter(|_| config.get_password().is_none()) {
             config.password(password);
         }
@@ -103,7 +124,16 @@ impl Settings {
             .filter(|size| (1..=1000).contains(size));
         let pool_size = pool_size.ok_or_else(|| Error::misuse("pool_size is 1 to 1000"))?;
         let password_file = ours.get("password_file").cloned();
-        Ok(Self { database: name_of(&config), config, attempts, tls, password_file, schema, pool_size })
+        Ok(Self {
+            database: name_of(&config),
+            config,
+            attempts,
+            tls,
+            password_file,
+            credentials,
+            schema,
+            pool_size,
+        })
     }
 
     pub async fn connect(&self) -> Result<Client> {
@@ -112,6 +142,14 @@ impl Settings {
             let text = std::fs::read_to_string(path)
                 .map_err(|error| Error::misuse(format_args!("password_file: {path}: {error}")))?;
             config.password(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
+        }
+        if let Some(secret) = &self.credentials.secret {
+            // The SDK's deep types would overflow the compiler's limits in every future that may connect.
+            let Login { username, password } = Login::read(secret).boxed().await?;
+            if let Some(user) = username.filter(|_| config.get_user().is_none()) {
+                config.user(user);
+            }
+            config.password(password);
         }
         for mode in self.attempts {
             let patience = *config.get_connect_timeout().unwrap_or(&Duration::MAX);

@@ -19,6 +19,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 #[cfg(feature = "dynamodb")]
 pub use dynamodb::DynamoDbStore;
+#[cfg(any(feature = "cli", feature = "lambda"))]
+pub(crate) use dynamodb::state_table;
 pub use memory::MemoryStore;
 #[cfg(feature = "postgres")]
 pub use postgres::{Nulls, PostgresStore, Query};

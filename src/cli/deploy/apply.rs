@@ -30,9 +30,11 @@ pub(super) async fn run(mut deployment: Deployment, waits: bool) -> Result<()> {
     update_stack(&mut deployment).await?;
     let (backfills, delay) = (deployment.backfills(), deployment.number("BackfillDelaySeconds"));
     let patience = Duration::from_secs(delay + deployment.number("Timeout") + SLACK_SECONDS);
-    let Deployment { session, checked: Checked { engine, feeds, .. }, stack, streams, .. } = deployment;
+    let Deployment { session, checked: Checked { engine, feeds, .. }, reaches_store, stack, streams, .. } =
+        deployment;
     // The engine that checked may be on a stand-in for a store that did not exist.
-    let engine = &manage::register(&session, app_of(engine)?).await?;
+    let engine = &if reaches_store { manage::register(&session, app_of(engine)?).await? } else { engine };
+    let waits = waits && reaches_store;
     // A backfill behind a mapping that loses changes would call a view live when it is not.
     let problems =
         Mappings::of(&session.config, &stack.name).await?.problems(&session.config, &feeds).await?;
@@ -42,7 +44,13 @@ pub(super) async fn run(mut deployment: Deployment, waits: bool) -> Result<()> {
     let is_left_to_the_function =
         |name: &&str| backfills && matches!(engine.app.target(name), Ok(Target::View(_)));
     let (in_the_function, here): (Vec<_>, Vec<_>) = engine.app.names().partition(is_left_to_the_function);
-    fill::offer(&session, engine, here).await?;
+    fill::offer(&session, engine, if reaches_store { here } else { Vec::new() }).await?;
+    if backfills && !reaches_store {
+        tell(
+            "note",
+            "the function backfills new views by itself. `status` shows how far, from inside the VPC",
+        );
+    }
     let unfilled = Vec::from_iter(engine.unfilled().await?.views);
     if backfills && !unfilled.is_empty() {
         let backfill =

@@ -1,5 +1,6 @@
 //! The function's zip, and its place in S3.
 
+use std::collections::BTreeMap;
 use std::io::{Cursor, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,19 +9,21 @@ use aws_config::SdkConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_dynamodb::error::ProvideErrorMetadata;
 use aws_sdk_s3::types::CreateBucketConfiguration;
-use sha2::{Digest, Sha256};
 use zip::write::SimpleFileOptions;
 
 use super::problem::{Problems, Result};
-use crate::aws;
+use crate::cli::args::{FunctionCode, Options};
+use crate::value::{hex_hash, name_of};
+use crate::{App, aws};
 
 /// Amazon Linux 2023, under the `provided.al2023` runtime, has glibc 2.34.
 const LAMBDA_GLIBC_MINOR: u32 = 34;
+const EXECUTABLE: &str = "bootstrap";
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct Code {
-    executable: Vec<u8>,
-    sql: Option<Vec<u8>>,
+    /// By their names in the zip.
+    files: BTreeMap<String, Vec<u8>>,
     pub architecture: &'static str,
 }
 
@@ -33,7 +36,7 @@ pub(super) struct Place {
 }
 
 /// The function for SQL views, where the npm and PyPI packages put it.
-pub(super) fn installed(architecture: &str) -> Result<PathBuf> {
+fn installed(architecture: &str) -> Result<PathBuf> {
     let program = std::env::current_exe().and_then(std::fs::canonicalize).map_err(Problems::new)?;
     let prefix = program.ancestors().nth(2).unwrap_or(Path::new("/"));
     let path = prefix.join(format!("share/rowfold/bootstrap-{architecture}"));
@@ -52,7 +55,27 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 impl Code {
-    pub fn read(binary: &Path, views: Option<&Path>) -> Result<Self> {
+    /// `architecture` applies unless the options choose one.
+    pub fn for_app(
+        app: &App,
+        options: &Options,
+        function: &FunctionCode,
+        architecture: &str,
+    ) -> Result<Self> {
+        let binary = match &function.binary {
+            Some(binary) => binary.clone(),
+            None if !app.is_empty() => {
+                return Err(Problems::new(
+                    "this program has projections of its own; give its function with --binary",
+                ));
+            }
+            None => installed(if function.arm64 { "arm64" } else { architecture })?,
+        };
+        let views = options.views.as_ref().filter(|path| !path.is_empty()).map(Path::new);
+        Self::read(&binary, views.or(app.is_empty().then_some(Path::new("views.sql"))))
+    }
+
+    fn read(binary: &Path, views: Option<&Path>) -> Result<Self> {
         let (executable, name) = (read(binary)?, binary.display());
         let architecture = match executable.strip_prefix(b"\x7fELF").map(|header| header.get(14..16)) {
             Some(Some([0x3e, 0])) => "x86_64",
@@ -78,23 +101,33 @@ impl Code {
                 ),
             );
         }
-        Ok(Self { executable, sql: views.map(read).transpose()?, architecture })
+        let sql = views.map(read).transpose()?.map(|sql| ("views.sql".into(), sql));
+        Ok(Self { files: sql.into_iter().chain([(EXECUTABLE.into(), executable)]).collect(), architecture })
     }
 
-    /// The key comes from the contents, so that a deploy of the same code changes nothing.
+    /// Adds a file under its own name. The function runs in the folder that has it.
+    pub fn include(&mut self, path: &Path) -> Result<()> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        match self.files.insert(name.to_string(), read(path)?) {
+            None => Ok(()),
+            Some(_) => Err(Problems::new(format_args!("the zip has a file named `{name}` already"))),
+        }
+    }
+
+    /// It comes from the contents, so that a deploy of the same code changes nothing.
+    pub fn digest(&self) -> String {
+        let parts = self.files.iter().flat_map(|(name, content)| [name.clone(), hex_hash(content)]);
+        name_of(&Vec::from_iter(Vec::from_iter(parts).iter().map(String::as_str)))
+    }
+
     pub async fn place(&self, config: &SdkConfig, stack: &str, bucket: Option<&str>) -> Result<Place> {
         let caller = aws_sdk_sts::Client::new(config).get_caller_identity().send().await;
         let account =
             caller.map_err(|failure| aws::error("your account", &failure))?.account.unwrap_or_default();
         let region = config.region().map_or("", AsRef::as_ref);
-        let sql = Sha256::digest(self.sql.as_deref().unwrap_or_default());
-        let digest = Sha256::new().chain_update(sql).chain_update(&self.executable).finalize();
         Ok(Place {
             bucket: bucket.map_or_else(|| format!("rowfold-code-{account}-{region}"), Into::into),
-            key: format!(
-                "{stack}/{}.zip",
-                String::from_iter(digest.iter().map(|byte| format!("{byte:02x}")))
-            ),
+            key: format!("{stack}/{}.zip", self.digest()),
             account,
             may_create_bucket: bucket.is_none(),
         })
@@ -102,10 +135,8 @@ impl Code {
 
     fn zip(&self) -> zip::result::ZipResult<Vec<u8>> {
         let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
-        for (name, content, mode) in
-            [("bootstrap", Some(&self.executable), 0o755), ("views.sql", self.sql.as_ref(), 0o644)]
-        {
-            let Some(content) = content else { continue };
+        for (name, content) in &self.files {
+            let mode = if name == EXECUTABLE { 0o755 } else { 0o644 };
             archive.start_file(
                 name,
                 SimpleFileOptions::default().system(zip::System::Unix).unix_permissions(mode),
@@ -113,6 +144,15 @@ impl Code {
             archive.write_all(content)?;
         }
         Ok(archive.finish()?.into_inner())
+    }
+
+    /// The file appears whole or not at all, since a later run takes it as it is.
+    pub fn save(&self, path: &Path) -> std::io::Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(&self.zip()?)?;
+        Ok(file.persist(path).map(drop)?)
     }
 
     pub async fn upload(&self, config: &SdkConfig, place: &Place) -> Result<()> {

@@ -2,10 +2,12 @@
 
 use aws_sdk_dynamodb::error::ProvideErrorMetadata;
 
+use super::prepare::store_of;
 use super::problem::{Problems, Result};
 use super::stack::{Deployed, Stack};
 use crate::cli::output::tell;
 use crate::cli::session::Session;
+use crate::store::state_table;
 use crate::{Item, aws};
 
 pub(super) struct Removal {
@@ -20,11 +22,22 @@ impl Removal {
         let missing = || Problems::new(format_args!("there is no stack `{name}` in this region"));
         let removal = Self { deployed: stack.deployed().await?.ok_or_else(missing)?, stack, delete_rows };
         let store = removal.store();
-        if session.options.store.is_some() && session.config.store.table() != Some(store) {
+        if session.options.store.is_some() && session.config.store.table() != removal.table() {
             return Err(Problems::new(format_args!(
-                "stack `{name}` fills dynamodb://{store}, and --store names another"
+                "stack `{name}` fills {store}, and --store names another"
             )));
         }
+        let Some(store) = removal.table() else {
+            if delete_rows {
+                return Err(Problems::new(format_args!(
+                    "stack `{name}` fills a Postgres store. Destroy it without --delete-rows, then drop the schema"
+                )));
+            }
+            session.confirm(&format!(
+                "Remove stack `{name}`? The rows in Postgres stay, and are no longer updated."
+            ))?;
+            return Ok(removal);
+        };
         if delete_rows
             && removal.deployed.parameters.get("CreateStore").is_some_and(|created| created != "true")
         {
@@ -40,15 +53,26 @@ impl Removal {
         Ok(removal)
     }
 
-    fn store(&self) -> &str {
-        self.deployed.parameters.get("Store").map_or("", String::as_str)
+    fn store(&self) -> String {
+        store_of(&self.deployed.parameters).unwrap_or_default()
+    }
+
+    /// `None` for a Postgres store.
+    fn table(&self) -> Option<&str> {
+        self.deployed
+            .parameters
+            .get("Store")
+            .map(String::as_str)
+            .filter(|_| self.store().starts_with("dynamodb:"))
     }
 
     pub async fn run(self, session: &Session) -> Result<()> {
         let (name, store) = (&self.stack.name, self.store());
+        let tables =
+            self.table().filter(|_| self.delete_rows).map(|table| [table.to_owned(), state_table(table)]);
         self.stack.delete().await?;
         // The ledger goes last. Left with rows and no ledger, a new stack would count every item again.
-        for table in [store.to_owned(), format!("{store}-state")].iter().filter(|_| self.delete_rows) {
+        for table in tables.iter().flatten() {
             if let Err(failure) = session.config.aws().await?.1.delete_table().table_name(table).send().await
                 && failure.code() != Some("ResourceNotFoundException")
             {
@@ -57,7 +81,9 @@ impl Removal {
                         "the stack is removed, but {}. Both tables of a store must go:",
                         aws::table_error(table, &failure)
                     ),
-                    [store, &format!("{store}-state")]
+                    tables
+                        .iter()
+                        .flatten()
                         .map(|table| format!("aws dynamodb delete-table --table-name {table}")),
                 ));
             }
@@ -69,10 +95,10 @@ impl Removal {
             );
         }
         let rows = if self.delete_rows { "and deleted" } else { "and kept" };
-        let result = Item::new().with("stack", name).with("store", format!("dynamodb://{store}"));
+        let result = Item::new().with("stack", name).with("store", &store);
         session.say(
             result.with("rows_deleted", self.delete_rows),
-            format_args!("Removed `{name}`, {rows} dynamodb://{store}"),
+            format_args!("Removed `{name}`, {rows} {store}"),
         );
         Ok(())
     }

@@ -13,7 +13,7 @@ use super::template::{Parameters, members};
 use crate::cli::output::tell;
 use crate::{ErrorKind, aws};
 
-/// A table or a queue that is under a key.
+/// A table, a queue or a secret that is under a key.
 struct KeyUse {
     user: String,
     /// An id, an alias, or the ARN of either.
@@ -25,15 +25,20 @@ struct KeyUse {
 }
 
 const TABLE_KEYS: (&str, &str) = ("TableKeyArns", "kms:Decrypt");
+const SECRET_KEY: (&str, &str) = ("SecretKeyArn", "kms:Decrypt");
 const QUEUE_KEYS: (&str, &str) = ("QueueKeyArns", "kms:Decrypt and kms:GenerateDataKey");
 
-/// The parameters that grant the keys of these tables, and of the queues in `parameters`.
+/// The parameters that grant the keys of these tables, of a secret with its key, and of the queues in `parameters`.
 pub(super) async fn grants(
     (config, dynamodb): &(SdkConfig, aws_sdk_dynamodb::Client),
     tables: BTreeSet<&str>,
+    secret: Option<(String, Option<String>)>,
     parameters: &Parameters,
 ) -> Result<Parameters> {
     let mut uses = Vec::new();
+    if let Some((arn, Some(key))) = secret {
+        uses.push(KeyUse { user: format!("secret `{arn}`"), key, config: config.clone(), grant: SECRET_KEY });
+    }
     for table in tables {
         let key =
             aws::describe(dynamodb, table).await?.and_then(|table| table.sse_description?.kms_master_key_arn);
@@ -63,7 +68,7 @@ pub(super) async fn grants(
         let keys = granted.iter().filter(|(key_use, _)| key_use.grant == grant).map(|(_, key)| key.as_str());
         (grant.0.into(), Vec::from_iter(BTreeSet::from_iter(keys)).join(","))
     };
-    Ok([list(TABLE_KEYS), list(QUEUE_KEYS)].into())
+    Ok([TABLE_KEYS, QUEUE_KEYS, SECRET_KEY].map(list).into())
 }
 
 /// `OtherSinkArns` may hold a pattern, or a queue that only the function may use. Neither stops a deploy.

@@ -1,13 +1,14 @@
-//! `deploy` and `destroy`: the CloudFormation stack of infra/template.yaml.
-//!
-//! Each first finds out all that it needs, and changes nothing if that fails.
+//! `deploy` and `destroy`, for the CloudFormation stack of infra/template.yaml. Each first finds out all that it
+//! needs, and changes nothing if that fails. `package` serves the CDK construct and the Terraform module.
 
 mod apply;
 mod code;
 mod destroy;
 mod fill;
 mod keys;
+mod package;
 mod plan;
+mod postgres;
 mod prepare;
 mod problem;
 mod sinks;
@@ -20,7 +21,7 @@ use prepare::Deployment;
 use problem::{Problems, Result};
 
 use super::Exit;
-use super::args::Deploy;
+use super::args::{Deploy, Package};
 use super::output::tell;
 use super::session::Session;
 use crate::App;
@@ -36,6 +37,16 @@ pub(super) async fn run(session: &Session, app: App, deploy: Deploy) -> Exit {
     match apply::confirm(&deployment) {
         Ok(()) => ended(apply::run(deployment, !deploy.no_wait).await),
         Err(problems) => refused(&problems),
+    }
+}
+
+pub(super) async fn package(session: &Session, app: App, package: Package) -> Exit {
+    match package::run(session, app, package).await {
+        Ok(()) => Exit::Done,
+        Err(problems) => {
+            problems.print();
+            Exit::Refused
+        }
     }
 }
 

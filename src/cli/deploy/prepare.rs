@@ -1,23 +1,26 @@
 //! All that a deploy finds out before it changes anything.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
-use super::code::{self, Code, Place};
+use super::code::{Code, Place};
 use super::problem::{Problems, Result};
 use super::stack::Stack;
 use super::streams::{self, Stream};
 use super::template::{Parameters, Template, members};
-use super::{keys, sinks};
+use super::{keys, postgres, sinks};
 use crate::cli::args::{Deploy, Options};
 use crate::cli::check::{self, Checked};
 use crate::cli::session::{Session, Tables};
+use crate::config::Url;
+use crate::store::state_table;
 use crate::{App, aws};
 
 pub(super) struct Deployment {
     /// It has the settings that the function will have.
     pub session: Session,
     pub checked: Checked,
+    /// False for a database that only the function can reach.
+    pub reaches_store: bool,
     pub stack: Stack,
     pub template: Template,
     pub streams: Vec<Stream>,
@@ -33,7 +36,7 @@ pub(super) struct Deployment {
 fn with_bindings_kept(mut options: Options, stack: &str, previous: &Parameters) -> Options {
     let url = |table: &str| format!("dynamodb://{table}");
     let given = |option: Option<String>| option.filter(|text| !text.trim().is_empty());
-    options.store = given(options.store).or(Some(url(previous.get("Store").map_or(stack, String::as_str))));
+    options.store = given(options.store).or(store_of(previous)).or(Some(url(stack)));
     options.events = given(options.events).or(members(previous, "EventsTable").next().map(url));
     if options.source.iter().all(|binding| binding.trim().is_empty()) {
         options.source = members(previous, "Sources").map(Into::into).collect();
@@ -41,19 +44,10 @@ fn with_bindings_kept(mut options: Options, stack: &str, previous: &Parameters) 
     options
 }
 
-fn read_code(options: &Options, deploy: &Deploy, app: &App, previous: &Parameters) -> Result<Code> {
-    let binary = match &deploy.binary {
-        Some(binary) => binary.clone(),
-        None if !app.is_empty() => {
-            return Err(Problems::new(
-                "this program has projections of its own; give its function with --binary",
-            ));
-        }
-        None if deploy.arm64 => code::installed("arm64")?,
-        None => code::installed(previous.get("Architecture").map_or("x86_64", String::as_str))?,
-    };
-    let views = options.views.as_ref().filter(|path| !path.is_empty()).map(Path::new);
-    Code::read(&binary, views.or(app.is_empty().then_some(Path::new("views.sql"))))
+/// The store that a stack fills, as a URL.
+pub(super) fn store_of(parameters: &Parameters) -> Option<String> {
+    let postgres = parameters.get("PostgresUrl").filter(|url| !url.is_empty()).cloned();
+    postgres.or(parameters.get("Store").map(|table| format!("dynamodb://{table}")))
 }
 
 impl Deployment {
@@ -68,16 +62,22 @@ impl Deployment {
         let session = Session::new(with_bindings_kept(options.clone(), &stack.name, &previous))?;
         let config = &session.config;
         let not_a_table = |option: &str| Problems::new(format_args!("{option}: expected dynamodb://TABLE"));
-        let store = config.store.table().ok_or_else(|| not_a_table("--store"))?;
+        let (table, credentials) = match &config.store {
+            Url::DynamoDb(table) => (Some(table), None),
+            Url::Postgres(postgres) => (None, Some(postgres.credentials())),
+            _ => return Err(Problems::new("--store: expected dynamodb://TABLE or postgres://...")),
+        };
         let events = config
             .events
             .as_ref()
             .map(|url| url.table().ok_or_else(|| not_a_table("--events")))
             .transpose()?;
-        if let Some(own) = previous.get("Store").filter(|own| *own != store) {
+        // A database may move to another host, and only its owner knows whether it is still the same.
+        let is_same = |own: &String| own.strip_prefix("dynamodb://") == table.map(String::as_str);
+        if let Some(own) = store_of(&previous).filter(|own| !is_same(own)) {
             let name = &stack.name;
             return Err(Problems::new(format_args!(
-                "stack `{name}` fills dynamodb://{own}; a new store needs a new stack"
+                "stack `{name}` fills {own}; a new store needs a new stack"
             )));
         }
         let on_poison = options.on_poison.as_ref().map(|policy| policy.trim().to_lowercase());
@@ -85,9 +85,14 @@ impl Deployment {
             on_poison.filter(|policy| !policy.is_empty()).map(|policy| ("OnPoison".into(), policy));
         let mut parameters =
             template.settings(&Vec::from_iter(deploy.set.iter().cloned().chain(on_poison)), &previous)?;
-        let code = read_code(options, deploy, &app, &previous)?;
+        let architecture = previous.get("Architecture").map_or("x86_64", String::as_str);
+        let mut code = Code::for_app(&app, options, &deploy.function, architecture)?;
+        credentials.map_or(Ok(()), |credentials| postgres::pack(credentials, &mut code))?;
+        parameters.extend(postgres::network(deploy, &previous)?);
 
-        let checked = check::check(&session, app, Tables::Needed).await?;
+        let app = session.with_views(app)?;
+        let found = postgres::store_exists(config, &parameters).await?;
+        let checked = check::check_on(&session, app, Tables::Needed, found == Some(true)).await?;
         let (Checked { engine, store_exists, feeds }, clients) = (&checked, config.aws().await?);
         let streams = streams::find(&clients.1, feeds, events).await?;
         // Jobs outlive the view that made them, so a stack keeps the sweep and the sinks that it has had.
@@ -102,25 +107,45 @@ impl Deployment {
         let viewed = streams.iter().filter(is_viewed).filter_map(|stream| stream.description.table_arn());
         let sources = config.sources.iter().map(|(name, table)| format!("{name}={table}"));
         let place = code.place(&clients.0, &stack.name, deploy.bucket.as_deref()).await?;
+        let secret = match credentials.and_then(|credentials| credentials.secret.as_ref()) {
+            Some(secret) => Some(postgres::find_secret(&clients.0, secret).await?),
+            None => None,
+        };
+        let creates_store = table.is_some() && !store_exists;
         let derived = [
             ("Architecture", code.architecture.into()),
             ("CodeBucket", place.bucket.clone()),
             ("CodeKey", place.key.clone()),
             // Tables that outlived an earlier stack, or that `init` made, are used as they are.
-            ("CreateStore", previous.get("CreateStore").cloned().unwrap_or((!store_exists).to_string())),
+            ("CreateStore", previous.get("CreateStore").cloned().unwrap_or(creates_store.to_string())),
             ("EventsTable", events.unwrap_or_default().into()),
             ("LeavesPendingWork", engine.router.may_leave_pending_work().to_string()),
+            ("PostgresUrl", credentials.and(session.options.store.clone()).unwrap_or_default().trim().into()),
+            ("SecretArn", secret.as_ref().map(|(arn, _)| arn.clone()).unwrap_or_default()),
             ("RunsJobs", has_jobs.to_string()),
             ("SinkArns", Vec::from_iter(BTreeSet::from_iter(Problems::gather(sinks)?)).join(",")),
             ("SourceTableArns", Vec::from_iter(viewed).join(",")),
             ("Sources", Vec::from_iter(sources).join(",")),
-            ("Store", store.into()),
+            ("Store", table.map_or("postgres", String::as_str).into()),
         ];
         parameters.extend(derived.map(|(name, value)| (name.to_owned(), value)));
-        let state = format!("{store}-state");
-        let tables = streams.iter().map(|stream| &*stream.table).chain([store, &state]).chain(events);
-        parameters.extend(keys::grants(clients, tables.collect(), &parameters).await?);
-        Ok(Self { session, checked, stack, template, streams, code, place, previous, parameters })
+        let of_store = table.map(|table| [table.clone(), state_table(table)]);
+        let tables = streams.iter().map(|stream| &stream.table).chain(of_store.iter().flatten());
+        let tables = tables.map(String::as_str).chain(events).collect();
+        parameters.extend(keys::grants(clients, tables, secret, &parameters).await?);
+        let reaches_store = found.is_some();
+        Ok(Self {
+            session,
+            checked,
+            reaches_store,
+            stack,
+            template,
+            streams,
+            code,
+            place,
+            previous,
+            parameters,
+        })
     }
 
     pub fn parameters(&self) -> Parameters {

@@ -3,28 +3,33 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
 
 use super::problem::{Problems, Result};
 use super::streams::Stream;
+use crate::value::hex_hash;
 
 /// The resources whose names start with this are repeated for each table.
 const PER_TABLE: &str = "StreamMapping";
 /// The parameters that follow from the options and the tables, so that `--set` may not touch them.
-const DERIVED: [&str; 14] = [
+const DERIVED: [&str; 19] = [
     "Architecture",
     "CodeBucket",
     "CodeKey",
     "CreateStore",
     "EventsTable",
     "LeavesPendingWork",
+    "PostgresUrl",
     "QueueKeyArns",
     "RunsJobs",
+    "SecretArn",
+    "SecretKeyArn",
+    "SecurityGroupIds",
     "SinkArns",
     "SourceTableArns",
     "Sources",
     "Store",
     "StreamArns",
+    "SubnetIds",
     "TableKeyArns",
 ];
 
@@ -122,8 +127,7 @@ fn expectation(declared: &Value, value: &str) -> Option<String> {
 /// hold it, so its form must not change: CloudFormation would replace their mappings.
 fn logical_id(table: &str) -> String {
     let letters = String::from_iter(table.chars().filter(char::is_ascii_alphanumeric).take(40));
-    let digest = String::from_iter(Sha256::digest(table).iter().take(4).map(|byte| format!("{byte:02x}")));
-    format!("{PER_TABLE}{letters}{digest}")
+    format!("{PER_TABLE}{letters}{}", &hex_hash(table.as_bytes())[..8])
 }
 
 #[cfg(test)]

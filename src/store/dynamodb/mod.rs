@@ -23,6 +23,11 @@ pub struct DynamoDbStore {
     consumed: Mutex<Units>,
 }
 
+/// The table that holds the state of the store whose rows are in `rows`.
+pub(crate) fn state_table(rows: &str) -> String {
+    format!("{rows}-state")
+}
+
 impl DynamoDbStore {
     /// A store in `table` and `table-state`. Give the client timeouts: the SDK sets none.
     pub fn new(client: Client, table: &str) -> Self {
@@ -30,7 +35,7 @@ impl DynamoDbStore {
             client: aws::without_retries(&client),
             retrying_client: client,
             rows: table.into(),
-            state: format!("{table}-state"),
+            state: state_table(table),
             consumed: Mutex::default(),
         }
     }
