@@ -8,12 +8,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "journey")
 
-from harness import BINARIES, App, create_table, shop_app  # noqa: E402
+from harness import BINARIES, App, create_table, function_binary, run, shop_app  # noqa: E402
+from installing import DIST, npm_install, pip_install  # noqa: E402
 
 
 def free_port() -> int:
@@ -85,3 +87,26 @@ def shop() -> App:
     app = shop_app("shop-views", "prod-Shop")
     app.deploy()
     return app
+
+
+@pytest.fixture(scope="session")
+def dist(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder with the program's packages, made of the debug binaries."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(*DIST, "--cli", function_binary("rowfold"), "--function", function_binary("rowfold-views"), "--output", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def from_npm(dist: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The `rowfold` that npm installs, outside the checkout."""
+    return npm_install(tmp_path_factory.mktemp("npm"), *dist.glob("*.tgz"))
+
+
+@pytest.fixture(scope="session")
+def from_pypi(dist: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The `rowfold` that pip installs, outside the checkout."""
+    venv = tmp_path_factory.mktemp("pypi")
+    # By name, so that pip must find the wheel's tag to suit this machine.
+    pip_install(venv, "--isolated", "--no-index", "--no-cache-dir", "--pre", "--find-links", dist, "rowfold")
+    return venv / "bin/rowfold"

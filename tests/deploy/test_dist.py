@@ -25,16 +25,15 @@ from harness import (
     assert_eventually,
     create_table,
     forget_earlier_changes,
-    function_binary,
     json_lines,
     run,
 )
+from installing import DIST, npm_install
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the debug function must be the one for x86_64"
 )
 
-DIST = (sys.executable, ROOT / "scripts/dist")
 VIEWS = """
     CREATE VIEW spending AS
     SELECT c.name AS name, count(*) AS orders, sum(o.total) AS spent
@@ -52,35 +51,6 @@ HEADERS = {
 @pytest.fixture(scope="module")
 def version() -> str:
     return run(BINARIES / "rowfold", "--version").stdout.split()[1]
-
-
-@pytest.fixture(scope="module")
-def dist(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    folder = tmp_path_factory.mktemp("dist")
-    run(*DIST, "--cli", function_binary("rowfold"), "--function", function_binary("rowfold-views"), "--output", folder)
-    return folder
-
-
-def npm_install(project: Path, *packages: Path) -> Path:
-    (project / "package.json").write_text("{}")
-    quiet = ("--no-audit", "--no-fund", "--no-update-notifier")
-    run("npm", "install", "--prefix", project, "--cache", project / "cache", "--offline", *quiet, *packages)
-    return project / "node_modules/.bin/rowfold"
-
-
-@pytest.fixture(scope="module")
-def from_npm(dist: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
-    return npm_install(tmp_path_factory.mktemp("npm"), *dist.glob("*.tgz"))
-
-
-@pytest.fixture(scope="module")
-def from_pypi(dist: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
-    venv = tmp_path_factory.mktemp("pypi")
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
-    # By name, so that pip must find the wheel's tag to suit this machine.
-    pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python", "--isolated", "--disable-pip-version-check")
-    run(*pip, "install", "--no-index", "--no-cache-dir", "--pre", "--find-links", dist, "rowfold")
-    return venv / "bin/rowfold"
 
 
 @pytest.fixture(autouse=True)
