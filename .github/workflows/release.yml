@@ -174,7 +174,7 @@ jobs:
         run: |
           version=${GITHUB_REF_NAME#v}
           tar -xzf "built/rowfold-$version-$TARGET.tar.gz" -C built
-          flags=(--platform "$PLATFORM" --cli "built/rowfold-$version-$TARGET/rowfold")
+          flags=(--only program --platform "$PLATFORM" --cli "built/rowfold-$version-$TARGET/rowfold")
           for architecture in x86_64 arm64; do
             unzip -p "built/rowfold-views-$version-lambda-$architecture.zip" bootstrap >"built/$architecture"
             flags+=(--function "built/$architecture")
@@ -198,8 +198,31 @@ jobs:
           path: dist/
           if-no-files-found: error
 
+  cdk:
+    needs: check
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 22
+      - run: pip install --constraint <(grep '^wheel==' tests/deploy/requirements.txt) wheel
+      - name: Build the packages
+        run: scripts/dist --only cdk --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+      - uses: actions/upload-artifact@v7
+        with:
+          name: packages-cdk
+          path: dist/
+          if-no-files-found: error
+
   publish:
-    needs: packages
+    needs: [packages, cdk]
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     permissions:
@@ -209,7 +232,7 @@ jobs:
         with:
           path: dist
           merge-multiple: true
-      - run: sha256sum rowfold-* >SHA256SUMS
+      - run: sha256sum rowfold[-_]* >SHA256SUMS
         working-directory: dist
       - run: gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes
         env:
@@ -237,8 +260,8 @@ jobs:
         run: |
           version=${GITHUB_REF_NAME#v}
           if [[ $version == *-* ]]; then tag=next; else tag=latest; fi
-          # The launcher goes last: npm skips an optional package that it cannot find, which leaves no program to run.
-          for file in ./dist/rowfold-{linux,darwin}-*.tgz "./dist/rowfold-$version.tgz"; do
+          # Each follows what it needs: npm skips an optional package that it cannot find, which leaves no program to run.
+          for file in ./dist/rowfold-{linux,darwin}-*.tgz ./dist/rowfold{,-cdk}-"$version".tgz; do
             name=$(tar -xzOf "$file" package/package.json | jq -r .name)
             # npm refuses a version twice, so a rerun would never get past what the first run published.
             if [[ $(npm view "$name@$version" version 2>/dev/null) != "$version" ]]; then

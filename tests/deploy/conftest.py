@@ -93,7 +93,8 @@ def shop() -> App:
 def dist(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A folder with the program's packages, made of the debug binaries."""
     folder = tmp_path_factory.mktemp("dist")
-    run(*DIST, "--cli", function_binary("rowfold"), "--function", function_binary("rowfold-views"), "--output", folder)
+    binaries = ("--cli", function_binary("rowfold"), "--function", function_binary("rowfold-views"))
+    run(*DIST, "--only", "program", *binaries, "--output", folder)
     return folder
 
 

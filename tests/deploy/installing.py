@@ -11,7 +11,7 @@ DIST = (sys.executable, ROOT / "scripts/dist")
 def npm_install(project: Path, *packages: Path) -> Path:
     """Offline, into an empty project. Gives the launcher."""
     (project / "package.json").write_text("{}")
-    quiet = ("--no-audit", "--no-fund", "--no-update-notifier")
+    quiet = ("--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
     run("npm", "install", "--prefix", project, "--cache", project / "cache", "--offline", *quiet, *packages)
     return project / "node_modules/.bin/rowfold"
 

@@ -218,9 +218,9 @@ def test_the_release_packs_both_functions_for_each_platform(name: str, tag: str,
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
 @pytest.mark.parametrize(("release", "tag"), [("1.2.3", "latest"), ("1.2.3-rc.1", "next")])
-def test_the_release_publishes_what_npm_lacks_and_the_launcher_last(release: str, tag: str) -> None:
+def test_the_release_publishes_what_npm_lacks_and_each_after_its_needs(release: str, tag: str) -> None:
     Path("dist").mkdir()
-    for name in ("rowfold", *(f"@rowfold/{target}" for target in HEADERS)):
+    for name in ("rowfold", "rowfold-cdk", *(f"@rowfold/{target}" for target in HEADERS)):
         Path("package.json").write_text(json.dumps({"name": name}))
         with tarfile.open(f"dist/{name.lstrip('@').replace('/', '-')}-{release}.tgz", "w:gz") as archive:
             archive.add("package.json", "package/package.json")
@@ -232,7 +232,7 @@ def test_the_release_publishes_what_npm_lacks_and_the_launcher_last(release: str
     *shell, script = release_step("npm", "Publish to npm")
     assert run("env", f"GITHUB_REF_NAME=v{release}", *shell, npm + script).stdout.splitlines() == [
         f"publish ./dist/{name}-{release}.tgz --access public --tag {tag}"
-        for name in ("rowfold-linux-x64", "rowfold-darwin-arm64", "rowfold")
+        for name in ("rowfold-linux-x64", "rowfold-darwin-arm64", "rowfold", "rowfold-cdk")
     ]
 
 
