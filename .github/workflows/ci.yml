@@ -22,7 +22,7 @@ env:
 jobs:
   suite:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
@@ -33,6 +33,7 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: 22
+      # It installs OpenTofu with the runner's conda.
       - run: .ci/run
 
   minimum-rust:

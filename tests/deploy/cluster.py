@@ -12,6 +12,10 @@ from pathlib import Path
 
 # Postgres does not run as root.
 OWNER = 65534 if os.geteuid() == 0 else None
+SELF_SIGNED = """
+    req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout data/server.key -out data/server.crt
+    -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE
+"""
 
 
 def program(name: str) -> Path:
@@ -26,8 +30,13 @@ class Cluster:
     folder: Path
     port: int
 
+    @property
+    def certificate(self) -> Path:
+        """The server's, which is its own root."""
+        return self.folder / "data/server.crt"
+
     def tool(self, name: str, *words: str) -> str:
-        command = [str(program(name)), *words]
+        command = [name if name == "openssl" else str(program(name)), *words]
         result = subprocess.run(
             command, cwd=self.folder, user=OWNER, group=OWNER, capture_output=True, text=True, timeout=60, check=False
         )
@@ -54,12 +63,15 @@ def private_cluster() -> Iterator[Cluster]:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             cluster = Cluster(Path(folder), listener.getsockname()[1])
         cluster.tool("initdb", "-D", "data", "-U", "owner", "-A", "trust", "-E", "UTF8", "--locale", "C", "--no-sync")
+        cluster.tool("openssl", *SELF_SIGNED.split())
         data = cluster.folder / "data"
         (data / "pg_hba.conf").write_text(
             "host all owner 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
         )
         with (data / "postgresql.conf").open("a") as file:
-            file.write(f"port = {cluster.port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n")
+            file.write(
+                f"port = {cluster.port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\nssl = on\n"
+            )
         cluster.tool("pg_ctl", "start", "-D", "data", "-l", "log", "-w")
         try:
             yield cluster

@@ -211,10 +211,11 @@ class Deployed:
 def settings_of(function: str) -> Json:
     """By a path such as `function / MemorySize`."""
     deployed = Deployed(function)
+    sources = deployed.environment.get("ROWFOLD_SOURCES", "")
     # A part comes after those whose names it holds.
     parts = {
         "function": pick(deployed.function, FUNCTION),
-        "environment": deployed.environment,
+        "environment": deployed.environment | {"ROWFOLD_SOURCES": sorted(sources.split(","))},
         "store": deployed.store(),
         "task queue": deployed.queue(),
         "failure bucket": deployed.bucket(),

@@ -198,7 +198,8 @@ def test_the_release_packs_both_functions_for_each_platform(name: str, tag: str,
 
     documents = {"package.json", "README.md", "LICENSE-APACHE", "LICENSE-MIT"}
     launcher, files = read_tarball(Path(f"dist/rowfold-{version}.tgz"))
-    assert files == {"launcher.mjs", *documents}
+    module = {f"terraform/{file.name}" for file in (ROOT / "packages/terraform").glob("*.tf")}
+    assert files == {"launcher.mjs", *module, *documents}
     assert launcher["optionalDependencies"] == {f"@rowfold/{other}": version for other in HEADERS}
     package, files = read_tarball(Path(f"dist/rowfold-{name}-{version}.tgz"))
     assert files == {"bin/rowfold", "share/rowfold/bootstrap-x86_64", "share/rowfold/bootstrap-arm64", *documents}
