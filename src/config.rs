@@ -99,6 +99,11 @@ pub(crate) struct Config {
     aws: OnceCell<(aws_config::SdkConfig, Client)>,
 }
 
+/// Empty if it is not set.
+pub(crate) fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_default().trim().into()
+}
+
 fn optional<T: FromStr<Err = Error>>(text: &str, setting: &str) -> Result<Option<T>> {
     (!text.trim().is_empty()).then(|| text.parse().map_err(|error: Error| error.context(setting))).transpose()
 }
@@ -126,8 +131,8 @@ impl Config {
     }
 
     pub fn from_env() -> Result<Self> {
-        let [store, events, sources, on_poison] = ["STORE", "EVENTS", "SOURCES", "ON_POISON"]
-            .map(|name| std::env::var(format!("ROWFOLD_{name}")).unwrap_or_default());
+        let [store, events, sources, on_poison] =
+            ["STORE", "EVENTS", "SOURCES", "ON_POISON"].map(|name| variable(&format!("ROWFOLD_{name}")));
         Self::new(&Settings { store: &store, events: &events, sources: &sources, on_poison: &on_poison })
     }
 

@@ -51,6 +51,7 @@ mod projection;
 mod read;
 mod records;
 mod registry;
+mod replace;
 pub mod source;
 mod spool;
 #[cfg(feature = "sql")]

@@ -41,15 +41,22 @@ impl Engine {
         }
     }
 
+    fn dropper(&self) -> Dropper<'_> {
+        Dropper { app: &self.app, records: &self.registry.records, registry: &self.registry }
+    }
+
     fn backfiller(&self) -> Backfiller<'_> {
         let Self { router, records, upstream, registry, .. } = self;
+        let (pipeline, watermarks, dropper) = (self.pipeline(), self.watermarks(), self.dropper());
         Backfiller {
             router,
             records,
             upstream,
             registry,
-            pipeline: self.pipeline(),
-            watermarks: self.watermarks(),
+            pipeline,
+            watermarks,
+            dropper,
+            fenced: self.fenced.as_deref(),
         }
     }
 
@@ -170,12 +177,12 @@ impl Engine {
 
     /// Removes a projection, and gives how many rows it had. The app need not have it.
     ///
+    /// `VIEW:next` gives up the replacement that is being built, of all its views.
+    ///
     /// A view that another reads is refused. Take it out of every deployment first. After a kill, or if a deployment wrote to it once more,
     /// call this again. Of a script it removes only the cursor, and must run on the journal's schema.
     pub async fn drop_projection(&self, name: &str) -> Result<u64> {
-        Dropper { app: &self.app, records: &self.records, registry: &self.registry }
-            .drop_projection(name)
-            .await
+        self.dropper().drop_projection(name).await
     }
 
     /// Every projection of the store and of the app, by name.

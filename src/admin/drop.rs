@@ -7,17 +7,16 @@ use indexmap::IndexSet;
 
 use super::backfill::progress_partition;
 use crate::app::unknown_projection;
-use crate::commit::{Backlog, PendingRecord};
-use crate::dead_letter::{DeadLetter, Kind};
+use crate::dead_letter::DeadLetters;
 use crate::ledger::{DerivedId, Entry, ItemLedger, checkpoint};
-use crate::projection::{is_hidden, view_of};
-use crate::records::{Pause, Records, Stamp, format};
+use crate::projection::{is_hidden, next_of, replaced_by, view_of};
+use crate::records::{Listed, Pause, Records, Stamp, format};
 use crate::registry::{
     Catalog, Definition, Flag, Registered, Registry, StoredClock, fold_cursor, script_cursor,
 };
-use crate::stage::SideState;
+use crate::stage::{SideState, discard_dead_work};
 use crate::store::{Address, Expect, Record, Space, Write};
-use crate::{App, Error, Result};
+use crate::{App, Error, Result, replace};
 
 #[derive(Clone, Copy)]
 pub(super) struct Dropper<'a> {
@@ -27,12 +26,16 @@ pub(super) struct Dropper<'a> {
 }
 
 /// A projection's stages by their names. A fold has one.
-type Stages = Vec<(String, Registered)>;
+pub(super) type Stages = Vec<(String, Registered)>;
 
 impl Dropper<'_> {
     pub async fn drop_projection(self, name: &str) -> Result<u64> {
         if self.records.get_one(&script_cursor(name)).await?.is_some() {
             return self.records.overwrite(&[Write::set(script_cursor(name), None)]).await.map(|()| 0);
+        }
+        if replaced_by(name).is_some() && self.registry.catalog().await?.projections.contains_key(name) {
+            replace::abandon(self.registry).await?;
+            return Box::pin(self.retire(|| async {})).await.map(|()| 0);
         }
         let (stages, mut rows) = (self.list_as_dropped(name).await?, 0);
         let generations: Vec<_> = stages.iter().map(|(_, stage)| stage.generation).collect();
@@ -42,22 +45,23 @@ impl Dropper<'_> {
             rows += if stage == name { removed } else { 0 };
         }
         self.remove_slots(name, &stages).await?;
-        self.remove_pending_work(&generations).await?;
-        for (_, partition) in Kind::all_partitions() {
-            let is_ours = |address: &Address, record: &Record| {
-                DeadLetter::read(address, record).is_ok_and(|letter| view_of(&letter.projection) == name)
-            };
-            self.empty_partition(partition, is_ours).await?;
-        }
+        discard_dead_work(self.records).await?;
+        DeadLetters(self.records).remove_all(|_, letter| view_of(&letter.projection) == name).await?;
         for generation in generations {
-            self.empty_partition(progress_partition(generation), |_, _| true).await?;
-            let last = Flag::ALL
-                .map(|flag| flag.address(generation))
-                .into_iter()
-                .chain([StoredClock::address(generation), fold_cursor(name)]);
-            self.records.overwrite(&Vec::from_iter(last.map(|address| Write::set(address, None)))).await?;
+            self.remove_bookkeeping(generation).await?;
         }
+        self.records.overwrite(&[Write::set(fold_cursor(name), None)]).await?;
         self.list_as_swept(&stages).await.map(|()| rows)
+    }
+
+    /// A stage's progress, flags and clock.
+    pub async fn remove_bookkeeping(self, generation: u64) -> Result<()> {
+        self.empty_partition(progress_partition(generation)).await?;
+        let last = Flag::ALL
+            .map(|flag| flag.address(generation))
+            .into_iter()
+            .chain([StoredClock::address(generation)]);
+        self.records.overwrite(&Vec::from_iter(last.map(|address| Write::set(address, None)))).await
     }
 
     /// The stages that read a view. A catalog that release 0.1 has written does not say.
@@ -76,6 +80,12 @@ impl Dropper<'_> {
     async fn list_as_dropped(self, name: &str) -> Result<Stages> {
         let known = self.readers_by_definition(name).await?;
         let change = |catalog: &mut Catalog| {
+            if catalog.find_live(&next_of(name)).is_some() {
+                return Err(Error::misuse(format_args!(
+                    "`{name}` is being replaced; finish that with `rowfold backfill`, or first drop `{}`",
+                    next_of(name)
+                )));
+            }
             let readers =
                 catalog.readers_of(name).map(|(reader, _)| reader).chain(known.iter().map(String::as_str));
             let readers = IndexSet::<_>::from_iter(readers.map(|reader| format!("`{}`", view_of(reader))));
@@ -103,7 +113,7 @@ impl Dropper<'_> {
     }
 
     /// For these generations only. The name may have been added again meanwhile.
-    async fn list_as_swept(self, stages: &Stages) -> Result<()> {
+    pub async fn list_as_swept(self, stages: &Stages) -> Result<()> {
         let change = |catalog: &mut Catalog| {
             let mut is_changed = false;
             for (name, swept) in stages {
@@ -160,47 +170,9 @@ impl Dropper<'_> {
         Ok(())
     }
 
-    async fn remove_pending_work(self, generations: &[u64]) -> Result<()> {
-        let backlog = Backlog::new(PendingRecord::list(self.records).await?);
-        let (mut attempts, is_dropped) =
-            (self.records.env.attempts("a pending record", Pause::Long), |generation| {
-                generations.contains(&generation)
-            });
-        loop {
-            for record in backlog.records() {
-                for task in record.tasks.iter().filter(|task| is_dropped(task.generation)) {
-                    // Saving a record says that its commit has ended.
-                    record.wait_for_its_commit(self.records).await?;
-                    backlog.advance(record.id, (task.generation, &task.row), None);
-                }
-            }
-            for generation in generations {
-                for taken in backlog.first_refreshes(*generation, usize::MAX) {
-                    backlog.refreshed(*generation, &taken, Vec::new());
-                }
-            }
-            if backlog.task_count() == 0 && backlog.refresh_counts().is_empty() {
-                backlog.release();
-            }
-            backlog.save(self.records).await?;
-            if !backlog.unfinished().iter().any(|task| is_dropped(task.generation))
-                && !backlog.has_unfinished_refreshes(is_dropped)
-            {
-                return Ok(());
-            }
-            attempts.lost().await?;
-            backlog.reload(self.records).await?;
-        }
-    }
-
-    async fn empty_partition(
-        self,
-        partition: String,
-        is_picked: impl Fn(&Address, &Record) -> bool,
-    ) -> Result<()> {
+    pub async fn empty_partition(self, partition: String) -> Result<()> {
         let mut pages = self.records.partition(partition);
-        while let Some(mut page) = pages.next().await? {
-            page.retain(|(address, record)| is_picked(address, record));
+        while let Some(page) = pages.next().await? {
             let removals = page.into_iter().map(|(address, _)| Write::set(address, None)).collect();
             self.records.commit_each(removals, self.records.stamp().token).await?;
         }
@@ -215,31 +187,37 @@ impl Dropper<'_> {
         write: impl Fn(&Address, &Record, Stamp) -> Option<Write>,
     ) -> Result<u64> {
         let (mut listing, mut rows) = (self.records.list(space, owner), 0);
-        while let Some(mut page) = listing.next().await? {
+        while let Some(page) = listing.next().await? {
             rows += page.iter().filter(|(_, record)| !record.columns.is_empty()).count() as u64;
-            let mut attempts = self.records.env.attempts(owner, Pause::Long);
-            while !page.is_empty() {
-                let stamp = self.records.stamp();
-                let writes =
-                    page.iter().filter_map(|(address, record)| write(address, record, stamp)).collect();
-                let lost = self.records.commit_each(writes, stamp.token).await?;
-                let now = self.records.get(&lost).await?;
-                page = lost
-                    .into_iter()
-                    .zip(now)
-                    .filter_map(|(address, record)| Some((address, record?)))
-                    .collect();
-                if !page.is_empty() {
-                    attempts.count()?;
-                }
-            }
+            self.sweep_page(owner, page, &write).await?;
         }
         Ok(rows)
+    }
+
+    pub async fn sweep_page(
+        self,
+        owner: &str,
+        mut page: Vec<Listed>,
+        write: impl Fn(&Address, &Record, Stamp) -> Option<Write>,
+    ) -> Result<()> {
+        let mut attempts = self.records.env.attempts(owner, Pause::Long);
+        while !page.is_empty() {
+            let stamp = self.records.stamp();
+            let writes = page.iter().filter_map(|(address, record)| write(address, record, stamp)).collect();
+            let lost = self.records.commit_each(writes, stamp.token).await?;
+            let now = self.records.get(&lost).await?;
+            page =
+                lost.into_iter().zip(now).filter_map(|(address, record)| Some((address, record?))).collect();
+            if !page.is_empty() {
+                attempts.lost_without_first_pause().await?;
+            }
+        }
+        Ok(())
     }
 }
 
 /// `None` if the entry has no such slot. It stays even with no slots, for its position.
-fn without_views(
+pub(super) fn without_views(
     is_dropped: impl Fn(u64) -> bool,
     address: &Address,
     record: &Record,

@@ -8,6 +8,7 @@
 //! | `watermark` | Moves a view's watermark, and removes what has expired |
 //! | `forget` | Erases what a stream's events say |
 //! | `drop` | Removes a projection |
+//! | `retire` | Removes what a replacement has left |
 //! | `status` | Says how each projection is doing |
 //!
 //! Each is a component that is lent the parts it needs. Only `api` knows the engine.
@@ -18,15 +19,17 @@ mod backfill;
 mod drop;
 mod forget;
 mod held;
+mod listings;
 mod refold;
+mod retire;
 mod status;
 mod target;
 mod watermark;
 
 pub use audit::{Audit, Cause, Drift, Finding};
-#[cfg(feature = "lambda")]
-pub(crate) use backfill::Steps;
 pub use backfill::{Backfill, Backfilled};
+#[cfg(feature = "lambda")]
+pub(crate) use backfill::{Steps, Unfilled};
 pub(crate) use forget::{out_of_reach, snapshot_address};
 pub use held::{Held, HeldState, Redriven};
 pub use status::Status;

@@ -63,6 +63,12 @@ pub(super) async fn status(app: &App, records: &Records, registry: &Registry) ->
             (entry.table.clone(), entry.watermark.and_then(|at| crate::time::at(at).ok()));
         all.insert(name.into(), Status { table, state, reason, backfilled, watermark, ..Status::default() });
     }
+    for (name, entry) in Vec::from_iter(
+        catalog.replacements().filter(|(name, _)| !is_hidden(name) && catalog.is_switching(name)),
+    ) {
+        let (state, reason) = registry.health_of(&catalog, &name).await?;
+        all.insert(name, Status { table: entry.table.clone(), state, reason, ..Status::default() });
+    }
     if catalog.live().any(|(_, entry)| !entry.reads.is_empty()) {
         for (generation, refreshes) in
             PendingRecord::list(records).await?.into_iter().flat_map(|record| record.refreshes)

@@ -14,8 +14,13 @@ pub(super) async fn resolve(
 ) -> Result<(Target, Option<u64>)> {
     let (target, catalog) = (router.app.target(name)?, registry.catalog().await?);
     registry.check_definitions(&catalog)?;
-    registry.adopt(&catalog);
-    let generation = catalog.find_live(name).map(|entry| entry.generation);
+    let states = registry.adopt(&catalog);
+    let generation = match target {
+        Target::Fold(_) => catalog.find_live(name).map(|entry| entry.generation),
+        Target::View(view) => {
+            Some(states[view]).filter(|state| state.is_registered()).map(|state| state.generation)
+        }
+    };
     if let Target::View(view) = target {
         if generation.is_none() {
             let name = view_of(name);

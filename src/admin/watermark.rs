@@ -46,7 +46,8 @@ impl Watermarks<'_> {
         let advance = |catalog: &mut Catalog| {
             let entry = catalog
                 .projections
-                .get_mut(name)
+                .values_mut()
+                .find(|entry| entry.generation == state.generation && !entry.is_dropped)
                 .ok_or_else(|| Error::unavailable("the store's views changed"))?;
             let watermark = entry.watermark.map_or(to, |before| before.max(to));
             Ok((entry.watermark.replace(watermark) != Some(watermark), watermark))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use crate::plan::{ViewDef, rust_view, rust_view_over};
-use crate::projection::{FoldDef, guarded};
+use crate::projection::{FoldDef, guarded, next_of};
 use crate::{BoxError, Error, Event, Exposure, Fold, Layout, Result, RowChange, Shapes, Text, View};
 
 type MayPublish = Box<dyn Fn(&str) -> bool + Send + Sync>;
@@ -115,7 +115,12 @@ impl App {
 
     /// The last stage of each view, which has its rows.
     pub(crate) fn visible_views(&self) -> impl Iterator<Item = &ViewDef> {
-        self.views.iter().filter(|view| !view.is_hidden())
+        self.own_stages().filter(|view| !view.is_hidden())
+    }
+
+    /// All stages but those of the definitions that are being replaced. They keep their places.
+    pub(crate) fn own_stages(&self) -> impl Iterator<Item = &ViewDef> {
+        self.views.iter().take_while(|view| !view.is_old())
     }
 
     /// Calls back with the rows that each batch has changed. A tap may miss changes, and its failure is
@@ -244,7 +249,8 @@ impl App {
     /// The fold or view of this name.
     pub(crate) fn target(&self, name: &str) -> Result<Target> {
         let fold = self.folds.iter().position(|fold| fold.name == name).map(Target::Fold);
-        let view = self.views.iter().position(|view| view.name == name).map(Target::View);
+        let is_meant = |view: &ViewDef| view.name == name || (view.is_new() && next_of(&view.name) == name);
+        let view = self.own_stages().position(is_meant).map(Target::View);
         fold.or(view).ok_or_else(|| unknown_projection(name, self.names()))
     }
 }

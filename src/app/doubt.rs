@@ -8,9 +8,8 @@ use crate::projection::view_of;
 use crate::{Error, Result};
 
 impl App {
-    /// Whether a view reads another.
-    pub(crate) fn may_mean_tables(&self) -> bool {
-        !self.doubts.is_empty() || self.views.iter().any(|view| view.views_read().next().is_some())
+    pub(crate) fn has_sql(&self) -> bool {
+        !self.doubts.is_empty() || self.views.iter().any(|view| view.sql.is_some())
     }
 
     /// Has the views whose `FROM` is one of these names read that table.

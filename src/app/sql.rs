@@ -7,31 +7,39 @@ use serde::de::DeserializeOwned;
 
 use super::App;
 use super::definition::Doubt;
-use crate::plan::{Prepare, ViewDef};
+use crate::plan::{Prepare, Recompile, SqlText, ViewDef};
 use crate::sql::Compiled;
 use crate::{BoxError, Error, Item, Result, sql};
 
 impl App {
-    /// `adapt` is applied to each stage that reads a table.
-    fn add_sql(mut self, text: &str, adapt: impl Fn(ViewDef) -> ViewDef) -> Result<Self> {
-        for Compiled { stages, of_a_table } in sql::compile_file(text)? {
-            let error = stages.as_ref().err().cloned();
-            self.doubts.extend(of_a_table.map(|view| Doubt {
-                of_a_table: adapt(view),
-                error,
-                place: self.views.len(),
-            }));
-            self.views.extend(
-                stages
-                    .into_iter()
-                    .flatten()
-                    .map(|stage| if stage.is_derived() { stage } else { adapt(stage) }),
-            );
+    /// `prepared` is a revision and its function, for each stage that reads a table.
+    fn add_sql(mut self, text: &str, prepared: Option<(u32, Prepare)>) -> Result<Self> {
+        let ((compiled, statements), same) = (sql::compile_file(text)?, prepared.clone());
+        let recompile: Recompile = Arc::new(move |text, is_table| {
+            let mut app = Self::new().add_sql(text, same.clone())?;
+            app.take_for_tables(is_table)?;
+            Ok(app.views)
+        });
+        let file = Arc::<[_]>::from(statements);
+        for Compiled { stages, of_a_table, index } in compiled {
+            let adapt = |stage: ViewDef| {
+                let mut stage = match prepared.clone().filter(|_| !stage.is_derived()) {
+                    Some((revision, prepare)) => stage.prepared(revision, prepare),
+                    None => stage,
+                };
+                let text = || SqlText { file: file.clone(), index, recompile: recompile.clone() };
+                stage.sql = (!stage.is_hidden()).then(text);
+                stage
+            };
+            let (error, place) = (stages.as_ref().err().cloned(), self.views.len());
+            self.doubts.extend(of_a_table.map(|view| Doubt { of_a_table: adapt(view), error, place }));
+            self.views.extend(stages.into_iter().flatten().map(adapt));
         }
         Ok(self)
     }
 
     /// Adds the views that some `CREATE VIEW` statements define. Each may read those before it in the same text.
+    /// One that says `OR REPLACE` takes the place of a store's other definition, at the end of a backfill.
     ///
     /// ```
     /// let app = rowfold::App::new()
@@ -39,7 +47,7 @@ impl App {
     /// # Ok::<(), rowfold::Error>(())
     /// ```
     pub fn sql(self, text: &str) -> Result<Self> {
-        self.add_sql(text, |view| view)
+        self.add_sql(text, None)
     }
 
     /// Adds the views in a file, which may be UTF-8 or UTF-16.
@@ -79,7 +87,7 @@ impl App {
     ) -> Result<Self> {
         let prepare: Prepare =
             Arc::new(move |item| Ok(prepare(item.parse()?)?.as_ref().map(Item::from_serde).transpose()?));
-        self.add_sql(text, |view| view.prepared(revision, prepare.clone()))
+        self.add_sql(text, Some((revision, prepare)))
     }
 
     /// Adds the file that the user named. An app with no projections of its own runs `views.sql`.

@@ -74,11 +74,17 @@ pub(super) async fn check_on(
 
 /// A projection's state in the store, if it is there, and whether it needs or will need a backfill.
 pub(super) async fn standing(engine: &Engine, name: &str) -> Result<(Option<State>, bool)> {
+    let is_replaced = replaces(engine, name);
     if let Some((state, _)) = state_of(engine, name).await? {
-        return Ok((Some(state), state == State::Incomplete));
+        return Ok((Some(state), state == State::Incomplete || is_replaced));
     }
     let view = engine.app.views.iter().find(|view| view.name == name);
     Ok((None, engine.registrar().would_miss(&engine.registry.catalog().await?, view).await.is_some()))
+}
+
+/// Whether a view is to take the place of the store's.
+pub(super) fn replaces(engine: &Engine, name: &str) -> bool {
+    engine.app.views.iter().any(|view| view.name == name && view.is_new())
 }
 
 pub(super) async fn run(session: &Session, app: App, function: Option<String>) -> Result<Exit> {
@@ -105,11 +111,12 @@ pub(super) async fn run(session: &Session, app: App, function: Option<String>) -
             "name": name,
             "kind": if view.is_some() { "view" } else { "fold" },
             "table": view.map(|view| &*view.table),
-            "stages": view.map(|_| engine.app.views.iter().filter(|stage| view_of(&stage.name) == name).count()),
+            "stages": view.map(|_| engine.app.own_stages().filter(|stage| view_of(&stage.name) == name).count()),
             "reads": view.map(|_| sources_of(engine, name)),
             "columns": columns.map(|names| names.iter().map(Text::as_str).collect::<Vec<_>>()),
             "state": state.map_or("new".into(), |state| state.to_string()),
             "needs_backfill": needs_backfill,
+            "replaces": state.is_some() && replaces(engine, name),
             "get_item": get_item,
             "query": query,
             "top": view.and_then(|view| top_query(config.store.table().unwrap_or("TABLE"), view)),
@@ -148,7 +155,12 @@ fn describe(session: &Session, projections: &[Value], feeds: &[Feed], store_exis
         if let Some(stages @ 2..) = projection["stages"].as_u64() {
             source += &format!(" in {stages} stages");
         }
-        let backfill = if projection["needs_backfill"] == true { ", and needs a backfill" } else { "" };
+        let backfill =
+            match [&projection["replaces"], &projection["needs_backfill"]].map(|flag| *flag == true) {
+                [true, _] => ", and a backfill replaces it with this definition",
+                [_, true] => ", and needs a backfill",
+                _ => "",
+            };
         out.line("");
         out.line(escape(&format!(
             "{}: a {}{source}, {}{backfill}",
@@ -173,7 +185,7 @@ fn describe(session: &Session, projections: &[Value], feeds: &[Feed], store_exis
 
 /// The tables and the other views that a view's stages read.
 fn sources_of<'a>(engine: &'a Engine, name: &str) -> Vec<&'a str> {
-    let stages = engine.app.views.iter().filter(|stage| view_of(&stage.name) == name);
+    let stages = engine.app.own_stages().filter(|stage| view_of(&stage.name) == name);
     let sources = stages.flat_map(|stage| {
         (!stage.is_derived()).then_some(&stage.table).into_iter().chain(stage.views_read())
     });

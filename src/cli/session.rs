@@ -11,6 +11,7 @@ use super::publishing::Publishing;
 use crate::config::{Config, Settings, Url};
 use crate::history::State;
 use crate::journal::PostgresJournal;
+use crate::projection::next_of;
 use crate::registry::Role;
 use crate::store::Store;
 use crate::{App, Engine, EngineBuilder, Error, Item, Result, StreamId};
@@ -140,7 +141,7 @@ impl Session {
 /// A projection's state and the reason for it, or `None` if the store does not have it.
 pub(super) async fn state_of(engine: &Engine, name: &str) -> Result<Option<(State, String)>> {
     let catalog = engine.registry.catalog().await?;
-    if catalog.find_live(name).is_none() {
+    if catalog.find_live(name).is_none() && !catalog.is_switching(name) {
         return Ok(None);
     }
     engine
@@ -152,6 +153,15 @@ pub(super) async fn state_of(engine: &Engine, name: &str) -> Result<Option<(Stat
 
 /// Says so if a projection's rows cannot be trusted, and gives whether they can.
 pub(super) async fn warn_unless_live(engine: &Engine, name: &str) -> Result<bool> {
+    if engine.app.target(&next_of(name)).is_ok() && state_of(engine, &next_of(name)).await?.is_some() {
+        tell(
+            "warning",
+            format_args!(
+                "`{name}` has a new definition, and its rows are not yet by that; run `rowfold backfill {name}`"
+            ),
+        );
+        return Ok(false);
+    }
     match state_of(engine, name).await? {
         Some((State::Incomplete, why)) => {
             let is_declared = engine.app.target(name).is_ok();

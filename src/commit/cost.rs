@@ -3,9 +3,8 @@
 use super::pack::{cluster, pack, remove_steps};
 use super::read_set::{ReadId, ReadSet};
 use super::work::Step;
-use crate::store::{Address, Limits, Record, Write};
+use crate::store::{Address, Limits, READ_UNIT_BYTES, Record, Write};
 
-const READ_UNIT_BYTES: usize = 4096;
 const WRITE_UNIT_BYTES: usize = 1024;
 /// A write costs this many times as much in a transaction.
 const IN_TRANSACTION: usize = 2;

@@ -11,6 +11,7 @@
 //! each record says which batches it stems from, and a batch's own records stay until all of those are done.
 
 use futures_util::future::try_join_all;
+use indexmap::IndexSet;
 
 use super::refresh::{self, Refreshes};
 use crate::records::{Records, Stamp, format};
@@ -53,6 +54,7 @@ pub(crate) struct Lineage {
 #[derive(Clone, PartialEq)]
 pub(crate) struct PendingTask {
     pub generation: u64,
+    /// Never a shadow's address, since the task may outlast that.
     pub row: Address,
     /// The items whose inputs wait for it, by the hashes of their entries' names.
     pub items: Vec<u64>,
@@ -86,6 +88,11 @@ impl PendingRecord {
         !self.tasks.is_empty() || !self.refreshes.is_empty()
     }
 
+    /// Those of the stages that it has work for, with repeats.
+    pub fn generations(&self) -> impl Iterator<Item = u64> {
+        self.tasks.iter().map(|task| task.generation).chain(self.refreshes.keys().copied())
+    }
+
     fn partition(number: u64) -> String {
         format!("{OWNER}#{:x}", number % PARTITIONS)
     }
@@ -109,12 +116,18 @@ impl PendingRecord {
         found.filter_map(|(address, record)| Some(Self::read(address, &*record?))).collect()
     }
 
-    pub async fn wait_for_its_commit(&self, records: &Records) -> Result<()> {
+    /// `locate` says where a task's row is now.
+    pub async fn wait_for_its_commit(
+        &self,
+        records: &Records,
+        locate: impl Fn(&PendingTask) -> Address,
+    ) -> Result<()> {
         if self.has_ended || self.written.is_empty() {
             return Ok(());
         }
-        let rows = self.tasks.iter().map(|task| &task.row);
-        records.wait_for_commits(&Vec::from_iter(self.written.iter().chain(rows).cloned())).await
+        let addresses =
+            IndexSet::<_>::from_iter(self.written.iter().cloned().chain(self.tasks.iter().map(locate)));
+        records.wait_for_commits(&Vec::from_iter(addresses)).await
     }
 
     /// The write that stores it for the first time. A commit whose other writes all delete leaves its token

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::feed::{Change, ChangeKind, Input, Position, Unreadable};
 use crate::ledger::{ItemChange, is_item_entry};
-use crate::plan::ViewDef;
 use crate::projection::FoldDef;
 use crate::records::{Stamp, format};
 use crate::store::{Address, Record, Write};
@@ -134,19 +133,19 @@ impl DeadLetter {
         }
     }
 
-    pub fn of_item(view: &ViewDef, item: &ItemChange, reason: &dyn Display) -> Self {
+    pub fn of_item(stage: &str, item: &ItemChange, reason: &dyn Display) -> Self {
         let mut position = Vec::new();
         item.position.put(&mut position);
         let payload = Item::new().with("keys", item.keys()).with("position", Value::Binary(position));
         Self {
             payload,
-            ..Self::new(&view.name, &item.entry, item.keys().to_string(), Some(&item.position), reason)
+            ..Self::new(stage, &item.entry, item.keys().to_string(), Some(&item.position), reason)
         }
     }
 
     /// `sources` are the keys of the items that it comes from.
-    pub fn of_derived_item(view: &ViewDef, entry: &str, ordinal: u32, sources: &str, reason: &str) -> Self {
-        Self::new(&view.name, &format!("{entry}#{ordinal}"), sources.into(), None, &reason)
+    pub fn of_derived_item(stage: &str, entry: &str, ordinal: u32, sources: &str, reason: &str) -> Self {
+        Self::new(stage, &format!("{entry}#{ordinal}"), sources.into(), None, &reason)
     }
 
     /// The name of the entry, if it is about an item of a derived stage.
@@ -154,16 +153,17 @@ impl DeadLetter {
         self.subject.rsplit_once('#').map(|(entry, _)| entry).filter(|_| !self.is_of_a_derived_row())
     }
 
-    pub fn of_late_item(view: &ViewDef, item: &ItemChange, time: i64, boundary: i64) -> Self {
+    pub fn of_late_item(stage: &str, item: &ItemChange, time: i64, boundary: i64) -> Self {
         let [shown, limit] = [time, boundary].map(|micros| crate::time::at(micros).unwrap_or_default());
         let reason = format_args!("its time, {shown}, is before {limit}; it was applied");
-        Self { late: Some((time, boundary)), ..Self::of_item(view, item, &reason) }
+        Self { late: Some((time, boundary)), ..Self::of_item(stage, item, &reason) }
     }
 
     /// For a derived row that cannot be made. Its key ends with that of the item whose row it is.
-    pub fn of_derived_row(view: &ViewDef, row: &Address, error: &dyn Display) -> Self {
+    pub fn of_derived_row(stage: &str, row: &Address, error: &dyn Display) -> Self {
+        let row = row.in_place();
         let reason = format_args!("the row `{row}` cannot be made: {error}");
-        Self::new(&view.name, &format!("{ROW}{row}"), row.to_string(), None, &reason)
+        Self::new(stage, &format!("{ROW}{row}"), row.to_string(), None, &reason)
     }
 
     pub fn is_of_a_derived_row(&self) -> bool {

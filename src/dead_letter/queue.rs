@@ -33,6 +33,42 @@ impl StoredLetter {
 }
 
 impl DeadLetters<'_> {
+    /// Makes the writes that `change` gives for each letter that can be read, each alone.
+    async fn change_all(
+        self,
+        change: impl Fn(Kind, Listed, DeadLetter) -> Result<Option<Write>>,
+    ) -> Result<()> {
+        for (kind, partition) in Kind::all_partitions() {
+            let mut pages = self.0.partition(partition);
+            while let Some(page) = pages.next().await? {
+                let of_record = |(address, record): Listed| {
+                    let letter = DeadLetter::read(&address, &record).ok()?;
+                    change(kind, (address, record), letter).transpose()
+                };
+                let writes = page.into_iter().filter_map(of_record).collect::<Result<_>>()?;
+                self.0.commit_each(writes, self.0.stamp().token).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn remove_all(self, is_picked: impl Fn(Kind, &DeadLetter) -> bool) -> Result<()> {
+        self.change_all(|kind, (address, _), letter| {
+            Ok(is_picked(kind, &letter).then(|| Write::set(address, None)))
+        })
+        .await
+    }
+
+    /// Copies letters to the stage that `rename` gives for theirs, unless that has one for the same input.
+    pub async fn copy_all(self, rename: impl Fn(&str) -> Option<String>) -> Result<()> {
+        let copy = |kind, _, mut letter: DeadLetter| {
+            let Some(stage) = rename(&letter.projection) else { return Ok(None) };
+            letter.projection = stage;
+            Ok(Some(Write { expect: Expect::Absent, ..letter.write(kind, self.0.stamp())? }))
+        };
+        self.change_all(copy).await
+    }
+
     /// Stores a held letter. One without a copy of its input never replaces one with: the record may have
     /// been acknowledged because that copy was parked.
     pub async fn hold(self, letter: &DeadLetter) -> Result<()> {

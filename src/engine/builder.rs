@@ -11,6 +11,7 @@ use crate::journal::Journal;
 use crate::outbox::{JobOptions, Outbox};
 use crate::records::{Clock, Environment, Records, Upstream};
 use crate::registry::{Catalog, Registry, Role};
+use crate::replace::{self, FencedStore};
 use crate::source::SourceTables;
 use crate::stage::{OnPoison, Router};
 use crate::store::Store;
@@ -144,16 +145,17 @@ impl EngineBuilder {
     /// Checks the definitions, against each other and against the store, and registers new views.
     /// The store's tables must exist, unless this is to [make them](Self::provision).
     pub async fn start(mut self) -> Result<Engine> {
-        if self.app.may_mean_tables() {
-            Box::pin(self.take_known_tables()).await?;
-        }
-        let (provisions, role, engine) = (self.provisions, self.role, self.build()?);
-        if provisions {
-            engine.records.store.provision().await?;
-            if let Some(journal) = &engine.upstream.journal {
+        self.app.check()?;
+        if self.provisions {
+            self.store.provision().await?;
+            if let Some(journal) = &self.journal {
                 journal.provision().await?;
             }
         }
+        if self.app.has_sql() {
+            Box::pin(self.fit_to_the_store()).await?;
+        }
+        let (role, engine) = (self.role, self.build()?);
         // A fold's rows guard their own definition. So where requests are billed, a worker with no views
         // starts without any.
         let is_billed = engine.records.limits().single_writes_are_cheaper;
@@ -166,15 +168,19 @@ impl EngineBuilder {
         Ok(engine)
     }
 
-    /// A name that the store knows as a table's is one, even if an earlier view has it too.
-    async fn take_known_tables(&mut self) -> Result<()> {
-        if self.provisions {
-            self.store.provision().await?;
-        }
+    /// What SQL means depends on the store. A name that it knows as a table's is one, even if an earlier view
+    /// has it too, and a view may be there with another definition.
+    async fn fit_to_the_store(&mut self) -> Result<()> {
         let env = Environment::new(self.clock.clone(), 0, self.patience);
-        let catalog = Catalog::stored(&Records { store: self.store.clone(), env: env.into() }).await?;
-        let is_read = |name: &str| catalog.live().any(|(_, view)| view.table.as_deref() == Some(name));
-        self.app.take_for_tables(|name| catalog.feeds.contains_key(name) || is_read(name))
+        let records = Records { store: self.store.clone(), env: env.into() };
+        let catalog = Catalog::stored(&records).await?;
+        let is_table = |name: &str| {
+            catalog.feeds.contains_key(name)
+                || catalog.live().any(|(_, view)| view.table.as_deref() == Some(name))
+                || self.bindings.iter().any(|(bound, _)| bound == name)
+        };
+        self.app.take_for_tables(is_table)?;
+        replace::add_versions(&mut self.app, (&records, &catalog), self.role, &is_table).await
     }
 
     /// An engine that has not looked at its store.
@@ -191,16 +197,22 @@ impl EngineBuilder {
         let seed = seed.map_err(|error| Error::misuse(format_args!("no randomness: {error}")))?;
         let records =
             Records { store: self.store, env: Arc::new(Environment::new(self.clock, seed, self.patience)) };
+        let (registry, fenced) = (
+            Registry::new(records.clone(), app.clone(), self.role),
+            FencedStore::new(&records, &app).map(Arc::new),
+        );
+        let records = Records { store: fenced.clone().map_or(records.store, |fenced| fenced), ..records };
         // A replay's commits may not be durable yet, so it delivers no job.
         let delivers_at_once = self.job_options.delivers_at_once && !is_replay;
         Ok(Engine {
             router: Arc::new(router),
             upstream: Upstream { journal: self.journal, tables: self.sources, env: records.env.clone() },
-            registry: Registry::new(records.clone(), app.clone(), self.role),
+            registry,
             committer: Committer::new(records.clone(), self.cache_bytes, is_replay),
             outbox: Outbox::new(records.clone(), app.clone(), delivers_at_once),
             app,
             records,
+            fenced,
             job_options: self.job_options,
             folds_after_commands: self.folds_after_commands,
             command_counters: Arc::default(),

@@ -10,6 +10,7 @@ use crate::journal::Journal;
 use crate::outbox::{JobOptions, Outbox};
 use crate::records::{Records, Upstream};
 use crate::registry::Registry;
+use crate::replace::FencedStore;
 use crate::stage::{Batch, Pipeline, Registrar, Router};
 use crate::store::Store;
 use crate::time::Timestamp;
@@ -36,6 +37,8 @@ pub struct Engine {
     pub(crate) app: Arc<App>,
     pub(crate) router: Arc<Router>,
     pub(crate) records: Records,
+    /// The store of `records`, if the app replaces a view.
+    pub(crate) fenced: Option<Arc<FencedStore>>,
     pub(crate) upstream: Upstream,
     pub(crate) registry: Registry,
     pub(super) committer: Committer,
@@ -114,6 +117,12 @@ impl Engine {
         Pipeline { router, records, upstream, registry, committer, outbox, dispatcher: self }
     }
 
+    /// The store that the engine was given.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn own_store(&self) -> &dyn Store {
+        &*self.registry.records.store
+    }
+
     pub(crate) fn registrar(&self) -> Registrar<'_> {
         self.pipeline().registrar()
     }
@@ -130,6 +139,7 @@ impl Engine {
             committer: Committer::new(records.clone(), 0, self.committer.estimates_cost),
             outbox: self.outbox.through(records.clone()),
             records,
+            fenced: self.fenced.clone(),
             job_options: self.job_options,
             folds_after_commands: self.folds_after_commands,
             command_counters: self.command_counters.clone(),

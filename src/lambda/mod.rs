@@ -15,8 +15,8 @@ use serde_json::value::RawValue;
 use tracing::Instrument;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{self, Config};
-use crate::{App, Error, Result};
+use crate::config::{self, Config, variable};
+use crate::{App, Error, Result, mapping};
 
 /// How long before the deadline the response must be on its way.
 const MARGIN: Duration = Duration::from_millis(250);
@@ -47,10 +47,6 @@ pub fn run(app: App) -> ExitCode {
             ExitCode::from(2)
         }
     }
-}
-
-fn variable(name: &str) -> String {
-    std::env::var(name).unwrap_or_default()
 }
 
 async fn serve(app: App) -> Result<()> {
@@ -86,7 +82,9 @@ async fn start(app: App) -> Result<Function> {
     for view in &app.views {
         view.findings.iter().for_each(|finding| tracing::warn!(view = &*view.name, "{}", finding.message));
     }
-    Ok(Function::new(config.worker(app, journal).await?.start().await?))
+    let engine = config.worker(app, journal).await?.start().await?;
+    mapping::flag_unfed_old_views(&config, &engine).await?;
+    Ok(Function::new(engine))
 }
 
 /// The records of those views' tables would otherwise be acknowledged, and reach no view.

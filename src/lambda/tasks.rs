@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::queue::Queue;
-use crate::admin::Steps;
+use crate::admin::{Steps, Unfilled};
 use crate::config::Config;
+use crate::config::variable;
 use crate::history::{Audit, Backfill};
 use crate::mapping::{self, Mappings};
 use crate::store::Segment;
@@ -67,10 +68,6 @@ impl Task {
     }
 }
 
-fn variable(name: &str) -> String {
-    std::env::var(name).unwrap_or_default().trim().into()
-}
-
 fn number(name: &str, default: u32, most: u32) -> Result<u32> {
     let text = variable(name);
     let number = if text.is_empty() { Some(default) } else { text.parse().ok() };
@@ -99,12 +96,16 @@ impl Tasks {
 
     /// Folds are left out: one that has effects would emit them for all of history.
     pub async fn send_backfills(&self, engine: &Engine) -> Result<()> {
-        let flags = engine.unfilled().await?.flags;
-        if !self.backfills || flags.is_empty() {
+        if !self.backfills {
+            return Ok(());
+        }
+        let Unfilled { flags, is_replacing, .. } = engine.unfilled().await?;
+        if flags.is_empty() && !is_replacing {
             return Ok(());
         }
         self.check_mappings(engine).await?;
-        let scans = (0..self.segments).map(|segment| Task::Scan { segment, flags: flags.clone() });
+        let segments = if flags.is_empty() { 0 } else { self.segments };
+        let scans = (0..segments).map(|segment| Task::Scan { segment, flags: flags.clone() });
         self.send(engine, scans.chain([Task::Finish { flags: flags.clone() }]).collect()).await
     }
 
@@ -163,7 +164,7 @@ impl Tasks {
         deadline: Instant,
     ) -> Result<()> {
         let before = engine.unfilled().await?;
-        if !self.backfills || before.flags.is_empty() {
+        if !self.backfills || (before.flags.is_empty() && !before.is_replacing) {
             return Ok(());
         }
         let is_overtaken = before.flags.iter().any(|flag| !flags.contains(flag));

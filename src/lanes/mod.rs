@@ -47,7 +47,7 @@ impl Engine {
         let journal = (self.upstream.journal()? as &dyn Any).downcast_ref::<PostgresJournal>();
         let journal = journal
             .ok_or_else(|| Error::misuse("this needs a Postgres journal; give --events postgres://..."))?;
-        let store = PostgresStore::of(&*self.records.store);
+        let store = PostgresStore::of(self.own_store());
         Ok(Lanes {
             engine: self,
             journal,

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::filter;
 use crate::config::Config;
+use crate::plan::ViewDef;
 use crate::stage::EVENTS;
 use crate::{Engine, Error};
 
@@ -19,43 +20,79 @@ pub(crate) struct Feed {
     pub filter: Option<Value>,
 }
 
+/// The names of each table's key attributes, by the name that views use for it.
+type Keys = BTreeMap<String, Vec<String>>;
+
 /// `warn` is told of a table whose keys cannot be found out. Its feed then has no filter.
 pub(crate) async fn feeds(config: &Config, engine: &Engine, warn: impl Fn(&Error)) -> Vec<Feed> {
-    let mut keys = BTreeMap::new();
-    for table in &engine.router.tables {
+    feeds_with_keys(config, engine, &keys_of(engine, warn).await)
+}
+
+async fn keys_of(engine: &Engine, warn: impl Fn(&Error)) -> Keys {
+    let mut keys = Keys::new();
+    for table in engine.router.tables.iter().filter(|table| is_read(engine, &table.name)) {
         if let Some(sources) = &engine.upstream.tables {
             let key_names = sources.key_names(&table.real_name).await.inspect_err(&warn);
             keys.insert(table.name.to_string(), key_names.unwrap_or_default());
         }
     }
-    feeds_with_keys(config, engine, &keys)
+    keys
 }
 
-/// `keys` has the names of each table's key attributes, by the name that views use for it.
-pub(crate) fn feeds_with_keys(
-    config: &Config,
-    engine: &Engine,
-    keys: &BTreeMap<String, Vec<String>>,
-) -> Vec<Feed> {
+/// A stack is made from the SQL file alone, so a definition that is being replaced has no say in its mappings.
+fn is_read(engine: &Engine, table: &str) -> bool {
+    engine.app.own_stages().any(|view| view.table == table)
+}
+
+fn readers<'a>(engine: &'a Engine, table: &'a str) -> impl Iterator<Item = &'a ViewDef> + Clone {
+    engine.app.views.iter().filter(move |view| view.table == table && !view.is_derived())
+}
+
+pub(crate) fn feeds_with_keys(config: &Config, engine: &Engine, keys: &Keys) -> Vec<Feed> {
     let (app, mut feeds) = (&engine.app, Vec::new());
     let events = config.events_table().filter(|_| !app.folds.is_empty());
-    for table in &engine.router.tables {
+    for table in engine.router.tables.iter().filter(|table| is_read(engine, &table.name)) {
         let key_names = keys.get(&*table.name).map_or(&[][..], Vec::as_slice);
         // With no journal named, any table may be the one that holds the events.
         let holds_events = !app.folds.is_empty() && events.is_none_or(|events| table.real_name == events);
+        let views = readers(engine, &table.name).filter(|view| !view.is_old());
         feeds.push(Feed {
             name: table.name.to_string(),
             real_name: table.real_name.to_string(),
-            needs_old_image: app
-                .views
-                .iter()
-                .any(|view| view.table == table.name && view.input.keeps_expired),
-            filter: filter::criteria(app, &[&table.name], key_names, holds_events),
+            needs_old_image: views.clone().any(|view| view.input.keeps_expired),
+            filter: filter::criteria(app, views, key_names, holds_events),
         });
     }
     if let Some(events) = events.filter(|events| feeds.iter().all(|feed| feed.real_name != *events)) {
-        let filter = filter::criteria(app, &[], &[], true);
+        let filter = filter::criteria(app, [], &[], true);
         feeds.push(Feed { name: EVENTS.into(), real_name: events.into(), needs_old_image: false, filter });
     }
     feeds
+}
+
+/// Flags each stage that is being replaced, and that needs records which the new mappings leave out. After a
+/// rollback it would otherwise pass for complete.
+#[cfg(feature = "lambda")]
+pub(crate) async fn flag_unfed_old_views(config: &Config, engine: &Engine) -> crate::Result<()> {
+    if !engine.app.views.iter().any(ViewDef::is_old) {
+        return Ok(());
+    }
+    let keys = keys_of(engine, |error| tracing::warn!(%error, "a table's keys")).await;
+    let feeds = feeds_with_keys(config, engine, &keys);
+    for (view, state) in engine.app.views.iter().zip(engine.registry.views()) {
+        // With its keys unknown, nothing says what the deployed filter is.
+        let key_names = keys.get(&*view.table).filter(|names| !names.is_empty());
+        let is_fed =
+            feeds.iter().find(|feed| view.table == feed.name).zip(key_names).is_some_and(|(feed, names)| {
+                filter::passes_all(
+                    feed.filter.as_ref(),
+                    filter::criteria(&engine.app, [view], names, false).as_ref(),
+                )
+            });
+        if view.is_old() && !view.is_derived() && state.is_registered() && !is_fed {
+            let reason = "it is being replaced, and the new mappings may leave out changes that it needs";
+            engine.registry.raise(state.generation, crate::registry::Flag::Incomplete, reason).await?;
+        }
+    }
+    Ok(())
 }

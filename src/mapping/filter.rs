@@ -6,17 +6,21 @@
 use serde_json::{Map, Value, json};
 
 use crate::App;
-use crate::plan::KeyTest;
+use crate::plan::{KeyTest, ViewDef};
 
 /// What a mapping takes without a raised quota.
 const MAX_PATTERNS: usize = 5;
 const MAX_PATTERN_BYTES: usize = 4096;
 
-/// A mapping's `FilterCriteria` for a table, or `None` if every record is needed. `names` are what
-/// views call it.
-pub(super) fn criteria(app: &App, names: &[&str], key_names: &[String], holds_events: bool) -> Option<Value> {
+/// A mapping's `FilterCriteria` for these views of a table, or `None` if every record is needed.
+pub(super) fn criteria<'a>(
+    app: &App,
+    views: impl IntoIterator<Item = &'a ViewDef>,
+    key_names: &[String],
+    holds_events: bool,
+) -> Option<Value> {
     let mut tests = Vec::<Map<String, Value>>::new();
-    for view in app.views.iter().filter(|view| names.contains(&&*view.table) && !view.is_derived()) {
+    for view in views {
         let on_keys = view.input.key_tests.iter().filter(|(name, _)| key_names.iter().any(|key| key == name));
         let matcher = |test: &KeyTest| match test {
             KeyTest::Equals(text) => json!({ "S": [&**text] }),
@@ -42,6 +46,15 @@ pub(super) fn criteria(app: &App, names: &[&str], key_names: &[String], holds_ev
     fits.then(|| json!({ "Filters": patterns.iter().map(|pattern| json!({ "Pattern": pattern })).collect::<Vec<_>>() }))
 }
 
+/// Whether a filter has all the patterns of another. Patterns are alternatives, and `None` passes every record.
+#[cfg(feature = "lambda")]
+pub(super) fn passes_all(filter: Option<&Value>, needed: Option<&Value>) -> bool {
+    let patterns = |criteria: &Value| criteria["Filters"].as_array().cloned().unwrap_or_default();
+    filter.is_none_or(|has| {
+        needed.is_some_and(|needed| patterns(needed).iter().all(|one| patterns(has).contains(one)))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -49,7 +62,7 @@ mod tests {
     fn filter_for(conditions: &[&str]) -> Option<Vec<String>> {
         let view = |(n, condition)| format!("CREATE VIEW v{n} AS SELECT count(*) FROM t WHERE {condition};");
         let app = App::new().sql(&conditions.iter().enumerate().map(view).collect::<String>()).unwrap();
-        let criteria = criteria(&app, &["t"], &["PK".into(), "SK".into()], false)?;
+        let criteria = criteria(&app, &app.views, &["PK".into(), "SK".into()], false)?;
         Some(
             criteria["Filters"]
                 .as_array()?

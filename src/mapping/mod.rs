@@ -6,5 +6,7 @@ mod problems;
 
 #[cfg(feature = "cli")]
 pub(crate) use feeds::feeds_with_keys;
+#[cfg(feature = "lambda")]
+pub(crate) use feeds::flag_unfed_old_views;
 pub(crate) use feeds::{Feed, feeds};
 pub(crate) use problems::Mappings;

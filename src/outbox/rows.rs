@@ -18,13 +18,12 @@ fn changes_a_row(write: &Write) -> bool {
 }
 
 impl Outbox {
-    fn view_with_effects(&self, name: &str) -> Option<&ViewDef> {
-        self.app.views.iter().find(|view| view.name == name && view.has_effects())
-    }
-
-    /// Adds the writes that store the effects of these writes to a projection's rows.
-    pub async fn with_effects(&self, projection: &str, mut writes: Vec<Write>) -> Result<Vec<Write>> {
-        let Some(view) = self.view_with_effects(projection) else { return Ok(writes) };
+    /// Adds the writes that store the effects of these writes to a view's rows. A shadow has none.
+    pub async fn with_effects(&self, view: &ViewDef, mut writes: Vec<Write>) -> Result<Vec<Write>> {
+        if !view.has_effects() {
+            return Ok(writes);
+        }
+        let projection = &*view.name;
         let rows = writes.iter().filter(|write| changes_a_row(write)).map(|write| &write.address);
         let addresses: Vec<_> =
             rows.flat_map(|row| [row.clone(), Sequence::of_row(projection, row)]).collect();
@@ -51,9 +50,22 @@ impl Outbox {
         Ok(writes)
     }
 
-    /// How many of a projection's rows one commit can write, besides one other record.
-    pub fn rows_in_a_commit(&self, projection: &str, limits: Limits) -> usize {
-        let writes_per_row = self.view_with_effects(projection).map_or(1, |_| WRITES_FOR_A_ROW_WITH_EFFECTS);
+    /// The same for a projection of the app, which may be a fold.
+    pub async fn with_effects_of(&self, projection: &str, writes: Vec<Write>) -> Result<Vec<Write>> {
+        match self.view(projection) {
+            Some(view) => self.with_effects(view, writes).await,
+            None => Ok(writes),
+        }
+    }
+
+    fn view(&self, name: &str) -> Option<&ViewDef> {
+        self.app.own_stages().find(|view| view.name == name)
+    }
+
+    /// How many rows of a view, or with `None` of a fold, one commit can write, besides one other record.
+    pub fn rows_in_a_commit(view: Option<&ViewDef>, limits: Limits) -> usize {
+        let writes_per_row =
+            if view.is_some_and(ViewDef::has_effects) { WRITES_FOR_A_ROW_WITH_EFFECTS } else { 1 };
         ((limits.commit_writes - 1) / writes_per_row).max(1)
     }
 
@@ -68,12 +80,12 @@ impl Outbox {
         beside: &Beside<'_>,
     ) -> Result<bool> {
         let limits = self.records.limits();
-        let most = self.rows_in_a_commit(projection, self.records.paced_limits());
+        let most = Self::rows_in_a_commit(self.view(projection), self.records.paced_limits());
         let (mut rest, mut count) = (&writes[..], most);
         loop {
             count = count.min(rest.len());
             let mut commit = self
-                .with_effects(projection, [std::slice::from_ref(&guard), &rest[..count]].concat())
+                .with_effects_of(projection, [std::slice::from_ref(&guard), &rest[..count]].concat())
                 .await?;
             commit.extend(beside(&rest[..count])?);
             match check_limits(&commit, limits) {

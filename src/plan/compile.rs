@@ -14,13 +14,12 @@ use super::select::Rows;
 use super::stage::Stage;
 use super::survey::Survey;
 use super::timing::Timing;
-use super::view::{ViewDef, ViewInput, join_definitions};
+use super::view::{Version, ViewDef, ViewInput, join_definitions};
 use crate::operator::{
     Aggregate, AggregateFunction, Frame, Group, Operator, Percentiles, Project, Ranked, Select, Versions,
     Window,
 };
 use crate::projection::is_internal;
-use crate::value::hex_hash;
 use crate::{Error, Item, Key, Number, Result, Text};
 
 /// A view's stages, and what a later query needs to read it.
@@ -31,7 +30,7 @@ pub(crate) fn compile(plan: Plan) -> Result<(Vec<ViewDef>, StoredView)> {
     join_definitions(&mut stages, views.iter().map(|view| &*view.digest));
     let mut digest = String::new();
     if let Some(own) = stages.last_mut() {
-        (own.findings, digest) = (findings, hex_hash(own.definition.as_bytes()));
+        (own.findings, digest) = (findings, own.digest());
     }
     let typed = |(name, expr): &(Text, Expr)| (name.clone(), expr.ty());
     let shown =
@@ -69,6 +68,8 @@ fn of_stage(LoweredStage { stage, branches }: LoweredStage) -> ViewDef {
         findings: Vec::new(),
         survey: Survey::of(&stage),
         correction: correction(&stage),
+        sql: None,
+        version: Version::Only,
     }
 }
 

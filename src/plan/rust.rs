@@ -9,7 +9,7 @@ use super::logical::built_in;
 use super::scalar::{MOST_FAN_OUT, too_many_rows};
 use super::schema::Schema;
 use super::survey::Survey;
-use super::view::{ViewDef, ViewInput, join_definitions};
+use super::view::{Version, ViewDef, ViewInput, join_definitions};
 use crate::operator::{Contribution, Mapped, Mapper, Project, Ranked, RustView};
 use crate::projection::{
     Hints, Ranking, declared_columns, guarded, hidden_stage, kind_problem, reserved_field,
@@ -129,6 +129,8 @@ fn stage<V: View>(view: Arc<V>) -> ViewDef {
         findings: Vec::new(),
         survey: Survey::default(),
         correction: 0,
+        sql: None,
+        version: Version::Only,
         name,
         table,
         definition,

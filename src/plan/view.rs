@@ -7,6 +7,7 @@ use super::branch::Branch;
 use super::expr::RECORD_TIME;
 use super::lint::Finding;
 use super::schema::{KeyTest, Schema};
+use super::sql_text::SqlText;
 use super::survey::Survey;
 use super::timing::{Times, Timing};
 use crate::operator::{Contribution, Emitter, Mapped, Mapper, Operator};
@@ -47,6 +48,23 @@ pub(crate) struct ViewDef {
     /// The number of the last correction to rowfold that changed what this definition gives, or 0. Rows that
     /// were made before it need repair. Correction 1 has times compared as times wherever SQL shows them.
     pub correction: u32,
+    /// On the last stage of a SQL view.
+    pub sql: Option<SqlText>,
+    pub version: Version,
+}
+
+/// While a view is replaced, an app has the stages of both definitions, under the same names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Version {
+    Only,
+    /// It is to take the place of the store's stage with this generation, or with 0 of none.
+    New {
+        replaces: u64,
+    },
+    /// The store's stage with this generation. Such stages come after all the others.
+    Old {
+        generation: u64,
+    },
 }
 
 /// What a view takes from its table.
@@ -78,6 +96,18 @@ impl ViewDef {
         !self.branches.is_empty()
     }
 
+    pub fn is_new(&self) -> bool {
+        matches!(self.version, Version::New { .. })
+    }
+
+    pub fn is_old(&self) -> bool {
+        matches!(self.version, Version::Old { .. })
+    }
+
+    pub fn digest(&self) -> String {
+        hex_hash(self.definition.as_bytes())
+    }
+
     /// The stages whose rows it reads, each once.
     pub fn stages_read(&self) -> Vec<String> {
         let names = self.branches.iter().flat_map(Branch::reads).map(ToString::to_string);
@@ -92,11 +122,6 @@ impl ViewDef {
     /// Whether the planner has made it for a later stage, as opposed to a user having given it its name.
     pub fn is_part_of_a_view(&self) -> bool {
         self.definition.contains(STAGE_OF)
-    }
-
-    /// What follows its name in the `pk` of one of its rows. `None` for any other `pk`.
-    pub fn partition_of<'a>(&self, pk: &'a str) -> Option<&'a str> {
-        pk.strip_prefix(&*self.name).filter(|rest| rest.is_empty() || rest.starts_with('#'))
     }
 
     /// Whether its rows change as time passes.

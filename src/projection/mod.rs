@@ -44,4 +44,4 @@ pub use trial::Trial;
 pub(crate) use user_code::{guarded, panicked};
 pub use view::{View, ViewSpec};
 
-pub(crate) use stage_name::{hidden_stage, is_hidden, view_of};
+pub(crate) use stage_name::{hidden_stage, is_hidden, next_of, replaced_by, view_of};

@@ -53,15 +53,16 @@ impl RowReader<'_> {
     /// Reads at most this many of the store's pages.
     pub async fn list(self, name: &str, most_pages: usize, order: Order) -> Result<Rows> {
         let (catalog, definition) = (self.registry.catalog().await?, self.registry.definition(name).await?);
-        let generation = catalog.find_live(name).map(|entry| entry.generation);
+        let (generation, is_switching) =
+            (catalog.find_live(name).map(|entry| entry.generation), catalog.is_switching(name));
         let ranking = definition.ranking.as_ref().filter(|_| order == Order::Ranked);
         let (spool, mut listing, mut count) = (Spool::default(), self.records.list(Space::Rows, name), 0);
         for _ in 0..most_pages {
             let Some(page) = listing.next().await? else { break };
             for (address, record) in page {
                 format::refuse_newer(&address, &record)?;
-                let is_of_a_dropped_view =
-                    format::generation_of(&record).is_some_and(|own| Some(own) != generation);
+                let is_of_a_dropped_view = format::generation_of(&record)
+                    .is_some_and(|own| generation.is_none_or(|live| own != live) && !is_switching);
                 if record.columns.is_empty() || is_of_a_dropped_view {
                     continue;
                 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::catalog::{Catalog, Definition};
+use super::catalog::{Catalog, Definition, Registered};
 use super::role::Role;
 use crate::app::{Target, unknown_projection};
-use crate::projection::{is_hidden, view_of};
+use crate::plan::Version;
+use crate::projection::{is_hidden, next_of, view_of};
 use crate::records::{Pause, Records, format};
 use crate::value::hex_hash;
 use crate::{App, Error, Result, Text};
@@ -17,8 +18,9 @@ use crate::{App, Error, Result, Text};
 const LOOK_FOR_VIEWS: Duration = Duration::from_secs(30);
 
 pub(crate) struct Registry {
-    pub(super) records: Records,
-    pub(super) app: Arc<App>,
+    /// On the store itself, with no fences.
+    pub records: Records,
+    pub app: Arc<App>,
     pub role: Role,
     declared: Arc<[Declared]>,
     /// In the order of the app's views.
@@ -34,6 +36,7 @@ pub(crate) struct Declared {
     pub target: Target,
     pub definition: Definition,
     pub digest: String,
+    pub version: Version,
 }
 
 /// What the catalog last said of one of the app's views.
@@ -43,6 +46,8 @@ pub(crate) struct ViewState {
     pub generation: u64,
     /// In epoch microseconds.
     pub watermark: Option<i64>,
+    /// Whether it is listed as a replacement, and keeps its rows in the shadow of those that readers see.
+    pub is_shadow: bool,
 }
 
 impl ViewState {
@@ -57,7 +62,15 @@ impl Declared {
         let declare = |name: &Text, target, columns: &Option<Vec<Text>>, definition: Definition| {
             let columns = columns.as_ref().map(|names| names.iter().map(Text::to_string).collect());
             let digest = hex_hash(definition.text.as_bytes());
-            Self { name: name.clone(), target, digest, definition: Definition { columns, ..definition } }
+            let version =
+                if let Target::View(index) = target { app.views[index].version } else { Version::Only };
+            Self {
+                name: name.clone(),
+                target,
+                digest,
+                version,
+                definition: Definition { columns, ..definition },
+            }
         };
         let folds = app.folds.iter().enumerate().map(|(index, fold)| {
             let text = format!("(fold (keyed-by-stream {}))", fold.keyed_by_stream);
@@ -138,32 +151,63 @@ impl Registry {
 
     /// Refuses a definition that differs from the one that the store has under the same name.
     pub fn check_definitions(&self, catalog: &Catalog) -> Result<()> {
-        for Declared { name, digest, .. } in self.declared() {
+        for Declared { name, digest, version, .. } in self.declared() {
             let twin = catalog.live().find(|(other, _)| other.eq_ignore_ascii_case(name));
-            if twin.is_some_and(|(other, entry)| other != name || entry.digest != *digest) {
+            let differs = |entry: &Registered| *version == Version::Only && entry.digest != *digest;
+            if twin.is_some_and(|(other, entry)| other != name || differs(entry)) {
                 let name = view_of(name);
                 return Err(Error::misuse(format_args!(
-                    "the store has a different definition of `{name}`, and its rows were made by that. Add the new one \
-                    under a new name, backfill it and switch your readers; or `rowfold drop {name}` and start it again"
+                    "the store has a different definition of `{name}`, and its rows were made by that. To change a SQL view \
+                    in place, write CREATE OR REPLACE VIEW. Otherwise add the new one under a new name, backfill it and \
+                    switch your readers; or `rowfold drop {name}` and start it again"
                 )));
             }
         }
         Ok(())
     }
 
-    /// The app's definition of a projection, or else the store's.
+    /// The definition that a projection's rows are by: the app's, unless that is a replacement or there is none.
     pub async fn definition(&self, name: &str) -> Result<Definition> {
-        if let Some(declared) = self.declared.iter().find(|declared| declared.name == name) {
+        let own = self.declared.iter().find(|declared| declared.name == name);
+        if let Some(declared) = own.filter(|declared| declared.version == Version::Only) {
             return Ok(declared.definition.clone());
         }
-        let (catalog, address) = (self.catalog().await?, Definition::address(name));
-        match self.records.get_one(&address).await? {
-            Some(record) if catalog.find_live(name).is_some() => format::decode(&address, &record),
+        let catalog = self.catalog().await?;
+        let is_switching = catalog.is_switching(name);
+        let listed = if is_switching { next_of(name) } else { name.into() };
+        let address = Definition::address(&listed);
+        match (self.records.get_one(&address).await?, own) {
+            (Some(record), _) if catalog.find_live(&listed).is_some() => {
+                let stored: Definition = format::decode(&address, &record)?;
+                Ok(Definition { columns: stored.columns.filter(|_| !is_switching), ..stored })
+            }
+            (_, Some(declared)) => Ok(declared.definition.clone()),
             _ => Err(unknown_projection(
                 name,
                 self.app.names().chain(catalog.live().map(|(name, _)| name).filter(|name| !is_hidden(name))),
             )),
         }
+    }
+
+    /// For each of the app's stages that the catalog has: the name that it is listed under, and its entry.
+    pub fn listed<'c>(&self, catalog: &'c Catalog) -> Vec<Option<(&'c str, &'c Registered)>> {
+        let find = |name: &str, digest: &str| {
+            let (name, entry) = catalog.projections.get_key_value(name)?;
+            (!entry.is_dropped && entry.digest == digest).then_some((&**name, entry))
+        };
+        let stages = || self.declared[self.app.folds.len()..].iter();
+        let mut new = stages().filter(|stage| matches!(stage.version, Version::New { .. }));
+        // The stages of a replacement read each other, so a worker runs all of them or none.
+        let are_shadows = new.all(|stage| find(&next_of(&stage.name), &stage.digest).is_some());
+        let of_stage = |Declared { name, digest, version, .. }: &Declared| match *version {
+            Version::Only => find(name, digest),
+            Version::New { .. } if are_shadows => find(&next_of(name), digest),
+            Version::New { replaces } => find(name, digest).filter(|(_, entry)| entry.generation != replaces),
+            Version::Old { generation } => {
+                find(name, digest).filter(|(_, entry)| entry.generation == generation)
+            }
+        };
+        stages().map(of_stage).collect()
     }
 
     fn lock_views(&self) -> MutexGuard<'_, Vec<ViewState>> {
@@ -181,15 +225,14 @@ impl Registry {
         let readers = catalog.live().filter(|(_, entry)| !entry.reads.is_empty());
         *self.readers.lock().unwrap_or_else(PoisonError::into_inner) =
             readers.map(|(_, entry)| (entry.generation, entry.reads.clone())).collect();
-        for Declared { name, target, digest, .. } in self.declared() {
-            let Target::View(index) = *target else { continue };
-            let live = catalog.find_live(name).filter(|entry| entry.digest == *digest);
-            let generation = live.map_or(0, |entry| entry.generation);
+        for ((state, listed), view) in views.iter_mut().zip(self.listed(catalog)).zip(&self.app.views) {
+            let (name, generation) =
+                listed.map_or((&*view.name, 0), |(name, entry)| (name, entry.generation));
             // Batches share an engine, and a slow one may bring an older catalog. A watermark must not go
             // back.
-            let known = views[index].watermark.filter(|_| views[index].generation == generation);
-            let watermark = catalog.projections.get(&**name).and_then(|entry| entry.watermark.max(known));
-            views[index] = ViewState { generation, watermark };
+            let known = state.watermark.filter(|_| state.generation == generation);
+            let watermark = catalog.projections.get(name).and_then(|entry| entry.watermark.max(known));
+            *state = ViewState { generation, watermark, is_shadow: view.name != name };
         }
         views.clone()
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::plan::Series;
-use crate::projection::{Ranking, view_of};
+use crate::projection::{Ranking, next_of, replaced_by, view_of};
 use crate::records::{Records, Stamp, format};
 use crate::store::{Address, Expect, Record, Write};
 
@@ -46,6 +46,9 @@ pub(crate) struct Registered {
     /// so whoever has the stage puts it back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reads: Vec<String>,
+    /// A hash of its `CREATE VIEW` statement, once the store has [that](super::sql).
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub statement: String,
 }
 
 impl Registered {
@@ -55,7 +58,7 @@ impl Registered {
 }
 
 impl Catalog {
-    pub(super) fn address() -> Address {
+    pub fn address() -> Address {
         Address::state("registry", "#")
     }
 
@@ -63,7 +66,7 @@ impl Catalog {
         Self::read(records.get_one(&Self::address()).await?)
     }
 
-    pub(super) fn read(record: Option<Arc<Record>>) -> Result<Self> {
+    pub fn read(record: Option<Arc<Record>>) -> Result<Self> {
         let Some(record) = record else { return Ok(Self::default()) };
         Ok(Self { record: Some(record.clone()), ..format::decode(&Self::address(), &record)? })
     }
@@ -87,7 +90,12 @@ impl Catalog {
     pub fn with_upstream<'a>(&'a self, view: &'a str) -> IndexSet<&'a str> {
         let (mut views, mut next) = (IndexSet::from([view]), 0);
         while let Some(view) = views.get_index(next).copied() {
-            views.extend(self.stages_of(view).flat_map(|(_, stage)| &stage.reads).map(|read| view_of(read)));
+            // A replacement reads the replacement of each view that has one.
+            let listed = |read: &'a String| match self.projections.get_key_value(&next_of(view_of(read))) {
+                Some((name, entry)) if !entry.is_dropped && replaced_by(view).is_some() => name,
+                _ => view_of(read),
+            };
+            views.extend(self.stages_of(view).flat_map(|(_, stage)| &stage.reads).map(listed));
             next += 1;
         }
         views
@@ -95,6 +103,22 @@ impl Catalog {
 
     pub fn find_live(&self, name: &str) -> Option<&Registered> {
         self.projections.get(name).filter(|entry| !entry.is_dropped)
+    }
+
+    /// The stages that are being built to replace others, each by the name of that other.
+    pub fn replacements(&self) -> impl Iterator<Item = (String, &Registered)> {
+        self.live().filter_map(|(name, entry)| Some((replaced_by(name)?, entry)))
+    }
+
+    /// Whether a view has a replacement and no definition that still runs. Each row may then be of either.
+    pub fn is_switching(&self, view: &str) -> bool {
+        self.find_live(view).is_none() && self.find_live(&next_of(view)).is_some()
+    }
+
+    /// The generation for a projection that is added now.
+    pub fn next_generation(&self, stamp: Stamp) -> u64 {
+        let after_all = self.projections.values().map(|entry| entry.generation + 1).max().unwrap_or(1);
+        after_all.max(stamp.now.as_millisecond().max(0).cast_unsigned())
     }
 
     /// The write that stores it, unless it has changed since it was read.

@@ -11,6 +11,7 @@ use super::access::{Declared, Registry};
 use super::catalog::Definition;
 use crate::Result;
 use crate::app::Target;
+use crate::plan::Version;
 use crate::records::{Pause, Stamp, format};
 use crate::store::{Action, Address, Commit, Expect, Record, Write};
 
@@ -139,8 +140,10 @@ impl Registry {
 
     /// Flags the views whose rows were made before a correction that changes them.
     pub async fn flag_corrected_views(&self) -> Result<()> {
-        for Declared { name, target, definition, .. } in
-            self.declared().iter().filter(|own| own.definition.correction.is_some())
+        for Declared { name, target, definition, .. } in self
+            .declared()
+            .iter()
+            .filter(|own| own.definition.correction.is_some() && own.version == Version::Only)
         {
             let (Target::View(view), address) = (*target, Definition::address(name)) else { continue };
             let state = self.views()[view];

@@ -13,6 +13,7 @@ mod clock;
 mod flag;
 mod positions;
 mod role;
+mod sql;
 mod upstream;
 
 pub(crate) use access::{Declared, Registry, ViewState};
@@ -22,3 +23,4 @@ pub use flag::State;
 pub(crate) use flag::{Flag, FlagRecord, SeenFlag};
 pub(crate) use positions::{FOLD_CURSORS, SCRIPT_CURSORS, ShardPosition, fold_cursor, script_cursor};
 pub(crate) use role::Role;
+pub(crate) use sql::stored_sql;

@@ -6,6 +6,7 @@ use super::access::{Registry, ViewState};
 use super::catalog::Catalog;
 use super::flag::{Flag, State};
 use crate::Result;
+use crate::projection::replaced_by;
 
 const READER_WAS_LACKED: &str = "a deployment that lacks this view has changed a view that it reads";
 
@@ -13,6 +14,9 @@ impl Registry {
     /// A projection's state, with the reason unless it is live. It is the gravest of those of its stages, and
     /// of all the views that they read.
     pub async fn health_of(&self, catalog: &Catalog, name: &str) -> Result<(State, Option<String>)> {
+        if catalog.is_switching(name) {
+            return Ok((State::Incomplete, Some("its new definition has yet to reach all its rows".into())));
+        }
         let mut gravest = (State::Live, None);
         for view in catalog.with_upstream(name) {
             let mut flaws = Vec::new();
@@ -29,6 +33,9 @@ impl Registry {
                     gravest = (state, if view == name { reason } else { reason.map(of_another) });
                 }
             }
+        }
+        if gravest.0 == State::Live && replaced_by(name).is_some() {
+            return Ok((State::Incomplete, Some("it is built, and has yet to be switched in".into())));
         }
         Ok(gravest)
     }

@@ -36,11 +36,7 @@ pub(super) fn of_view(view: &ast::CreateView, words: Words<'_>) -> Result<(Text,
     let is_exotic = view.secure || view.temporary || view.with_no_schema_binding || view.copy_grants;
     let has_extras = view.to.is_some() || view.params.is_some() || !view.cluster_by.is_empty();
     words.refuse_any([
-        (
-            view.or_replace || view.or_alter,
-            "REPLACE ALTER",
-            "a view cannot be replaced in place; add the new one under a new name",
-        ),
+        (view.or_alter, "ALTER", "write CREATE OR REPLACE VIEW"),
         (
             view.columns.iter().any(|column| column.data_type.is_some() || column.options.is_some()),
             "(",

@@ -1,7 +1,9 @@
 //! Compiles a file's statements in order. Each may name what came before it.
 
+use std::collections::HashMap;
+
 use sqlparser::ast::{self, Statement};
-use sqlparser::tokenizer::TokenWithSpan;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
 use super::clauses;
 use super::env::{Definition, Definitions, Env, Shared};
@@ -10,7 +12,8 @@ use super::parse::statements;
 use super::table::declare;
 use super::view::plan;
 use super::words::Words;
-use crate::plan::{ViewDef, compile};
+use crate::plan::{self, ViewDef, compile};
+use crate::value::name_of;
 use crate::{Result, Text};
 
 /// One stored view.
@@ -19,13 +22,18 @@ pub(crate) struct Compiled {
     pub stages: Result<Vec<ViewDef>>,
     /// What release 0.1 made of a view whose `FROM` names an earlier one: a view of a table of that name.
     pub of_a_table: Option<ViewDef>,
+    /// Its place among the file's statements.
+    pub index: usize,
 }
 
-pub(crate) fn compile_file(text: &str) -> Result<Vec<Compiled>> {
+/// Also gives what a store keeps of each statement.
+pub(crate) fn compile_file(text: &str) -> Result<(Vec<Compiled>, Vec<plan::Statement>)> {
     let (mut definitions, mut compiled) = (Definitions::default(), Vec::new());
-    for (statement, tokens) in statements(text)? {
+    let (mut kept, mut places) = (Vec::new(), Places::new());
+    for (index, (statement, tokens, text)) in statements(text)?.into_iter().enumerate() {
+        kept.push(keep(&statement, &tokens, text, &places));
         let (name, definition) = match statement {
-            Statement::CreateView(view) => define_view(view, tokens, &definitions, &mut compiled)?,
+            Statement::CreateView(view) => define_view((view, tokens, index), &definitions, &mut compiled)?,
             Statement::CreateTable(table) => {
                 let (name, declaration) = declare(&table, Words(&tokens))?;
                 if matches!(definitions.before().find(&name), Some((Definition::Table(_), _))) {
@@ -43,15 +51,34 @@ pub(crate) fn compile_file(text: &str) -> Result<Vec<Compiled>> {
                 ));
             }
         };
+        places.entry(name.to_lowercase().into()).or_default().push(index);
         definition.into_iter().for_each(|definition| definitions.add(name.clone(), definition));
     }
-    Ok(compiled)
+    Ok((compiled, kept))
+}
+
+/// The statements that define each name, in lower case.
+type Places = HashMap<String, Vec<usize>>;
+
+fn keep(statement: &Statement, tokens: &[TokenWithSpan], text: String, places: &Places) -> plan::Statement {
+    let named = |token: &TokenWithSpan| match &token.token {
+        Token::Word(Word { value: name, .. }) | Token::SingleQuotedString(name) => {
+            places.get(&name.to_lowercase())
+        }
+        _ => None,
+    };
+    let words = Vec::from_iter(Words(tokens).after("VIEW").0.iter().map(ToString::to_string));
+    plan::Statement {
+        text,
+        digest: name_of(&Vec::from_iter(words.iter().map(String::as_str))),
+        replaces: matches!(statement, Statement::CreateView(view) if view.or_replace),
+        needs: tokens.iter().filter_map(named).flatten().copied().collect(),
+    }
 }
 
 /// Gives its name, and what that means from now on, if it means the view.
 fn define_view(
-    view: ast::CreateView,
-    tokens: Vec<TokenWithSpan>,
+    (view, tokens, index): (ast::CreateView, Vec<TokenWithSpan>, usize),
     definitions: &Definitions,
     compiled: &mut Vec<Compiled>,
 ) -> Result<(Text, Option<Definition>)> {
@@ -90,6 +117,6 @@ fn define_view(
         (Some(stored), _) => Some(Definition::Stored(stored.into())),
         (None, stages) => stages.as_ref().err().cloned().map(Definition::Broken),
     };
-    compiled.push(Compiled { stages, of_a_table });
+    compiled.push(Compiled { stages, of_a_table, index });
     Ok((name, definition))
 }

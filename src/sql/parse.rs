@@ -29,8 +29,8 @@ pub(crate) fn read_text(file: impl Read) -> io::Result<String> {
     })
 }
 
-/// A statement, and the tokens that it was read from.
-pub(super) type Parsed = (Statement, Vec<TokenWithSpan>);
+/// A statement, and the tokens and the text that it was read from.
+pub(super) type Parsed = (Statement, Vec<TokenWithSpan>, String);
 
 pub(super) fn statements(text: &str) -> Result<Vec<Parsed>> {
     if text.len() > MAX_BYTES {
@@ -49,14 +49,45 @@ pub(super) fn statements(text: &str) -> Result<Vec<Parsed>> {
             word.keyword = Keyword::NoKeyword;
         }
     }
+    let mut rest = Rest { text: &text, at: Location::new(1, 1) };
+    let parse = |tokens: &[TokenWithSpan]| {
+        rest.up_to(tokens[0].span.start);
+        Ok((statement(tokens)?, tokens.to_vec(), rest.up_to(tokens[tokens.len() - 1].span.end).into()))
+    };
     tokens
         .split(|token| token.token == Token::SemiColon)
         .filter(|tokens| !tokens.is_empty())
-        .map(statement)
+        .map(parse)
         .collect()
 }
 
-fn statement(tokens: &[TokenWithSpan]) -> Result<Parsed> {
+/// The text from a place on. Tokens know their lines and columns, but not their offsets.
+struct Rest<'a> {
+    text: &'a str,
+    at: Location,
+}
+
+impl<'a> Rest<'a> {
+    fn up_to(&mut self, end: Location) -> &'a str {
+        let has_arrived = |character| {
+            let Location { line, column } = self.at;
+            if self.at < end {
+                self.at = if character == '\n' {
+                    Location::new(line + 1, 1)
+                } else {
+                    Location::new(line, column + 1)
+                };
+            }
+            Location::new(line, column) >= end
+        };
+        let (text, taken);
+        text = self.text;
+        (taken, self.text) = text.split_at(text.find(has_arrived).unwrap_or(text.len()));
+        taken
+    }
+}
+
+fn statement(tokens: &[TokenWithSpan]) -> Result<Statement> {
     let start = tokens[0].span.start;
     check_size(tokens, start)?;
     let end = tokens[tokens.len() - 1].span.end;
@@ -72,7 +103,7 @@ fn statement(tokens: &[TokenWithSpan]) -> Result<Parsed> {
     if next.token != Token::EOF {
         return Err(unexpected(words, next.span.start, format!("expected `;`, found `{next}`")));
     }
-    Ok((statement, tokens.to_vec()))
+    Ok(statement)
 }
 
 fn check_size(tokens: &[TokenWithSpan], start: Location) -> Result<()> {

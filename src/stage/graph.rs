@@ -1,11 +1,12 @@
 //! Which of an app's stages read which, and what a change to a row leaves for its readers to do.
 
+use super::view_rows::ViewRows;
 use crate::commit::{Lineage, PendingRecord, Reach, Refresh, Refreshes};
 use crate::ledger::DerivedId;
 use crate::plan::{Branch, ViewDef};
 use crate::records::Stamp;
 use crate::registry::ViewState;
-use crate::store::{Action, Address, Space, Write};
+use crate::store::{Action, Address, Write};
 use crate::{App, Result};
 
 /// The partition of an index whose join key is NULL. Its rows match none.
@@ -26,11 +27,15 @@ struct Reader {
 
 impl Graph {
     pub(super) fn new(views: &[ViewDef]) -> Self {
-        let place = |name: &str| views.iter().position(|view| view.name == name).unwrap_or_default();
-        let of_branch =
-            |branch: &Branch| (place(branch.left()), branch.lookup().map(|lookup| place(&lookup.right)));
-        let inputs: Vec<Vec<_>> =
-            views.iter().map(|view| view.branches.iter().map(of_branch).collect()).collect();
+        // While a view is replaced, two stages have one name. Each definition reads the nearer one.
+        let of_view = |(index, view): (usize, &ViewDef)| {
+            let place =
+                |name: &str| views[..index].iter().rposition(|view| view.name == name).unwrap_or_default();
+            let of_branch =
+                |branch: &Branch| (place(branch.left()), branch.lookup().map(|lookup| place(&lookup.right)));
+            view.branches.iter().map(of_branch).collect()
+        };
+        let inputs: Vec<Vec<_>> = views.iter().enumerate().map(of_view).collect();
         let mut readers = Vec::from_iter(views.iter().map(|_| Vec::new()));
         for (view, branches) in inputs.iter().enumerate() {
             for (branch, (left, right)) in (0..).zip(branches) {
@@ -115,9 +120,13 @@ pub(crate) struct Readers<'a> {
     pub states: &'a [ViewState],
 }
 
-impl Readers<'_> {
+impl<'a> Readers<'a> {
+    pub fn rows(self, view: usize) -> ViewRows<'a> {
+        ViewRows::new(&self.app.views[view], self.states[view])
+    }
+
     pub fn row_changed(self, view: usize, row: &Address, presence: Presence, refreshes: &mut Refreshes) {
-        let Some(partition) = self.app.views[view].partition_of(&row.pk) else { return };
+        let Some(partition) = self.rows(view).partition_of(row) else { return };
         for Reader { view, branch, is_right } in &self.graph.readers[view] {
             let (state, mut id) = (
                 self.states[*view],
@@ -146,7 +155,7 @@ impl Readers<'_> {
         batches: &[u64],
         stamp: Stamp,
     ) -> Result<Option<PendingRecord>> {
-        let (space, mut refreshes) = (Space::of_stage(&self.app.views[view].name), Refreshes::default());
+        let (space, mut refreshes) = (self.rows(view).space(), Refreshes::default());
         for write in writes
             .iter()
             .filter(|write| write.address.space == space && !matches!(write.action, Action::Check))

@@ -33,7 +33,7 @@ pub(crate) use derived::{DerivedItems, Page};
 pub(crate) use failures::FailurePolicy;
 pub use failures::OnPoison;
 pub(crate) use folds::Stream;
-pub(crate) use pending::PendingWork;
+pub(crate) use pending::{PendingWork, discard_dead_work};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use registrar::Registrar;
 pub(crate) use router::{EVENTS, Router, Table};

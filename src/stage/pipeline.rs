@@ -15,8 +15,10 @@ use super::router::Router;
 use super::views::{LeftToDo, ViewStage};
 use crate::commit::{Committer, LineKey, Lineage, Outcome, PendingTask, Progress, ReadSet, Report, Work};
 use crate::outbox::{Dispatcher, Outbox};
+use crate::plan::Version;
 use crate::records::{Records, Upstream, until, with_reserve};
-use crate::registry::{Registry, ViewState};
+use crate::registry::{Flag, Registry, ViewState};
+use crate::value::OrderedMap;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -44,6 +46,8 @@ struct Committed {
     tables: Vec<SeenTable>,
     /// Whether the store may have views of those tables. This is found out beside the commits, to save time.
     needs_reconciling: Result<bool>,
+    /// The generations of the replacements that could not take an input.
+    failed_shadows: OrderedMap<u64, Error>,
 }
 
 impl<'a> Pipeline<'a> {
@@ -60,9 +64,11 @@ impl<'a> Pipeline<'a> {
         let Batch { streams, items, tables, mut progress, counts_only, policy } = batch;
         let (app, cutoff) = (&*self.router.app, deadline.map(with_reserve));
         let touched = self.views_of(&items);
-        // What is late goes by the watermark as it is now. If this read fails, so will the one after the
-        // commits.
-        if touched.iter().any(|view| app.views[*view].timing.is_some())
+        // What is late goes by the watermark as it is now, and a replacement's rows may have been switched in.
+        // If this read fails, so will the one after the commits.
+        if touched
+            .iter()
+            .any(|view| app.views[*view].timing.is_some() || app.views[*view].version != Version::Only)
             && let Ok(catalog) = until(cutoff, self.registry.catalog()).await
         {
             self.registry.adopt(&catalog);
@@ -94,7 +100,7 @@ impl<'a> Pipeline<'a> {
             self.drive_views(&mut view_stage, &mut view_reads, (&mut progress, &mut refreshed), cutoff),
             until(cutoff, async { Ok(!tables.is_empty() && self.registry.has_views().await?) }),
         );
-        let left = view_stage.left;
+        let (left, failed_shadows) = (view_stage.left, view_stage.failed_shadows);
         progress.absorb(of_folds);
 
         let failures = FailureHandler {
@@ -107,8 +113,10 @@ impl<'a> Pipeline<'a> {
             tracing::warn!(%error, "could not store a note about a failed record");
         }
         let last = self.finish_pending_work(left, &views, &mut refreshed, deadline.map(with_reserve)).await;
-        let (mut report, committed) =
-            (progress.report, Committed { touched, changed, views, tables, needs_reconciling });
+        let (mut report, committed) = (
+            progress.report,
+            Committed { touched, changed, views, tables, needs_reconciling, failed_shadows },
+        );
         self.tell_of_refreshes(refreshed, &mut report);
         match until(deadline, self.check(committed)).await {
             // An input whose pending work is not done fails, so that it is delivered again and carries that
@@ -169,7 +177,12 @@ impl<'a> Pipeline<'a> {
 
     /// Unless all of this succeeds, no input of the batch may be acknowledged.
     async fn check(self, committed: Committed) -> Result<()> {
-        let Committed { touched, changed, views, tables, needs_reconciling } = committed;
+        let Committed { touched, changed, views, tables, needs_reconciling, failed_shadows } = committed;
+        for (generation, error) in failed_shadows {
+            self.registry
+                .raise(generation, Flag::Incomplete, &format!("it could not take a change: {error}"))
+                .await?;
+        }
         self.pending_work().finish_old_records(&touched, &views).await?;
         if needs_reconciling? {
             self.registrar().reconcile(&tables, (&changed, &views), self.committer).await?;

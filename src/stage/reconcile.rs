@@ -6,7 +6,8 @@
 use super::batch::SeenTable;
 use super::registrar::{Missed, Registrar};
 use crate::commit::Committer;
-use crate::projection::view_of;
+use crate::plan::Version;
+use crate::projection::{next_of, view_of};
 use crate::records::Pause;
 use crate::registry::{Catalog, Flag, Registered, Role, ViewState};
 use crate::store::Commit;
@@ -16,6 +17,7 @@ const VIEW_WAS_LACKED: &str = "a deployment that lacks this view has taken chang
 const LOST_EXPIRIES: &str =
     "a deployment that lacks this view took expiries, and those items are gone from its totals for good";
 const NEW_STREAM: &str = "its table has a new stream, and changes may have been lost between the two";
+const OLD_ROWS: &str = "a deployment with its old definition took changes after it was replaced";
 const LATE_STREAM: &str = "its table's stream was turned on after it was added";
 
 /// What a batch shows about how a table's changes come.
@@ -42,6 +44,7 @@ impl Registrar<'_> {
             let mut catalog = self.catalog_with_own_views().await?;
             let now = self.registry.adopt(&catalog);
             self.registry.flag_lacked_readers(changed, used).await?;
+            self.flag_replacements(&catalog, changed, [used, &now]).await?;
             if now
                 .iter()
                 .zip(used)
@@ -69,11 +72,34 @@ impl Registrar<'_> {
         }
     }
 
+    /// A worker that does not know of a replacement passes no fence. If the switch has begun since it last read
+    /// the catalog, it may have put rows of the old definition among those of the new.
+    async fn flag_replacements(
+        self,
+        catalog: &Catalog,
+        changed: &[usize],
+        [used, now]: [&[ViewState]; 2],
+    ) -> Result<()> {
+        for index in
+            changed.iter().filter(|index| used[**index].is_registered() && !now[**index].is_registered())
+        {
+            let stage = &self.router.app.views[*index];
+            let (view, next) = (view_of(&stage.name), next_of(view_of(&stage.name)));
+            if stage.version == Version::Only && catalog.projections.contains_key(&next) {
+                for (_, entry) in Vec::from_iter(catalog.stages_of(view).chain(catalog.stages_of(&next))) {
+                    self.registry.raise(entry.generation, Flag::NeedsRepair, OLD_ROWS).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The app's views were added when it started, so if one is not listed now, the store has been emptied.
     async fn catalog_with_own_views(self) -> Result<Catalog> {
         let catalog = self.registry.catalog().await?;
+        let is_listed = |name: &str| catalog.projections.contains_key(name);
         let are_all_listed =
-            self.router.app.views.iter().all(|view| catalog.projections.contains_key(&*view.name));
+            self.router.app.own_stages().all(|view| is_listed(&view.name) || is_listed(&next_of(&view.name)));
         if are_all_listed || self.registry.role == Role::Inspector {
             return Ok(catalog);
         }

@@ -9,11 +9,12 @@ use super::view_rows::ViewRows;
 use crate::app::Target;
 use crate::operator::Context;
 use crate::outbox::Outbox;
-use crate::plan::ViewDef;
-use crate::records::{Cursor, Pause, Records, Stamp, Upstream};
+use crate::plan::{Version, ViewDef};
+use crate::projection::view_of;
+use crate::records::{Cursor, Pause, Records, Stamp, Upstream, format};
 use crate::registry::{Catalog, Declared, Flag, Registered, Registry, Role};
-use crate::store::{Commit, Segment, Write};
-use crate::{Error, Result};
+use crate::store::{Commit, Expect, Segment, Write};
+use crate::{Error, Exposure, Result, replace};
 
 /// A stream keeps its records for a day. An hour of that is left as a margin.
 const STREAM_KEEPS_MS: i64 = 23 * 3600 * 1000;
@@ -59,31 +60,62 @@ impl Registrar<'_> {
         let mut catalog = self.registry.catalog().await?;
         self.registry.check_definitions(&catalog)?;
         if role != Role::Inspector {
+            self.registry.adopt(&catalog);
             for exposure in self.router.app.exposures() {
                 let is_dropped =
                     catalog.projections.get(&*exposure.name).is_some_and(|entry| entry.is_dropped);
                 if !is_dropped || role != Role::Worker {
-                    self.records.env.retry(|| self.records.store.expose(&exposure)).await?;
+                    self.expose(&exposure).await?;
                 }
             }
             catalog = self.add_missing(catalog, role, None).await?;
             // Another worker may have added a different definition meanwhile.
             self.registry.check_definitions(&catalog)?;
+            catalog = self.with_replacement_begun(catalog).await?;
             catalog = self.with_reads_restored(catalog).await?;
+            self.registry.store_sql(&catalog).await?;
         }
         self.registry.adopt(&catalog);
         if role == Role::Inspector { Ok(()) } else { self.registry.flag_corrected_views().await }
     }
 
+    /// Lists the stages that are to replace others, and gives each the row that it has from the start.
+    async fn with_replacement_begun(self, catalog: Catalog) -> Result<Catalog> {
+        if !self.router.app.views.iter().any(ViewDef::is_new) {
+            return Ok(catalog);
+        }
+        let catalog = replace::begin(self.registry).await?;
+        for (view, state) in self.router.app.views.iter().zip(self.registry.adopt(&catalog)) {
+            let rows = ViewRows::new(view, state);
+            let Some(address) = rows.permanent_row()?.filter(|_| state.is_shadow) else { continue };
+            let mut attempts = self.records.env.attempts(&address, Pause::Long);
+            loop {
+                let (stored, stamp) = (self.records.get_one(&address).await?, self.records.stamp());
+                if stored.as_deref().and_then(format::generation_of) >= Some(state.generation) {
+                    break;
+                }
+                let mut writes = self.permanent_row(rows, stamp).await?;
+                for row in writes.iter_mut().filter(|write| write.address == address) {
+                    row.expect = Expect::unchanged(stored.as_deref());
+                }
+                if self.records.commit(&writes, stamp.token).await? == Commit::Done {
+                    break;
+                }
+                attempts.lost().await?;
+            }
+        }
+        Ok(catalog)
+    }
+
     /// While the catalog lacks what a stage reads, nobody flags the stage for changes that it misses.
     async fn with_reads_restored(self, catalog: Catalog) -> Result<Catalog> {
-        let lacking = |catalog: &Catalog| {
-            let derived = self.router.app.views.iter().filter(|view| view.is_derived());
-            Vec::from_iter(derived.filter_map(|view| {
-                Some((view, catalog.find_live(&view.name).filter(|entry| entry.reads.is_empty())?.generation))
-            }))
-        };
-        let stages = lacking(&catalog);
+        let listed = self.router.app.views.iter().zip(self.registry.listed(&catalog));
+        let stages = Vec::from_iter(listed.filter_map(|(view, listed)| {
+            Some((
+                view,
+                listed.filter(|(_, entry)| view.is_derived() && entry.reads.is_empty())?.1.generation,
+            ))
+        }));
         if stages.is_empty() {
             return Ok(catalog);
         }
@@ -91,11 +123,11 @@ impl Registrar<'_> {
             self.registry.raise(*generation, Flag::Incomplete, "release 0.1 has used the store").await?;
         }
         let restore = |catalog: &mut Catalog| {
-            for (view, _) in &stages {
-                catalog
-                    .projections
-                    .entry(view.name.to_string())
-                    .and_modify(|entry| entry.reads = view.stages_read());
+            for entry in catalog.projections.values_mut() {
+                if let Some((view, _)) = stages.iter().find(|(_, generation)| *generation == entry.generation)
+                {
+                    entry.reads = view.stages_read();
+                }
             }
             Ok((true, ()))
         };
@@ -109,7 +141,18 @@ impl Registrar<'_> {
         else {
             return Ok(());
         };
-        self.records.env.retry(|| self.records.store.expose(&exposure)).await
+        self.expose(&exposure).await
+    }
+
+    /// A replacement is shown only once it has been switched in.
+    async fn expose(self, exposure: &Exposure) -> Result<()> {
+        let mut stages = self.router.app.views.iter().zip(self.registry.views());
+        if stages.any(|(view, state)| {
+            view.name == exposure.name && view.is_new() && (state.is_shadow || !state.is_registered())
+        }) {
+            return Ok(());
+        }
+        self.records.env.retry(|| self.records.store.expose(exposure)).await
     }
 
     /// Gives the catalog as it then is. With `missed`, every projection that is added is incomplete.
@@ -119,11 +162,19 @@ impl Registrar<'_> {
         role: Role,
         missed: Option<Missed>,
     ) -> Result<Catalog> {
-        for declared in self.registry.declared() {
+        // A store that has been emptied has nothing left to replace.
+        let is_added = |declared: &&Declared| match declared.version {
+            Version::Only => true,
+            Version::New { .. } => missed.is_some(),
+            Version::Old { .. } => false,
+        };
+        for declared in self.registry.declared().iter().filter(is_added) {
             let may_replace =
                 |old: &Registered| old.is_dropped && (role != Role::Worker || old.digest != declared.digest);
             let mut attempts = self.records.env.attempts("the registry", Pause::Long);
-            while catalog.projections.get(&*declared.name).is_none_or(may_replace) {
+            while catalog.projections.get(&*declared.name).is_none_or(may_replace)
+                && !catalog.is_switching(view_of(&declared.name))
+            {
                 if self.add(declared, catalog, role, missed.clone()).await? != Commit::Done {
                     attempts.lost().await?;
                 }
@@ -140,7 +191,7 @@ impl Registrar<'_> {
         role: Role,
         missed: Option<Missed>,
     ) -> Result<Commit> {
-        let Declared { name, target, definition, digest } = declared;
+        let Declared { name, target, definition, digest, .. } = declared;
         let view = if let Target::View(index) = *target { Some(&self.router.app.views[index]) } else { None };
         // A fold's checkpoints go by its name, so those left behind would pass for the new one's.
         if catalog.projections.get(&**name).is_some_and(|old| !old.is_view() && !old.is_swept) {
@@ -158,8 +209,7 @@ impl Registrar<'_> {
         };
 
         let stamp = self.records.stamp();
-        let after_all = catalog.projections.values().map(|entry| entry.generation + 1).max().unwrap_or(1);
-        let generation = after_all.max(stamp.now.as_millisecond().max(0).cast_unsigned());
+        let generation = catalog.next_generation(stamp);
         let entry = Registered {
             generation,
             digest: digest.clone(),
@@ -191,7 +241,7 @@ impl Registrar<'_> {
             )?);
         }
         if let Some(view) = view {
-            writes.extend(self.permanent_row(ViewRows { view, generation }, stamp).await?);
+            writes.extend(self.permanent_row(ViewRows { view, generation, is_shadow: false }, stamp).await?);
         }
         self.records.commit(&writes, stamp.token).await
     }
@@ -206,7 +256,7 @@ impl Registrar<'_> {
         let mut writes =
             Vec::from_iter(output.side_state.into_iter().map(|change| side_state.write(change, stamp)));
         let row = output.row.map(|row| Write::set(address, Some(rows.record(row, None, stamp))));
-        writes.extend(self.outbox.with_effects(&rows.view.name, Vec::from_iter(row)).await?);
+        writes.extend(self.outbox.with_effects(rows.view, Vec::from_iter(row)).await?);
         Ok(writes)
     }
 

@@ -60,7 +60,7 @@ impl Router {
                 .iter()
                 .rev()
                 .take_while(|other| view_of(&other.name) == view_of(&view.name));
-            earlier.all(|other| other.is_derived() || other.table != view.table)
+            !view.is_old() && earlier.all(|other| other.is_derived() || other.table != view.table)
         };
         let folds = app.folds.iter().map(|fold| fold.name.clone());
         let mut router = Self {

@@ -35,6 +35,11 @@ impl SideState<'_> {
         ))
     }
 
+    /// Whether a member or a counter is there.
+    pub fn holds(address: &Address) -> bool {
+        address.space == Space::State && address.pk.starts_with("annex#")
+    }
+
     /// What the operator put into a member or a counter.
     pub fn body_of(record: &Record) -> Item {
         let bytes = record.meta.get("body").and_then(Value::as_bytes);
@@ -44,7 +49,11 @@ impl SideState<'_> {
     /// 32 hex digits that stand for the row's key, which is too long to be part of another key.
     fn row_name(self) -> String {
         let hash = |a: &str, b: &str| stable_hash(format!("{}:{a}{b}", a.len()).as_bytes());
-        format!("{:016x}{:016x}", hash(&self.row.pk, &self.row.sk), hash(&self.row.sk, &self.row.pk))
+        format!(
+            "{:016x}{:016x}",
+            hash(self.row.row_pk(), &self.row.sk),
+            hash(&self.row.sk, self.row.row_pk())
+        )
     }
 
     pub fn partition(self, number: u32) -> String {
@@ -56,7 +65,10 @@ impl SideState<'_> {
             SideKey::Member(partition, key) | SideKey::Counter(partition, key) => {
                 Address::state(self.partition(*partition), key.clone())
             }
-            SideKey::DerivedRow(row) | SideKey::Copy(row) => Address::of_stage(self.view, row.clone()),
+            SideKey::DerivedRow(row) | SideKey::Copy(row) => {
+                let address = Address::of_stage(self.view, row.clone());
+                if self.row.is_shadow() { address.shadow() } else { address }
+            }
         }
     }
 
@@ -73,7 +85,7 @@ impl SideState<'_> {
     }
 
     fn build(self, owner: Text, columns: Item, body: Value, stamp: Stamp) -> Record {
-        let (pk, sk) = (self.row.pk.clone().into(), self.row.sk.clone().into());
+        let (pk, sk) = (self.row.row_pk().into(), self.row.sk.clone().into());
         format::record(
             stamp,
             owner,

@@ -3,10 +3,12 @@
 use super::side_state::SideState;
 use crate::operator::{Accumulator, RowState, StoredRow};
 use crate::plan::ViewDef;
+use crate::projection::next_of;
 use crate::records::{Stamp, format};
-use crate::store::{Address, Record};
+use crate::registry::ViewState;
+use crate::store::{Address, Record, Space};
 use crate::value::RowKey;
-use crate::{Error, ErrorKind, Item, Result, Value};
+use crate::{Error, ErrorKind, Item, Result, Text, Value};
 
 const CACHE: &str = "cache";
 
@@ -15,9 +17,29 @@ const CACHE: &str = "cache";
 pub(crate) struct ViewRows<'a> {
     pub view: &'a ViewDef,
     pub generation: u64,
+    pub is_shadow: bool,
 }
 
 impl<'a> ViewRows<'a> {
+    pub fn new(view: &'a ViewDef, ViewState { generation, is_shadow, .. }: ViewState) -> Self {
+        Self { view, generation, is_shadow }
+    }
+
+    /// What the catalog and dead letters call the stage.
+    pub fn listed_as(self) -> Text {
+        if self.is_shadow { next_of(&self.view.name).into() } else { self.view.name.clone() }
+    }
+
+    pub fn space(self) -> Space {
+        if self.is_shadow { Space::State } else { Space::of_stage(&self.view.name) }
+    }
+
+    /// What follows the stage's name in the `pk` of one of its rows. `None` for any other address.
+    pub fn partition_of(self, row: &Address) -> Option<&str> {
+        let rest = row.row_pk().strip_prefix(&*self.view.name);
+        rest.filter(|rest| row.is_shadow() == self.is_shadow && (rest.is_empty() || rest.starts_with('#')))
+    }
+
     /// Where the row is that exists even when no item feeds it, if the view has one.
     pub fn permanent_row(self) -> Result<Option<Address>> {
         let row = self
@@ -29,7 +51,8 @@ impl<'a> ViewRows<'a> {
     }
 
     pub fn address(self, key: RowKey) -> Address {
-        Address::of_stage(&self.view.name, key)
+        let address = Address::of_stage(&self.view.name, key);
+        if self.is_shadow { address.shadow() } else { address }
     }
 
     pub fn side_state(self, row: &'a Address) -> SideState<'a> {
@@ -48,7 +71,7 @@ impl<'a> ViewRows<'a> {
         format::check_owner(address, record, &self.view.name)?;
         format::refuse_newer(address, record)?;
         if format::generation_of(record) > Some(self.generation) {
-            let message = "the view has been dropped and added again since this worker started";
+            let message = "the view has been replaced, or dropped and added again, since this worker started";
             return Err(Error::new(ErrorKind::Contended, message));
         }
         let is_row = format::check(address, record).is_ok() && self.own(Some(record)).is_some();

@@ -140,6 +140,8 @@ impl Limits {
     };
 }
 
+pub(crate) const READ_UNIT_BYTES: usize = 4096;
+
 /// DynamoDB capacity units.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -195,10 +197,37 @@ impl Address {
         Self::new(Space::of_stage(stage), key.pk, key.sk)
     }
 
+    /// The key of the row that is here, or whose shadow is.
     pub(crate) fn row_key(&self) -> RowKey {
-        RowKey { pk: self.pk.clone(), sk: self.sk.clone() }
+        RowKey { pk: self.row_pk().into(), sk: self.sk.clone() }
+    }
+
+    pub(crate) fn row_pk(&self) -> &str {
+        if self.is_shadow() { &self.pk[SHADOW.len()..] } else { &self.pk }
+    }
+
+    /// Where a stage keeps this row while it is built to replace another.
+    pub(crate) fn shadow(self) -> Self {
+        Self::state(Text::from(SHADOW) + &self.pk, self.sk)
+    }
+
+    pub(crate) fn is_shadow(&self) -> bool {
+        self.space == Space::State && self.pk.starts_with(SHADOW)
+    }
+
+    /// The reverse of [`shadow`](Self::shadow). Any other address stays as it is.
+    pub(crate) fn in_place(&self) -> Self {
+        if self.is_shadow() { Self::of_stage(self.leading_name(), self.row_key()) } else { self.clone() }
+    }
+
+    /// For a SQL view's row, its ranking copy or the shadow of either: the stage.
+    pub(crate) fn leading_name(&self) -> &str {
+        self.row_pk().split(['#', ':']).next().unwrap_or_default()
     }
 }
+
+/// No other `pk` of the state starts with this.
+const SHADOW: &str = "~";
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -15,6 +15,7 @@ mod history;
 mod interleavings;
 mod jobs;
 mod model;
+mod replacements;
 mod run;
 mod scenarios;
 mod side_state;
@@ -75,6 +76,8 @@ tests! {
     stages_are_audited_backfilled_and_repaired_under_traffic: StagesAndChores,
     a_view_of_stages_is_rolled_out_and_back: StagesRollout,
     throttled_deliveries_finish_their_refreshes_with_no_sweep: StagesThrottled,
+    a_view_is_replaced_under_traffic_and_beside_a_reader: Replace,
+    a_replacement_is_rolled_back_at_any_moment: ReplaceAndRollBack,
     expired_state_goes_whole_and_stays_gone: Retention,
     effects_are_stored_once_and_first_delivered_in_order: Effects,
     removing_jobs_loses_and_reorders_no_others: Removals,

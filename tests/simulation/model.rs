@@ -61,6 +61,7 @@ pub struct Code {
     pub has_retention: bool,
     /// Which of the families of views in several stages it has, in place of all others.
     pub family: Option<usize>,
+    pub edit: crate::staged_views::Edit,
     /// The folds emit, and the views are published.
     pub has_effects: bool,
     /// The folds fail on the amount 7, and the Rust view on the value 3.
@@ -72,7 +73,7 @@ pub struct Code {
 impl Code {
     pub fn app(self) -> App {
         if let Some(family) = self.family {
-            return crate::staged_views::app(family, self.has_late_views);
+            return crate::staged_views::app(family, self.has_late_views, self.edit);
         }
         let app =
             App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self)).erase(erase);

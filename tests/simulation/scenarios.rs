@@ -5,7 +5,7 @@ use rowfold::OnPoison;
 use rowfold::store::Store;
 
 use crate::run::{Run, calmly};
-use crate::staged_views::{FAMILIES, has_long_partitions};
+use crate::staged_views::{FAMILIES, PUBLISHED, has_long_partitions};
 use crate::workers::Worker;
 use crate::world::World;
 
@@ -30,6 +30,8 @@ pub enum Scenario {
     StagesAndChores,
     StagesRollout,
     StagesThrottled,
+    Replace,
+    ReplaceAndRollBack,
     Retention,
     Effects,
     Removals,
@@ -41,10 +43,20 @@ pub async fn run(scenario: Scenario, seed: u64) {
     let has_effects = matches!(scenario, Scenario::Effects | Scenario::Removals);
     let has_side_state = matches!(scenario, Scenario::SideState | Scenario::LateWrites)
         || (scenario == Scenario::Throttled && seed.is_multiple_of(2));
-    let has_stages = matches!(
-        scenario,
-        Scenario::Stages | Scenario::StagesAndChores | Scenario::StagesRollout | Scenario::StagesThrottled
-    );
+    let replaces = matches!(scenario, Scenario::Replace | Scenario::ReplaceAndRollBack);
+    // Half the seeds of a replacement go to the views that are published.
+    let family = match replaces && seed % 2 == 1 {
+        true => FAMILIES.len() + seed as usize / 2 % PUBLISHED.len(),
+        false => (seed as usize >> usize::from(replaces)) % FAMILIES.len(),
+    };
+    let has_stages = replaces
+        || matches!(
+            scenario,
+            Scenario::Stages
+                | Scenario::StagesAndChores
+                | Scenario::StagesRollout
+                | Scenario::StagesThrottled
+        );
     let mut worlds = (0..)
         .map(|redraw| World::new(seed + (redraw << 32), if parks { OnPoison::Park } else { OnPoison::Halt }));
     // One item's change to these views takes more writes than the smallest commits hold.
@@ -54,7 +66,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
                 || has_side_state
                 || has_stages
                 || matches!(scenario, Scenario::Retention | Scenario::Commands))
-                || world.store.limits().commit_writes > 20
+                || world.store.limits().commit_writes > if replaces { 25 } else { 20 }
         })
         .unwrap();
     world.state().code.has_side_state = has_side_state;
@@ -65,7 +77,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
     world.state().code.has_bug = scenario == Scenario::Poison;
     if has_stages {
         let mut state = world.state();
-        (state.code.family, state.has_ttl) = (Some(seed as usize % FAMILIES.len()), false);
+        (state.code.family, state.has_ttl) = (Some(family), false);
         state.code.has_late_views = scenario != Scenario::StagesRollout;
     }
     // A fault while a view is added leaves it flagged as incomplete, which is safe but no fresh start.
@@ -73,7 +85,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
     if has_stages {
         // This sets the clocks.
         calmly(&world, rowfold::Engine::finish_pending_work).await;
-        let things = if has_long_partitions(seed as usize % FAMILIES.len()) { 40 } else { 0 };
+        let things = if has_long_partitions(family) { 40 } else { 0 };
         (0..things).for_each(|id| world.publish(world.change_thing(id)));
     }
     let mut run = Run { world, workers: Vec::new() };
@@ -105,6 +117,8 @@ fn start(scenario: Scenario, run: &mut Run) -> LocalBoxFuture<'_, ()> {
         Scenario::StagesAndChores => Box::pin(run.stages_and_chores()),
         Scenario::StagesRollout => Box::pin(run.stages_rollout()),
         Scenario::StagesThrottled => Box::pin(run.stages_throttled()),
+        Scenario::Replace => Box::pin(run.replace()),
+        Scenario::ReplaceAndRollBack => Box::pin(run.replace_and_roll_back()),
         Scenario::Retention => Box::pin(run.retention()),
         Scenario::Removals => Box::pin(crate::jobs::removals(run)),
         Scenario::Commands => Box::pin(crate::commands::run(&run.world)),

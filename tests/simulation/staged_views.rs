@@ -96,9 +96,38 @@ pub const FAMILIES: [&[Staged]; 12] = [
 ],
 ];
 
+/// More families, for replacements. Their views are published.
+pub const PUBLISHED: [&[Staged]; 3] = [
+    &[("totals", "SELECT g, count(*) AS n, sum(x) AS x, max(x) AS most FROM things GROUP BY g", None)],
+    &[("by_value", "SELECT x, g, count(*) AS n FROM things WHERE x > g GROUP BY x, g ORDER BY n DESC", None)],
+    &[("copies", "SELECT id, g, x FROM things WHERE x > 0 ORDER BY x", None)],
+];
+
+fn family_of(number: usize) -> &'static [Staged] {
+    FAMILIES.into_iter().chain(PUBLISHED).nth(number).unwrap()
+}
+
+/// A change to one view of a family. Revision 0 is the view as it is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Edit {
+    pub view: usize,
+    pub revision: usize,
+}
+
+impl Edit {
+    /// The edited view reads this in place of the table.
+    fn input(self) -> String {
+        format!("SELECT id, (g + {0}) % 3 AS g, x, list, padded FROM things WHERE id <> {0}", self.revision)
+    }
+
+    fn query(self, view: usize, query: &str) -> String {
+        if view == self.view && self.revision > 0 { query.replace("things", "edited") } else { query.into() }
+    }
+}
+
 /// These families need partitions that are long enough for checkpoints, and that grow at their ends.
 pub fn has_long_partitions(family: usize) -> bool {
-    family >= FAMILIES.len() - 2
+    (FAMILIES.len() - 2..FAMILIES.len()).contains(&family)
 }
 
 #[derive(Serialize)]
@@ -124,17 +153,19 @@ fn prepare(Thing { id, g, x }: Thing) -> Prepared {
 
 /// The views of a family, with or without its last.
 pub fn views(family: usize, has_last: bool) -> &'static [Staged] {
-    &FAMILIES[family][..FAMILIES[family].len() - usize::from(!has_last)]
+    &family_of(family)[..family_of(family).len() - usize::from(!has_last)]
 }
 
-pub fn app(family: usize, has_last: bool) -> App {
+pub fn app(family: usize, has_last: bool, edit: Edit) -> App {
     let table = "CREATE TABLE things (id INT PRIMARY KEY, g INT, x INT, list INT[], padded TEXT);";
-    let statements =
-        views(family, has_last).iter().map(|(name, query, _)| format!("CREATE VIEW {name} AS {query};"));
+    let start = format!("{table} CREATE VIEW edited WITH (stored = 'false') AS {};", edit.input());
+    let options = if family < FAMILIES.len() { "" } else { "WITH (publish = 'sqs:changes')" };
+    let statements = views(family, has_last).iter().enumerate().map(|(view, (name, query, _))| {
+        let verb = if view == edit.view { "CREATE OR REPLACE" } else { "CREATE" };
+        format!("{verb} VIEW {name} {options} AS {};", edit.query(view, query))
+    });
     App::new()
-        .sql_over(&statements.fold(table.to_owned(), |text, next| text + &next), 1, |thing| {
-            Ok(Some(prepare(thing)))
-        })
+        .sql_over(&statements.fold(start, |text, next| text + &next), 1, |thing| Ok(Some(prepare(thing))))
         .unwrap()
 }
 
@@ -150,7 +181,7 @@ pub fn values(row: Item) -> Vec<Value> {
 }
 
 /// `second` is that of the view's clock.
-pub fn expected(truth: &Truth, family: usize, name: &str, second: i8) -> Vec<String> {
+pub fn expected(truth: &Truth, (family, edit): (usize, Edit), name: &str, second: i8) -> Vec<String> {
     let sqlite = rusqlite::Connection::open_in_memory().unwrap();
     sqlite
         .execute_batch(&format!(
@@ -162,8 +193,11 @@ pub fn expected(truth: &Truth, family: usize, name: &str, second: i8) -> Vec<Str
             .execute("INSERT INTO things VALUES (?, ?, ?, ?, ?)", (id, g, x, format!("{list:?}"), padded))
             .unwrap();
     }
-    for (name, ours, theirs) in FAMILIES[family] {
-        sqlite.execute_batch(&format!("CREATE VIEW {name} AS {}", theirs.unwrap_or(ours))).unwrap();
+    sqlite.execute_batch(&format!("CREATE VIEW edited AS {}", edit.input())).unwrap();
+    for (view, (name, ours, theirs)) in family_of(family).iter().enumerate() {
+        sqlite
+            .execute_batch(&format!("CREATE VIEW {name} AS {}", edit.query(view, theirs.unwrap_or(ours))))
+            .unwrap();
     }
     let mut statement = sqlite.prepare(&format!("SELECT * FROM {name}")).unwrap();
     let columns = statement.column_count();

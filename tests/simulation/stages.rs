@@ -11,14 +11,14 @@ use tokio::time::Instant;
 
 use crate::backfills::{attempt_backfill, finish_backfills};
 use crate::run::{Run, attempt, calmly};
-use crate::staged_views::{as_text, expected, has_long_partitions, values, views};
+use crate::staged_views::{Edit, as_text, expected, has_long_partitions, values, views};
 
 impl Run {
-    fn family(&self) -> usize {
+    pub fn family(&self) -> usize {
         self.world.state().code.family.unwrap()
     }
 
-    fn staged_names(&self) -> Vec<&'static str> {
+    pub fn staged_names(&self) -> Vec<&'static str> {
         let family = self.family();
         views(family, self.world.state().code.has_late_views).iter().map(|(name, ..)| *name).collect()
     }
@@ -38,7 +38,7 @@ impl Run {
         }
     }
 
-    async fn change_things(&self, count: usize) {
+    pub async fn change_things(&self, count: usize) {
         for _ in 0..count {
             self.world.publish(self.world.change_thing(self.next_id()));
             if self.world.dice.one_in(3) {
@@ -48,11 +48,16 @@ impl Run {
     }
 
     /// A copy with no workers, for what runs beside them.
-    fn bystander(&self) -> Self {
+    pub fn bystander(&self) -> Self {
         Self { world: self.world.clone(), workers: Vec::new() }
     }
 
     async fn expect_staged_rows(&self, names: &[&str]) {
+        let edit = self.world.state().code.edit;
+        self.expect_rows_by(edit, names).await;
+    }
+
+    pub async fn expect_rows_by(&self, edit: Edit, names: &[&str]) {
         for name in names {
             let rows = calmly(&self.world, async |engine| engine.rows(name).await).await;
             let (family, all) = (self.family(), calmly(&self.world, Engine::status).await);
@@ -61,7 +66,7 @@ impl Run {
                 as_text(rows.into_iter().map(values)),
                 expected(
                     &self.world.state().truth,
-                    family,
+                    (family, edit),
                     name,
                     clock.map_or(0, |now| (now.as_second() % 60) as i8)
                 ),
@@ -80,7 +85,7 @@ impl Run {
         }
     }
 
-    async fn expect_stages_clean(&self) {
+    pub async fn expect_stages_clean(&self) {
         self.expect_stages_sound().await;
         for name in self.staged_names() {
             let audit = calmly(&self.world, async |engine| engine.verify(name, Duration::ZERO).await).await;

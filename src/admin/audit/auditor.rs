@@ -66,6 +66,11 @@ impl<'a> Auditor<'a> {
     pub async fn audit(self, name: &str, mode: Mode<'_>) -> Result<Audit> {
         let mut audit = match resolve(self.router, self.registry, name).await? {
             (Target::Fold(fold), generation) => Box::pin(self.audit_fold(fold, generation, mode)).await?,
+            (Target::View(view), _) if self.registry.views()[view].is_shadow => {
+                return Err(Error::misuse(format_args!(
+                    "`{name}` is being replaced, and can be audited once `rowfold backfill` has switched it"
+                )));
+            }
             (Target::View(view), _) => {
                 let mut audit = Audit::default();
                 for stage in self.router.graph.upstream(view) {
@@ -97,7 +102,8 @@ impl<'a> Auditor<'a> {
     async fn audit_stage(self, index: usize, generation: u64, mode: Mode<'_>) -> Result<Audit> {
         let Self { router, records, upstream, registry, pipeline, .. } = self;
         let horizon = registry.current_horizon(index).await?;
-        let (rows, states) = (ViewRows { view: &router.app.views[index], generation }, registry.views());
+        let (rows, states) =
+            (ViewRows { view: &router.app.views[index], generation, is_shadow: false }, registry.views());
         let (name, changed) = (&rows.view.name, router.graph.downstream([index]));
         if !rows.view.is_derived() {
             upstream.tables()?;

@@ -41,7 +41,7 @@ impl Barrier {
             let commits =
                 IndexSet::<_>::from_iter(entries.iter().flatten().flat_map(|entry| Entry::pending_of(entry)));
             for pending in PendingRecord::find(records, &Vec::from_iter(commits)).await? {
-                pending.wait_for_its_commit(records).await?;
+                pending.wait_for_its_commit(records, |task| task.row.clone()).await?;
             }
         }
     }

@@ -18,8 +18,9 @@ pub(super) enum RowFact {
     /// The last round could not clear it. The signature stands for all that it saw.
     Suspect {
         signature: u64,
-        /// Whether a round has found that it counts too many items, and the audit has waited since.
+        /// Whether two rounds in a row have seen the same.
         has_stood: bool,
+        /// Whether a round has found that it counts too many items, and the audit has waited since.
         was_waited_for: bool,
     },
     PendingTask,

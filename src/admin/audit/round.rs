@@ -325,7 +325,7 @@ impl<S: Subject> Round<'_, S> {
 
     async fn with_consequences(&self, writes: Vec<Write>) -> Result<Vec<Write>> {
         let told = self.tell_readers(&writes)?;
-        Ok(self.outbox.with_effects(self.name, writes).await?.into_iter().chain(told).collect())
+        Ok(self.outbox.with_effects_of(self.name, writes).await?.into_iter().chain(told).collect())
     }
 
     /// Makes a row and its side state what the ledger says. Gives false if it has lost its stamp.

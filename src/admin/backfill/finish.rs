@@ -33,7 +33,7 @@ impl Run<'_> {
             let mut rereaders = Vec::new();
             for stage in &pass.stages {
                 let needs_every_item =
-                    self.parts.registry.was_raised_later(&stage.name, &stage.incomplete).await?;
+                    self.parts.registry.was_raised_later(&stage.listed_as, &stage.incomplete).await?;
                 let generation = stage.generation;
                 rereaders.extend(stage.view().map(|view| Rereader { view, generation, needs_every_item }));
             }
@@ -89,8 +89,10 @@ impl Run<'_> {
         parts.registry.check_readers(&changed, &states).await?;
         let items = DerivedItems { router: parts.router, records: parts.records, states: &states, view };
         let mut everything = items.everything(&owner)?;
+        // Shadows are in other listings than rows, so a cursor from before a switch is of no use after it.
+        let source = if states[view].is_shadow { "shadows" } else { "stages" };
         for mut pass in
-            Pass::resumed(parts.records, &[stage], DERIVE, "stages", everything.cursors().len()).await?
+            Pass::resumed(parts.records, &[stage], DERIVE, source, everything.cursors().len()).await?
         {
             everything.resume(&pass.cursors);
             while let Some(refreshes) = everything.next().await? {
@@ -107,6 +109,9 @@ impl Run<'_> {
         pending.finish_all(&[view], None).await?;
         parts.pipeline.registrar().expose_again(&stage.name).await?;
         parts.registry.check_readers(&changed, &states).await?;
+        if parts.registry.views()[view].is_shadow != states[view].is_shadow {
+            return Ok(Backfilled::Overtaken);
+        }
         self.end(stage).await
     }
 

@@ -8,6 +8,7 @@
 //! | Scan | Each table, once for all its stages, or the journal | `scan` |
 //! | Reread | Each table's ledger entries, for the changes that a stage has missed | `finish` |
 //! | Derive | The items of each derived stage | `finish` |
+//! | Switch | The rows of a replacement, and those that it replaces | `switch` |
 //!
 //! Each of these saves its place after every page, so a run can be cut off at any moment.
 
@@ -20,6 +21,7 @@ mod run;
 mod scan;
 mod stages;
 mod steps;
+mod switch;
 
 #[cfg(feature = "lambda")]
 pub(crate) use options::Steps;

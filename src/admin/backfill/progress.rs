@@ -11,6 +11,8 @@ use crate::{Result, Text};
 /// A fold, or a stage of a view, that is to be filled.
 pub(super) struct Stage {
     pub name: Text,
+    /// Its name in the catalog.
+    pub listed_as: Text,
     pub target: Target,
     pub generation: u64,
     /// Its flag as it was before anything was read.
@@ -147,7 +149,7 @@ impl<'a> Pass<'a> {
             });
             let (cursors, done) =
                 saved.map_or((vec![Cursor::Start; cursors], 0), |saved| (saved.cursors, saved.done));
-            match passes.iter_mut().find(|pass| pass.is_at(&cursors)) {
+            match passes.iter_mut().find(|pass| pass.cursors == cursors) {
                 Some(pass) => pass.stages.push(stage),
                 None => passes.push(Self {
                     stages: vec![stage],
@@ -159,10 +161,6 @@ impl<'a> Pass<'a> {
             }
         }
         Ok(passes)
-    }
-
-    fn is_at(&self, cursors: &[Cursor]) -> bool {
-        self.cursors == cursors
     }
 
     pub fn has_ended(&self) -> bool {

@@ -12,9 +12,7 @@ use crate::ledger::Origin;
 use crate::records::Cursor;
 use crate::source::SourceItem;
 use crate::stage::{Batch, Table};
-use crate::store::Segment;
-
-const READ_UNIT_BYTES: f64 = 4096.0;
+use crate::store::{READ_UNIT_BYTES, Segment};
 
 pub(super) enum Source<'a> {
     Journal {
@@ -112,7 +110,8 @@ impl<'a> Run<'a> {
             scans.push(self.parts.upstream.scan(&table.real_name, segment, cursor, most));
         }
         let items: Vec<_> = try_join_all(scans).await?.into_iter().flatten().flatten().collect();
-        self.units += items.iter().map(|found| found.item.size()).sum::<usize>() as f64 / READ_UNIT_BYTES;
+        self.units +=
+            items.iter().map(|found| found.item.size()).sum::<usize>() as f64 / READ_UNIT_BYTES as f64;
         Ok(items)
     }
 

@@ -58,10 +58,26 @@ impl Backfiller<'_> {
             }
         }
 
-        let filled = stages.iter().map(|stage| view_of(&stage.name));
-        let names =
-            if names.is_empty() { IndexSet::<_>::from_iter(filled) } else { names.iter().copied().collect() };
-        let ending = |name: &str| Ok((name.into(), self.ending_of(self.router.app.target(name)?, &endings)));
+        let (app, is_shadow) = (&self.router.app, |stage: &usize| states[*stage].is_shadow);
+        let new =
+            Vec::from_iter((0..states.len()).filter(is_shadow).filter(|_| self.includes_replacement(names)));
+        if let Some(store) = self.fenced.filter(|_| !new.is_empty()) {
+            let built = new.iter().fold(Backfilled::Complete, |all, stage| {
+                all.and(self.ending_of(Target::View(*stage), &endings))
+            });
+            let ending =
+                if let Backfilled::Waiting(_) = built { built } else { Box::pin(run.switch(store)).await? };
+            endings.extend(new.iter().map(|stage| (Target::View(*stage), ending)));
+        }
+        Box::pin(self.dropper.retire(|| run.keep_to_the_limit())).await?;
+
+        let filled =
+            stages.iter().map(|stage| &stage.name).chain(new.iter().map(|stage| &app.views[*stage].name));
+        let names = match names {
+            [] => IndexSet::<_>::from_iter(filled.map(|stage| view_of(stage))),
+            _ => names.iter().copied().collect(),
+        };
+        let ending = |name: &str| Ok((name.into(), self.ending_of(app.target(name)?, &endings)));
         names.into_iter().map(ending).collect()
     }
 

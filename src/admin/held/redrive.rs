@@ -7,7 +7,7 @@ use crate::app::Target;
 use crate::dead_letter::{About, DeadLetters, Kind, StoredLetter};
 use crate::feed::Order;
 use crate::ledger::Origin;
-use crate::projection::view_of;
+use crate::projection::{next_of, view_of};
 use crate::records::{Records, Upstream};
 use crate::registry::{Catalog, Registry};
 use crate::stage::{Batch, FailurePolicy, Pipeline, Router};
@@ -56,7 +56,11 @@ impl Redriver<'_> {
             let mut pages = self.records.partition(partition);
             while let Some(page) = pages.next().await? {
                 let mut letters = StoredLetter::read_all(page)?;
-                letters.retain(|stored| name.is_none_or(|name| view_of(&stored.letter.projection) == name));
+                letters.retain(|stored| {
+                    name.is_none_or(|name| {
+                        [name, &next_of(name)].contains(&view_of(&stored.letter.projection))
+                    })
+                });
                 self.redrive_page(letters, &catalog, &mut redriven).await?;
             }
         }

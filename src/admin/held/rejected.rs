@@ -8,7 +8,7 @@ use crate::commit::{Reach, Refresh};
 use crate::dead_letter::{Kind, StoredLetter};
 use crate::ledger::{DerivedId, Entry, entry_address};
 use crate::records::Records;
-use crate::stage::PendingWork;
+use crate::stage::{PendingWork, ViewRows};
 
 pub(super) async fn retry_rejected(work: PendingWork<'_>, stages: &[usize]) -> Result<()> {
     let views = &work.router.app.views;
@@ -18,7 +18,8 @@ pub(super) async fn retry_rejected(work: PendingWork<'_>, stages: &[usize]) -> R
         while let Some(page) = pages.next().await? {
             let letters = StoredLetter::read_all(page)?;
             for stage in &derived {
-                let own = letters.iter().filter(|stored| stored.letter.projection == views[*stage].name);
+                let name = ViewRows::new(&views[*stage], work.registry.views()[*stage]).listed_as();
+                let own = letters.iter().filter(|stored| stored.letter.projection == name);
                 let entries = Vec::from_iter(own.filter_map(|stored| stored.letter.derived_entry()));
                 work.refresh(*stage, refreshes_of(work.records, &entries).await?).await?;
             }

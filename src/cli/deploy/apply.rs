@@ -53,8 +53,14 @@ pub(super) async fn run(mut deployment: Deployment, waits: bool) -> Result<()> {
     }
     let unfilled = Vec::from_iter(engine.unfilled().await?.views);
     if backfills && !unfilled.is_empty() {
-        let backfill =
-            InTheFunction { session: &session, engine, function: &stack.name, streams: &streams, patience };
+        let backfill = InTheFunction {
+            session: &session,
+            engine,
+            function: &stack.name,
+            streams: &streams,
+            delay: Duration::from_secs(delay),
+            patience,
+        };
         let may_ask = backfill.ask().await?;
         tell(
             "note",

@@ -3,16 +3,21 @@
 use std::time::Duration;
 
 use aws_sdk_lambda::types::InvocationType;
+use indexmap::IndexSet;
 use tokio::time::Instant;
 
 use super::problem::{Problems, Result, command_line, program};
 use super::streams::Stream;
 use crate::cli::backfill;
+use crate::cli::check::replaces;
 use crate::cli::output::{counted, progress, tell, tell_more};
 use crate::cli::session::Session;
 use crate::history::{Backfill, Backfilled};
+use crate::projection::next_of;
 use crate::{Engine, aws};
 
+/// From when a task is due until it has got past its first page.
+const TIME_TO_TRY: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_secs(1);
 /// The stack's own schedule asks only once a minute, which would leave long pauses between the steps.
 const ASK_AGAIN: Duration = Duration::from_secs(5);
@@ -23,6 +28,8 @@ pub(super) struct InTheFunction<'a> {
     pub engine: &'a Engine,
     pub function: &'a str,
     pub streams: &'a [Stream],
+    /// For how long the queue holds each task.
+    pub delay: Duration,
     /// For how long nothing may happen before that counts as a failure.
     pub patience: Duration,
 }
@@ -56,7 +63,10 @@ impl InTheFunction<'_> {
             bar.set_position(scanned);
             bar.set_message(counted(scanned, "item"));
             if asked.max(moved).elapsed() >= ASK_AGAIN {
-                self.check_for_poison(|name| unfilled.views.contains(name)).await?;
+                // Until the function has tried again, a halt may be one that this deploy has mended.
+                if moved.elapsed() >= self.delay + TIME_TO_TRY {
+                    self.check_for_poison(&unfilled.views).await?;
+                }
                 may_ask = may_ask && self.ask().await?;
                 asked = Instant::now();
             }
@@ -87,7 +97,10 @@ impl InTheFunction<'_> {
         Ok(())
     }
 
-    async fn check_for_poison(&self, is_unfilled: impl Fn(&str) -> bool) -> Result<()> {
+    async fn check_for_poison(&self, unfilled: &IndexSet<String>) -> Result<()> {
+        // What halts a definition that is being replaced does not hold up the new one.
+        let listed = |view: &String| if replaces(self.engine, view) { next_of(view) } else { view.clone() };
+        let is_unfilled = |name: &String| unfilled.iter().any(|view| listed(view) == *name);
         let statuses = self.engine.status().await?;
         match statuses.iter().find(|status| status.halted > 0 && is_unfilled(&status.name)) {
             None => Ok(()),

@@ -5,15 +5,14 @@ use super::problem::Result;
 use super::streams::Stream;
 use super::template::members;
 use crate::app::Target;
-use crate::cli::check::standing;
+use crate::cli::check::{replaces, standing};
 use crate::cli::output::{counted, escape};
 use crate::cli::price::dollars;
 use crate::feed::split_arn;
 use crate::projection::is_hidden;
-use crate::store::Units;
+use crate::store::{READ_UNIT_BYTES, Units};
 use crate::{Item, Value};
 
-const READ_UNIT_BYTES: f64 = 4096.0;
 /// An item's ledger entry is read, and then written in a transaction. Its rows cost more.
 const PER_ITEM: Units = Units { read: 1.0, write: 2.0 };
 
@@ -81,10 +80,20 @@ impl Plan {
             let kind = if let Target::View(_) = target { "view" } else { "fold" };
             if state.is_none() {
                 self.add("create", kind, name, None);
+            } else if replaces(engine, name) {
+                let is_run = engine.app.views.iter().any(|view| view.name == name && view.is_old());
+                let meanwhile = if is_run { "stay up to date" } else { "stand still" };
+                self.add(
+                    "replace",
+                    kind,
+                    name,
+                    Some(format!("its rows {meanwhile} until the new ones are built")),
+                );
             }
             let mut stages = catalog.with_upstream(name).into_iter().flat_map(|view| catalog.stages_of(view));
             // A view that has only lost expiries is incomplete too, but no deploy can accept that loss.
-            let is_flagged = needs_backfill && (state.is_none() || unfilled.includes(name));
+            let is_flagged =
+                needs_backfill && (state.is_none() || replaces(engine, name) || unfilled.includes(name));
             if is_flagged || stages.any(|(_, stage)| gaps.contains(&stage.generation)) {
                 let mut note = "from this machine, if you agree".to_owned();
                 if let Target::View(view) = target {
@@ -127,7 +136,7 @@ pub(super) async fn print(deployment: &Deployment) -> Result<()> {
     let items: u64 = scanned.iter().map(|stream| stream.items()).sum();
     let bytes: i64 = scanned.iter().filter_map(|stream| stream.description.table_size_bytes).sum();
     let least = Units {
-        read: (bytes as f64 / READ_UNIT_BYTES + items as f64 * PER_ITEM.read).ceil(),
+        read: (bytes as f64 / READ_UNIT_BYTES as f64 + items as f64 * PER_ITEM.read).ceil(),
         write: items as f64 * PER_ITEM.write,
     };
     let (reads, writes, price) = (least.read as u64, least.write as u64, dollars(least));

@@ -42,10 +42,19 @@ pub(super) fn pack(credentials: &Credentials, code: &mut Code) -> Result<()> {
 }
 
 /// The secret's ARN, and its KMS key if it has one. A policy takes no other name for it.
-pub(super) async fn find_secret(config: &SdkConfig, secret: &str) -> Result<(String, Option<String>)> {
+/// A stack keeps its secret unless it is given another.
+pub(super) async fn find_secret(
+    config: &SdkConfig,
+    credentials: &Credentials,
+    previous: &Parameters,
+) -> Result<Option<(String, Option<String>)>> {
+    let Some(secret) = credentials.secret.as_deref().or(members(previous, "SecretArn").next()) else {
+        tell("warning", "--store has no password_secret, so the function will log in with no password");
+        return Ok(None);
+    };
     let found = aws_sdk_secretsmanager::Client::new(config).describe_secret().secret_id(secret).send().await;
     let found = found.map_err(|failure| aws::error(format_args!("secret `{secret}`"), &failure))?;
-    Ok((found.arn.unwrap_or_default(), found.kms_key_id.filter(|key| !key.is_empty())))
+    Ok(Some((found.arn.unwrap_or_default(), found.kms_key_id.filter(|key| !key.is_empty()))))
 }
 
 /// The function's subnets and security groups. Each stays as it was unless it is given.

@@ -107,8 +107,8 @@ impl Deployment {
         let viewed = streams.iter().filter(is_viewed).filter_map(|stream| stream.description.table_arn());
         let sources = config.sources.iter().map(|(name, table)| format!("{name}={table}"));
         let place = code.place(&clients.0, &stack.name, deploy.bucket.as_deref()).await?;
-        let secret = match credentials.and_then(|credentials| credentials.secret.as_ref()) {
-            Some(secret) => Some(postgres::find_secret(&clients.0, secret).await?),
+        let secret = match credentials {
+            Some(credentials) => postgres::find_secret(&clients.0, credentials, &previous).await?,
             None => None,
         };
         let creates_store = table.is_some() && !store_exists;

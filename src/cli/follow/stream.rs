@@ -44,8 +44,7 @@ impl<'a> Follower<'a> {
         let stream = latest_stream(config, table).await?;
         let views = engine
             .app
-            .views
-            .iter()
+            .own_stages()
             .filter(|view| !view.is_derived() && engine.router.real_name(&view.table) == table);
         let holds_events = config.events_table().is_none_or(|events| events == table);
         let folds = engine.app.folds.iter().filter(|_| holds_events).map(|fold| fold.name.to_string());

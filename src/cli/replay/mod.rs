@@ -90,7 +90,7 @@ pub(super) async fn run(
     let reader =
         Arc::new(Reader { router: engine.router.clone(), files, table, batch_size: batch_size as usize });
     let mut messages = reader.clone().spawn(run.bar.clone())?;
-    let (mut exit, mut flusher) = (Exit::Done, Flusher::new(&*engine.records.store)?);
+    let (mut exit, mut flusher) = (Exit::Done, Flusher::new(engine.own_store())?);
     loop {
         let outcome = match flusher
             .next(&mut messages)

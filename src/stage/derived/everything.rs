@@ -21,8 +21,8 @@ impl<'a> DerivedItems<'a> {
         let mut listings = Vec::new();
         for branch in (0..self.router.graph.inputs(self.view).len() as u32).rev() {
             let sides = self.sides(&DerivedId { branch, ..DerivedId::default() })?;
-            let stage = &sides.left.view.name;
-            listings.push((Some((branch, sides)), self.records.list(Space::of_stage(stage), stage)));
+            listings
+                .push((Some((branch, sides)), self.records.list(sides.left.space(), &sides.left.view.name)));
         }
         Ok(Everything { generation: self.generation(), listings })
     }
@@ -46,7 +46,7 @@ impl<'a> DerivedItems<'a> {
 }
 
 fn of_row(branch: u32, sides: Sides<'_>, row: &crate::store::Address) -> Vec<Refresh> {
-    let Some(partition) = sides.left.view.partition_of(&row.pk) else { return Vec::new() };
+    let Some(partition) = sides.left.partition_of(row) else { return Vec::new() };
     let id = DerivedId { branch, partition: partition.into(), left: row.sk.clone(), ..DerivedId::default() };
     refreshes_for(sides.branch, &id, Presence { before: false, after: true }).collect()
 }

@@ -11,7 +11,7 @@ use crate::registry::ViewState;
 use crate::stage::router::Router;
 use crate::stage::view_rows::ViewRows;
 use crate::store::{Address, Range, Record, Space};
-use crate::value::Map;
+use crate::value::{Map, RowKey};
 use crate::{Error, Result, Text};
 
 /// A stretch ends with the page that takes it past this size.
@@ -32,8 +32,7 @@ pub(super) struct Sides<'a> {
 
 impl<'a> Sides<'a> {
     pub fn of(router: &'a Router, states: &[ViewState], view: usize, branch: u32) -> Result<Self> {
-        let rows =
-            |view: usize| ViewRows { view: &router.app.views[view], generation: states[view].generation };
+        let rows = |view: usize| ViewRows::new(&router.app.views[view], states[view]);
         let found =
             router.app.views[view].branches.iter().zip(router.graph.inputs(view)).nth(branch as usize);
         let (branch, (left, right)) =
@@ -51,7 +50,7 @@ impl<'a> Sides<'a> {
 }
 
 fn address(rows: ViewRows<'_>, partition: &str, sk: &str) -> Address {
-    Address::new(Space::of_stage(&rows.view.name), rows.view.name.clone() + partition, sk)
+    rows.address(RowKey { pk: rows.view.name.clone() + partition, sk: sk.into() })
 }
 
 /// The record, if it is a row that readers of the stage see.

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use super::parent::Parent;
 use crate::dead_letter::{DeadLetter, Kind};
 use crate::operator::{Derivation, Derived, DerivedRows, MEMBERS, MemberReader, Outdated, SideKey, Source};
+use crate::outbox::Outbox;
 use crate::records::{Pause, Stamp, check_limits, format};
 use crate::registry::Flag;
 use crate::stage::side_state::SideState;
@@ -180,10 +181,10 @@ impl Pass<'_> {
     /// As many of these rows as one commit can change. A plain read would not do: a row that looks right may
     /// be about to be replaced, by a commit of which only the parent has landed.
     async fn read_first(&mut self, wanted: &[Wanted]) -> Result<Vec<Option<Arc<Record>>>> {
-        let Parent { records, rows, outbox, .. } = self.parent;
+        let Parent { records, rows, .. } = self.parent;
         let mut limits = records.paced_limits();
         limits.commit_writes -= usize::from(self.parent.readers.graph.has_readers(self.parent.view));
-        let most = outbox.rows_in_a_commit(&rows.view.name, limits);
+        let most = Outbox::rows_in_a_commit(Some(rows.view), limits);
         let most = most.min(self.most_rows).min(records.env.pace.reads());
         let addresses = wanted.iter().take(most).map(|(_, key, _)| rows.address(key.clone()));
         records.get_committed(&addresses.collect::<Vec<_>>()).await
@@ -204,7 +205,8 @@ impl Pass<'_> {
                 (Derived::Absent | Derived::Expired, _) => None,
                 // Other items' values are in the row too, so no one input can be parked. The row is left out.
                 (Derived::Row(_), Some(error)) | (Derived::Failed(error), _) => {
-                    let letter = DeadLetter::of_derived_row(rows.view, &rows.address(key.clone()), error);
+                    let letter =
+                        DeadLetter::of_derived_row(&rows.listed_as(), &rows.address(key.clone()), error);
                     writes.push(letter.write(Kind::Rejected, stamp)?);
                     problem = Some(letter.reason);
                     None
@@ -238,7 +240,7 @@ impl Pass<'_> {
 
         let mut writes = vec![renewal.clone()];
         let told = self.parent.tell_readers(&changes, &mut writes, stamp)?;
-        writes.extend(outbox.with_effects(&rows.view.name, changes).await?);
+        writes.extend(outbox.with_effects(rows.view, changes).await?);
         check_limits(&writes, records.limits())?;
         let outcome = records.commit_or_shrink(&writes, stamp.token, can_shrink).await?;
         if outcome == Some(Commit::Done) {

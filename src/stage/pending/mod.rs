@@ -5,6 +5,7 @@
 //! tasks. `refresh` picks the refreshes of derived stages, and `clock` leaves those that the passing of time needs.
 
 mod clock;
+mod dead;
 mod derive;
 
 mod parent;
@@ -12,4 +13,5 @@ mod refresh;
 mod validate;
 mod work;
 
+pub(crate) use dead::discard_dead_work;
 pub(crate) use work::PendingWork;

@@ -29,7 +29,7 @@ impl Parent<'_> {
     /// Records what is left of each task, or with `None` that it is done.
     pub fn advance(&self, left: impl Fn(&[u8]) -> Result<Option<Vec<u8>>>) -> Result<()> {
         for (record, work) in &self.tasks {
-            self.backlog.advance(*record, (self.rows.generation, &self.address), left(work)?);
+            self.backlog.advance(*record, (self.rows.generation, &self.address.in_place()), left(work)?);
         }
         Ok(())
     }

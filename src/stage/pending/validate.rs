@@ -76,7 +76,7 @@ async fn commit(
         output.side_state.iter().filter(is_member).map(|(key, _)| side_state.address(key)).collect();
     let record = output.row.map(|row| rows.record(row, Some(stored), stamp));
     let row = Write { expect: Expect::Token(stored.token), ..Write::set(address.clone(), record) };
-    let mut writes = outbox.with_effects(&rows.view.name, vec![row.clone()]).await?;
+    let mut writes = outbox.with_effects(rows.view, vec![row.clone()]).await?;
     for change in output.side_state {
         let mut write = side_state.write(change, stamp);
         read.iter().for_each(|members| members.guard(&mut write));

@@ -6,8 +6,8 @@ use futures_util::StreamExt;
 use indexmap::IndexSet;
 use tokio::time::Instant;
 
+use super::dead::discard_dead_work;
 use super::derive::derive;
-
 use super::parent::Parent;
 use super::validate::validate;
 use crate::commit::{Backlog, Committer, PendingRecord, PendingTask};
@@ -18,7 +18,6 @@ use crate::registry::{Flag, Registry, ViewState};
 use crate::stage::derived::Refreshed;
 use crate::stage::router::Router;
 use crate::stage::side_state::SideState;
-use crate::stage::view_rows::ViewRows;
 use crate::store::{Address, Token, Write};
 use crate::value::{Map, OrderedMap};
 use crate::{Error, ErrorKind, Result, Value};
@@ -136,8 +135,13 @@ impl<'a> PendingWork<'a> {
         let states = self.registry.views();
         let is_ours =
             |task: &PendingTask| views.iter().any(|view| states[*view].generation == task.generation);
+        let is_unknown = |generation| states.iter().all(|state| state.generation != generation);
+        let may_be_dead = records.iter().flat_map(PendingRecord::generations).any(is_unknown);
         records.retain(|record| is_linked || record.tasks.iter().any(is_ours));
         self.finish_for(views, records, deadline).await?;
+        if may_be_dead {
+            until(deadline, Box::pin(discard_dead_work(&self.registry.records))).await?;
+        }
         until(deadline, self.finish_old_records(views, &states)).await
     }
 
@@ -162,12 +166,7 @@ impl<'a> PendingWork<'a> {
         let states = self.registry.views();
         let awaited =
             |task: &PendingTask| views.iter().any(|view| states[*view].generation == task.generation);
-        let generations: HashSet<_> = records
-            .iter()
-            .flat_map(|record| {
-                record.tasks.iter().map(|task| task.generation).chain(record.refreshes.keys().copied())
-            })
-            .collect();
+        let generations = HashSet::<_>::from_iter(records.iter().flat_map(PendingRecord::generations));
         let changed = self
             .router
             .graph
@@ -192,13 +191,15 @@ impl<'a> PendingWork<'a> {
         row: Address,
         times: Vec<i64>,
     ) -> Result<()> {
-        let (states, rows) =
-            (self.registry.views(), ViewRows { view: &self.router.app.views[view], generation });
+        let states = self.registry.views();
+        if states[view].generation != generation {
+            return Err(views_changed());
+        }
         let run =
             Run { backlog: Backlog::new([]), states: &states, batches: Vec::new(), does_refreshes: false };
-        let Some(derived) = rows.view.operator.derived_rows() else { return Ok(()) };
+        let Some(derived) = self.router.app.views[view].operator.derived_rows() else { return Ok(()) };
         let outdated = vec![Outdated::around(times.into_iter().map(time_key).collect())];
-        derive(&self.parent(&run, view, (generation, row), Vec::new()), derived, outdated).await?;
+        derive(&self.parent(&run, view, &row, Vec::new()), derived, outdated).await?;
         Box::pin(self.finish_named(view, Vec::from_iter(run.backlog.still_stored()))).await
     }
 
@@ -284,7 +285,7 @@ impl<'a> PendingWork<'a> {
 
     async fn work_on_rows(self, run: &Run<'_>, awaited: Awaited<'_>, failures: &mut Map<RowId, Error>) {
         let mut jobs = Vec::new();
-        for (row, tasks) in self.ready_tasks(&run.backlog, awaited, failures).await {
+        for (row, tasks) in self.ready_tasks(run, awaited, failures).await {
             jobs.push(async move { (row.clone(), self.work_on_row(run, row, tasks).await) });
         }
         let mut results = self.records.side_by_side(jobs);
@@ -296,14 +297,20 @@ impl<'a> PendingWork<'a> {
     /// The awaited tasks by row, once their commits have ended.
     async fn ready_tasks(
         self,
-        backlog: &Backlog,
+        Run { backlog, states, .. }: &Run<'_>,
         awaited: Awaited<'_>,
         failures: &mut Map<RowId, Error>,
     ) -> OrderedMap<RowId, Vec<(Token, Vec<u8>)>> {
+        let locate = |PendingTask { generation, row, .. }: &PendingTask| {
+            let is_shadow = states.iter().any(|state| state.generation == *generation && state.is_shadow);
+            if is_shadow { row.clone().shadow() } else { row.clone() }
+        };
         let mut rows = OrderedMap::<_, Vec<_>>::default();
         for record in backlog.records().into_iter().filter(|record| record.tasks.iter().any(awaited)) {
-            let waited =
-                record.wait_for_its_commit(self.records).await.map(|()| backlog.commit_has_ended(record.id));
+            let waited = record
+                .wait_for_its_commit(self.records, locate)
+                .await
+                .map(|()| backlog.commit_has_ended(record.id));
             for task in record.tasks.into_iter().filter(awaited) {
                 let row = (task.generation, task.row);
                 match &waited {
@@ -320,20 +327,20 @@ impl<'a> PendingWork<'a> {
         self,
         run: &'a Run<'a>,
         view: usize,
-        (generation, address): RowId,
+        row: &Address,
         tasks: Vec<(Token, Vec<u8>)>,
     ) -> Parent<'a> {
         let (Self { router, records, registry, committer, outbox, .. }, Run { backlog, batches, .. }) =
             (self, run);
-        let (rows, readers) =
-            (ViewRows { view: &router.app.views[view], generation }, router.readers(run.states));
+        let (readers, rows) = (router.readers(run.states), router.readers(run.states).rows(view));
+        let address = rows.address(row.row_key());
         Parent { records, registry, committer, outbox, backlog, readers, batches, view, rows, address, tasks }
     }
 
     async fn work_on_row(self, run: &Run<'_>, row: RowId, tasks: Vec<(Token, Vec<u8>)>) -> Result<()> {
-        let view = self.registry.views().iter().position(|state| state.generation == row.0);
-        let view = view.ok_or_else(|| Error::unavailable("the store's views changed; deliver it again"))?;
-        let parent = self.parent(run, view, row, tasks);
+        let mut states = run.states.iter().zip(self.registry.views());
+        let view = states.position(|(then, now)| then.generation == row.0 && now.generation == row.0);
+        let parent = self.parent(run, view.ok_or_else(views_changed)?, &row.1, tasks);
         match Box::pin(do_tasks(&parent)).await {
             Ok(false) => return Ok(()),
             result => {
@@ -354,6 +361,10 @@ impl<'a> PendingWork<'a> {
             other => other,
         }
     }
+}
+
+fn views_changed() -> Error {
+    Error::unavailable("the store's views changed; deliver it again")
 }
 
 /// A task's work is the rows that are out of date, or else the row's own key. Gives whether it is done.

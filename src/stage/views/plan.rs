@@ -283,7 +283,7 @@ impl ViewStage<'_> {
         let rows = self.rows(moved.slot.view);
         let sides = [(moved.from, old, Weight::Retract), (moved.to, new, Weight::Add)];
         let sides = || sides.into_iter().filter_map(|(row, bytes, weight)| Some((row?, bytes, weight)));
-        if rows.view.has_effects() {
+        if rows.view.has_effects() && !rows.is_shadow {
             for (row, bytes, weight) in sides() {
                 let visible = match rows.view.operator.visible_row(rows.view.parse(bytes)?.payload, weight)? {
                     VisibleRow::Own => row,

@@ -15,6 +15,7 @@ use crate::plan::ViewDef;
 use crate::records::{Records, Upstream};
 use crate::registry::{Registry, ViewState};
 use crate::stage::batch::BatchItem;
+use crate::stage::failures::OnPoison;
 use crate::stage::router::Router;
 use crate::stage::view_rows::ViewRows;
 use crate::store::{Record, Token};
@@ -51,6 +52,9 @@ pub(in crate::stage) struct ViewStage<'a> {
     pub lineage: Lineage,
     /// What has become of derived items, which no report speaks of.
     pub derived: DerivedOutcomes,
+    /// A replacement must not halt the shard that feeds the view which still serves. So an input that it cannot
+    /// take passes, and whoever drives this must flag these generations.
+    pub failed_shadows: OrderedMap<u64, Error>,
 }
 
 #[derive(Default)]
@@ -143,6 +147,7 @@ impl<'a> ViewStage<'a> {
             left: LeftToDo::default(),
             lineage: Lineage::default(),
             derived: DerivedOutcomes::default(),
+            failed_shadows: OrderedMap::default(),
         }
     }
 
@@ -198,7 +203,7 @@ impl<'a> ViewStage<'a> {
     }
 
     pub(super) fn rows(&self, view: u32) -> ViewRows<'a> {
-        ViewRows { view: self.view(view), generation: self.states[view as usize].generation }
+        ViewRows::new(self.view(view), self.states[view as usize])
     }
 
     /// Gives an item its outcome in the picked slots, which are then done with it.
@@ -218,7 +223,13 @@ impl<'a> ViewStage<'a> {
                 continue;
             }
             let (first_line, rows) = (progress.report.line_count(), self.rows(contribution.view));
-            self.report(item, contribution, outcome, progress);
+            match outcome {
+                Outcome::Failed(error) if rows.is_shadow && self.would_halt(item, error) => {
+                    self.failed_shadows.insert(rows.generation, error.clone());
+                    self.report(item, contribution, &Outcome::Ignored, progress);
+                }
+                _ => self.report(item, contribution, outcome, progress),
+            }
             if self.router.graph.has_readers(contribution.view as usize) {
                 self.left.lines_with_readers.push(first_line..progress.report.line_count());
             }
@@ -228,6 +239,10 @@ impl<'a> ViewStage<'a> {
             }
         }
         self.items[index].item.change.contributions.retain(|contribution| !is_picked(contribution.slot()));
+    }
+
+    fn would_halt(&self, item: &BatchItem, error: &Error) -> bool {
+        item.input.is_some() && error.is_poison() && self.router.on_poison == OnPoison::Halt
     }
 
     fn report(
@@ -258,7 +273,7 @@ impl<'a> ViewStage<'a> {
         }
         if let Outcome::Failed(error) = outcome {
             let letter = || {
-                DeadLetter::of_item(self.view(contribution.view), &item.change, error)
+                DeadLetter::of_item(&self.rows(contribution.view).listed_as(), &item.change, error)
                     .with_copy_of_change(item.record.as_deref())
             };
             progress.add_failure(error, first_line..progress.report.line_count(), true, letter);

@@ -193,8 +193,10 @@ impl<'a> TransactionBuilder<'a> {
         let boundary = watermark.saturating_sub(timing.lateness);
         let earliest = moved.into_iter().flatten().filter_map(|bytes| Some(def.times(bytes)?.own)).min();
         if let Some(time) = earliest.filter(|time| *time < boundary) {
-            self.extra_writes
-                .push(DeadLetter::of_late_item(def, change, time, boundary).write(Kind::Late, self.stamp)?);
+            self.extra_writes.push(
+                DeadLetter::of_late_item(&self.stage.rows(view).listed_as(), change, time, boundary)
+                    .write(Kind::Late, self.stamp)?,
+            );
         }
         Ok(())
     }
@@ -206,7 +208,7 @@ impl<'a> TransactionBuilder<'a> {
         new: &NewContribution,
         old: Option<Slot<'_>>,
     ) -> Result<()> {
-        let view = self.stage.view(new.view);
+        let view = &self.stage.rows(new.view).listed_as();
         let letter = |reason: &str| match (&new.mapping, change.origin) {
             (Mapping::RejectedDerived(why), _) => {
                 DeadLetter::of_derived_item(view, &change.entry, new.ordinal, &why.sources, reason)

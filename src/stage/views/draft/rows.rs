@@ -117,7 +117,7 @@ impl<'a> TransactionBuilder<'a> {
             self.tell_readers(id, view, &items, has_lost_a_share, output.row.as_ref());
         }
         self.write_row(id, rows, output.row);
-        if rows.view.has_effects() {
+        if rows.view.has_effects() && !rows.is_shadow {
             (first_change..self.changes.len()).try_for_each(|change| self.add_effects(rows.view, change))?;
         }
         Ok(())
@@ -210,7 +210,7 @@ impl<'a> TransactionBuilder<'a> {
             items.iter().map(|item| rows.view.item_id(&self.stage.items[*item].item.change.entry)).collect();
         self.tasks.push(PendingTask {
             generation: rows.generation,
-            row: self.reads[row].address.clone(),
+            row: self.reads[row].address.in_place(),
             items,
             work,
         });

@@ -1,0 +1,46 @@
+//! The SQL that a view was made from. A store keeps it, so that a later deployment can go on running the view
+//! while it builds a replacement.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::view::ViewDef;
+use crate::Result;
+
+/// Gives the stages of some SQL, as the app would have made them. It is told which names are tables'.
+pub(crate) type Recompile = Arc<dyn Fn(&str, &dyn Fn(&str) -> bool) -> Result<Vec<ViewDef>> + Send + Sync>;
+
+/// One statement of a file.
+pub(crate) struct Statement {
+    pub text: String,
+    /// A hash of what follows `VIEW`, which spacing and comments do not change.
+    pub digest: String,
+    /// Whether it says `OR REPLACE`.
+    pub replaces: bool,
+    /// The earlier statements whose names it mentions.
+    pub needs: Vec<usize>,
+}
+
+#[derive(Clone)]
+pub(crate) struct SqlText {
+    pub file: Arc<[Statement]>,
+    pub index: usize,
+    pub recompile: Recompile,
+}
+
+impl SqlText {
+    pub fn statement(&self) -> &Statement {
+        &self.file[self.index]
+    }
+
+    /// The view's statement, after all that it needs.
+    pub fn text(&self) -> String {
+        let (mut open, mut texts) = (BTreeSet::from([self.index]), Vec::new());
+        while let Some(last) = open.pop_last() {
+            texts.push(&*self.file[last].text);
+            open.extend(&self.file[last].needs);
+        }
+        texts.reverse();
+        texts.join(";\n")
+    }
+}

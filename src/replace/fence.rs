@@ -1,0 +1,62 @@
+//! The records that say which phase a replacement is in. They change in one commit with the catalog.
+//!
+//! They are all alike. There are many because two DynamoDB transactions that test one item conflict.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::records::{Records, Stamp, format};
+use crate::store::{Action, Address, Expect, Limits, Record, Token, Write};
+
+const OWNER: &str = "fence";
+const MOST: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fence {
+    pub is_switching: bool,
+    #[serde(skip)]
+    pub token: Token,
+}
+
+impl Fence {
+    /// Any number will do.
+    pub(super) fn address(number: usize, limits: Limits) -> Address {
+        Address::state(format!("{OWNER}#{}", number % Self::count(limits)), "#")
+    }
+
+    fn count(limits: Limits) -> usize {
+        limits.commit_writes.saturating_sub(1).clamp(1, MOST)
+    }
+
+    fn addresses(limits: Limits) -> impl Iterator<Item = Address> {
+        (0..Self::count(limits)).map(move |number| Self::address(number, limits))
+    }
+
+    pub(super) fn read(address: &Address, record: &Record) -> Result<Self> {
+        Ok(Self { token: record.token, ..format::decode(address, record)? })
+    }
+
+    /// The fence, once no commit of an earlier phase can start. `None` if nothing is being replaced.
+    pub async fn settled(records: &Records) -> Result<Option<Self>> {
+        let addresses = Vec::from_iter(Self::addresses(records.limits()));
+        let first = records.get_one_committed(&addresses[0]).await?;
+        records.wait_for_commits(&addresses).await?;
+        first.map(|record| Self::read(&addresses[0], &record)).transpose()
+    }
+
+    /// The writes that enter a phase, or with `None` end the replacement.
+    pub(super) fn writes(is_switching: Option<bool>, stamp: Stamp, limits: Limits) -> Result<Vec<Write>> {
+        let record = |is_switching| format::encode(stamp, OWNER, &Self { is_switching, token: stamp.token });
+        let record = is_switching.map(record).transpose()?;
+        Ok(Self::addresses(limits).map(|address| Write::set(address, record.clone())).collect())
+    }
+
+    /// Tests that the phase has not changed.
+    pub(super) fn check(self, number: usize, limits: Limits) -> Write {
+        Write {
+            address: Self::address(number, limits),
+            expect: Expect::Token(self.token),
+            action: Action::Check,
+        }
+    }
+}
