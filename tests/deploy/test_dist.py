@@ -58,9 +58,9 @@ def _outside_the_checkout(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> No
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("registry", ["npm", "pypi"])
-def test_a_package_alone_takes_a_full_table_to_live_rows(registry: str, request: pytest.FixtureRequest) -> None:
-    rowfold, stack = request.getfixturevalue(f"from_{registry}"), f"from-{registry}"
+def test_the_wheel_alone_takes_a_full_table_to_live_rows(from_pypi: Path) -> None:
+    """test_journey.py does more than this with the npm packages."""
+    rowfold, stack = from_pypi, "from-pypi"
     create_table(f"{stack}-Shop", "PK", "SK")
     table = boto3.resource("dynamodb").Table(f"{stack}-Shop")
     source = ("--source", f"shop={table.name}")
