@@ -7,12 +7,17 @@ VpcConfig of a function in a stack, so a test must find those in what the tool s
 """
 
 import json
+import shutil
 from collections.abc import Iterator
 from typing import Any
 
 import boto3
 import yaml
 from harness import Json
+
+# Any executable will do where the function need not run, and a small one is zipped in no time.
+NO_FUNCTION = str(shutil.which("true"))
+SETTINGS_ONLY = ("--binary", NO_FUNCTION, "--no-wait")
 
 FUNCTION = ("Runtime", "Handler", "Architectures", "MemorySize", "Timeout")
 MAPPING = ("State", "BatchSize", "MaximumBatchingWindowInSeconds", "FunctionResponseTypes")

@@ -9,7 +9,7 @@ import boto3
 import pytest
 from cluster import Cluster, private_cluster
 from harness import BINARIES, App, assert_eventually, create_table, forget_earlier_changes, refusal, run, shop_app
-from settings import settings_of
+from settings import NO_FUNCTION, settings_of
 
 SIZES = "CREATE VIEW sizes AS SELECT PK AS owner, count(*) AS n FROM shop GROUP BY PK;"
 NETWORK = ("--subnets", "subnet-0a,subnet-0b", "--security-groups", "sg-0c")
@@ -40,14 +40,17 @@ def sizes(cluster: Cluster, database: str) -> list[str]:
     return cluster.sql("SELECT owner, n FROM rowfold.sizes ORDER BY owner", database)
 
 
-def test_a_stack_fills_postgres_through_a_rotation_and_leaves_the_rows(cluster: Cluster, tmp_path: Path) -> None:
+def test_a_stack_fills_postgres_through_a_rotation_and_leaves_the_rows(
+    cluster: Cluster, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
     app, secrets = app_over_old_items("to-postgres", tmp_path), boto3.client("secretsmanager")
     cluster.create_database("rotated", "first p@ss")
     key = boto3.client("kms").create_key()["KeyMetadata"]["Arn"]
     login = {"engine": "postgres", "port": 5432, "username": "rotated", "password": "first p@ss"}
     secret = secrets.create_secret(Name="prod/db", SecretString=json.dumps(login), KmsKeyId=key)["ARN"]
-    # With no user in the URL, the secret's applies.
-    url = f"postgres://127.0.0.1:{cluster.port}/rotated?password_secret=prod/db"
+    monkeypatch.chdir(cluster.certificate.parent)
+    url = f"postgres://rotated@127.0.0.1:{cluster.port}/rotated?password_secret=prod/db"
+    url += f"&sslmode=verify-full&sslrootcert={cluster.certificate.name}"
     tables = boto3.client("dynamodb").list_tables()["TableNames"]
 
     output = app.deploy("--store", url, *NETWORK)
@@ -69,9 +72,10 @@ def test_a_stack_fills_postgres_through_a_rotation_and_leaves_the_rows(cluster: 
     assert (parameters["SubnetIds"], parameters["SecurityGroupIds"]) == ("subnet-0a,subnet-0b", "sg-0c")
     assert "p@ss" not in f"{output.stdout}{output.stderr}{settings}{parameters}"
 
+    # Now the secret is the bare password, and one that is JSON too.
+    cluster.sql("ALTER ROLE rotated PASSWORD '12345'")
+    secrets.put_secret_value(SecretId=secret, SecretString="12345\n")
     # An open connection would outlast the old password.
-    cluster.sql("ALTER ROLE rotated PASSWORD 'second'")
-    secrets.put_secret_value(SecretId=secret, SecretString=json.dumps(login | {"password": "second"}))
     assert "t" in cluster.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'rotated'")
     put(app, "c1")
     assert_eventually(lambda: sizes(cluster, "rotated"), ["a|2", "b|2", "c|1"])
@@ -89,14 +93,14 @@ def test_a_stack_fills_postgres_through_a_rotation_and_leaves_the_rows(cluster: 
     assert sizes(cluster, "rotated") == ["a|2", "b|2", "c|1"]
 
 
-def test_a_secret_may_be_the_bare_password(cluster: Cluster, tmp_path: Path) -> None:
-    app = app_over_old_items("bare-password", tmp_path)
-    cluster.create_database("bare", "12345")
-    boto3.client("secretsmanager").create_secret(Name="bare", SecretString="12345\n")
-    app.deploy("--store", f"postgres://bare@127.0.0.1:{cluster.port}/bare?password_secret=bare")
-    assert sizes(cluster, "bare") == ["a|2", "b|1"]
-    assert {entry.get("Sid") for entry in app.statements()} & {"Secret", "SecretKey", "Network", "Store"} == {"Secret"}
-    run(BINARIES / "rowfold", "destroy", app.stack, "--yes")
+def test_the_secret_names_the_user_if_the_url_does_not(cluster: Cluster, tmp_path: Path) -> None:
+    app = app_over_old_items("named-by-secret", tmp_path)
+    cluster.create_database("named", "password")
+    login = json.dumps({"username": "named", "password": "password"})
+    boto3.client("secretsmanager").create_secret(Name="named", SecretString=login)
+    url = f"postgres://127.0.0.1:{cluster.port}/named?password_secret=named"
+    assert "sizes" in app.deploy("--plan", "--store", url).stdout
+    assert 'failed for user "other"' in refusal(app, "--store", url.replace("//", "//other@"))
 
 
 def test_what_the_function_could_not_use_or_should_not_show_is_refused(cluster: Cluster, tmp_path: Path) -> None:
@@ -110,6 +114,7 @@ def test_what_the_function_could_not_use_or_should_not_show_is_refused(cluster: 
         ("has a password", url.replace("@", ":hunter2@")),
         ("has a password", f"{url}?password=hunter2"),
         ("cannot read this machine's password_file", f"{url}?password_file={tmp_path}/password"),
+        ("give just its name", f"{url}?password_secret=right&sslrootcert={cluster.certificate}"),
         ("secret `absent`", f"{url}?password_secret=absent"),
         ("secret `absent`", f"{url}?password_secret=absent", *NETWORK),
         ("needs a string `password`", f"{url}?password_secret=misspelt"),
@@ -133,6 +138,7 @@ def test_a_database_out_of_reach_is_left_to_a_function_in_its_vpc(tmp_path: Path
         url = f"postgres://app@127.0.0.1:{closed.getsockname()[1]}/shop?password_secret=private"
         assert "nothing was changed" in app.deploy("--store", url, status=1).stderr
         assert "sizes" in app.deploy("--store", url, *NETWORK, "--plan").stdout
-        assert "warning: this machine cannot reach the store" in app.deploy("--store", url, *NETWORK).stderr
+        output = app.deploy("--store", url, *NETWORK, "--binary", NO_FUNCTION).stderr
+        assert "warning: this machine cannot reach the store" in output
         assert (app.parameters()["PostgresUrl"], list(app.mappings())) == (url, ["out-of-reach"])
         run(BINARIES / "rowfold", "destroy", app.stack, "--yes")

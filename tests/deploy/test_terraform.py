@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +12,7 @@ import yaml
 from cluster import Cluster, private_cluster
 from harness import BINARIES, ROOT, App, Json, assert_eventually, create_table, forget_earlier_changes, run, shop_app
 from journey import journey, source_table
-from settings import differences, settings_of
+from settings import NO_FUNCTION, SETTINGS_ONLY, differences, settings_of
 from tofu import Project, tofu
 
 MODULE = ROOT / "packages/terraform"
@@ -176,10 +175,9 @@ def as_parameter(value: object) -> str:
 
 
 def faulty(folder: Path) -> Project:
-    """Any executable will do for a plan, and a small one is zipped at once."""
     table = {"name": "t", "arn": "arn", "stream_arn": ARN.format("dynamodb", "table/t/stream/1"), "hash_key": "PK"}
     (folder / "orders.sql").write_text(ORDERS)
-    common = {"command": [BINARIES / "rowfold"], "binary": shutil.which("true"), "views": "orders.sql"}
+    common = {"command": [BINARIES / "rowfold"], "binary": NO_FUNCTION, "views": "orders.sql"}
     return Project(folder, common | {"source": MODULE, "tables": {"shop": table}})
 
 
@@ -267,7 +265,7 @@ def test_a_plan_refuses_the_values_that_deploy_refuses(tmp_path: Path) -> None:
 
 def test_the_defaults_are_those_of_deploy_and_a_difference_would_show(applying: Future[Project]) -> None:
     folder = applying.result().folder
-    shop_app("as-plain", "tofu-shop", folder / "orders.sql").deploy("--no-wait")
+    shop_app("as-plain", "tofu-shop", folder / "orders.sql").deploy(*SETTINGS_ONLY)
     by_module = settings_of("tofu-plain")
     assert differences(settings_of("as-plain"), by_module) == {}
 
@@ -293,7 +291,7 @@ def test_tuned_values_audits_publishing_and_keys_are_those_of_deploy(applying: F
     sources = ("--source", "shop=tofu-shop", "--source", "owners=tofu-owners")
     settings = [f"--set={name}={as_parameter(value)}" for name, value in TUNED.items()]
     App("as-tuned", ("--views", folder / "publishing.sql", *sources)).deploy(
-        "--store", "dynamodb://tofu-existing", *settings
+        "--store", "dynamodb://tofu-existing", *settings, *SETTINGS_ONLY
     )
     assert differences(settings_of("as-tuned"), settings_of("tofu-tuned")) == {}
 
@@ -311,7 +309,9 @@ def test_a_postgres_store_is_filled_over_tls_and_set_up_as_by_deploy(
     monkeypatch.chdir(cluster.certificate.parent)
     monkeypatch.setenv("ROWFOLD_PASSWORD_SECRET", "tofu")
     reference = shop_app("as-postgres", "tofu-shop", project.folder / "orders.sql")
-    reference.deploy("--store", postgres_url(cluster), "--subnets", "subnet-0a", "--security-groups", "sg-0b")
+    reference.deploy(
+        "--store", postgres_url(cluster), "--subnets", "subnet-0a", "--security-groups", "sg-0b", *SETTINGS_ONLY
+    )
     assert differences(settings_of("as-postgres"), settings_of("tofu-postgres")) == {}
 
 
