@@ -33,8 +33,12 @@ impl Dropper<'_> {
         if self.records.get_one(&script_cursor(name)).await?.is_some() {
             return self.records.overwrite(&[Write::set(script_cursor(name), None)]).await.map(|()| 0);
         }
-        if replaced_by(name).is_some() && self.registry.catalog().await?.projections.contains_key(name) {
-            replace::abandon(self.registry).await?;
+        if replaced_by(name).is_some()
+            && let Some(next) = self.registry.catalog().await?.projections.get(name)
+        {
+            if !next.is_dropped {
+                replace::abandon(self.registry).await?;
+            }
             return Box::pin(self.retire(|| async {})).await.map(|()| 0);
         }
         let (stages, mut rows) = (self.list_as_dropped(name).await?, 0);
@@ -46,7 +50,7 @@ impl Dropper<'_> {
         }
         self.remove_slots(name, &stages).await?;
         discard_dead_work(self.records).await?;
-        DeadLetters(self.records).remove_all(|_, letter| view_of(&letter.projection) == name).await?;
+        DeadLetters(self.records).remove_all(|letter| view_of(&letter.projection) == name).await?;
         for generation in generations {
             self.remove_bookkeeping(generation).await?;
         }
@@ -80,7 +84,7 @@ impl Dropper<'_> {
     async fn list_as_dropped(self, name: &str) -> Result<Stages> {
         let known = self.readers_by_definition(name).await?;
         let change = |catalog: &mut Catalog| {
-            if catalog.find_live(&next_of(name)).is_some() {
+            if catalog.is_being_replaced(name) {
                 return Err(Error::misuse(format_args!(
                     "`{name}` is being replaced; finish that with `rowfold backfill`, or first drop `{}`",
                     next_of(name)

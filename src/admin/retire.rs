@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use super::drop::{Dropper, Stages, without_views};
 use super::listings::{self, Listings};
 use crate::Result;
-use crate::dead_letter::DeadLetters;
+use crate::dead_letter::{DeadLetter, DeadLetters};
 use crate::ledger::{DerivedId, ItemLedger, is_item_entry};
-use crate::projection::{replaced_by, view_of};
+use crate::projection::{next_of, replaced_by, view_of};
 use crate::records::format;
-use crate::registry::{Catalog, Flag, Registered};
+use crate::registry::{Catalog, Flag};
 use crate::replace::Intent;
 use crate::stage::{SideState, discard_dead_work};
 use crate::store::{Address, Expect, Record, Space, Write};
@@ -76,7 +76,7 @@ impl Dropper<'_> {
                 let unchanged = Expect::Token(record.token);
                 if is_item_entry(&address.pk) {
                     let rest =
-                        without_views(|generation| is_dead(generation, &catalog), address, record, stamp)?;
+                        without_views(|generation| catalog.is_dead(generation), address, record, stamp)?;
                     return Some(Write::put(address.clone(), unchanged, rest));
                 }
                 is_left_over(address, record, &catalog).then(|| Write::delete(address.clone(), unchanged))
@@ -97,15 +97,21 @@ impl Dropper<'_> {
 
     /// The dead letters of a replacement that has been switched in become its view's. Any other's go.
     async fn settle_letters(self, catalog: &Catalog, stages: &Stages) -> Result<()> {
-        let letters = DeadLetters(self.records);
-        for (next, dropped) in stages.iter().filter(|(name, _)| view_of(name) == name) {
-            let view = replaced_by(next).and_then(|view| catalog.find_live(&view));
-            if view.is_some_and(|view| view.generation >= dropped.generation) {
-                letters.copy_all(|stage| replaced_by(stage).filter(|_| view_of(stage) == next)).await?;
-            }
-            letters.remove_all(|_, letter| view_of(&letter.projection) == next).await?;
-        }
-        Ok(())
+        let was_switched = |view: &str| {
+            let next = stages.iter().find(|(name, _)| *name == next_of(view));
+            next.zip(catalog.find_live(view))
+                .is_some_and(|((_, lost), live)| live.generation >= lost.generation)
+        };
+        // Release 0.1 did not say which generation a letter is of.
+        let is_dead = |letter: &DeadLetter| match letter.generation {
+            Some(generation) => catalog.is_dead(generation),
+            None => was_switched(view_of(&letter.projection)),
+        };
+        DeadLetters(self.records).remove_all(is_dead).await?;
+        let is_in_place = |letter: &DeadLetter| letter.generation.is_some_and(|own| catalog.is_in_place(own));
+        DeadLetters(self.records)
+            .move_all(|letter| replaced_by(&letter.projection).filter(|_| is_in_place(letter)))
+            .await
     }
 }
 
@@ -124,13 +130,5 @@ fn is_left_over(address: &Address, record: &Record, catalog: &Catalog) -> bool {
     let of_side_state =
         format::generation_of(record).filter(|_| address.is_shadow() || SideState::holds(address));
     let Some(generation) = DerivedId::generation_of(address).or(of_side_state) else { return false };
-    let is_in_place =
-        |(name, entry): (&str, &Registered)| entry.generation == generation && replaced_by(name).is_none();
-    is_dead(generation, catalog) || (address.is_shadow() && catalog.live().any(is_in_place))
-}
-
-/// A generation that is later than all in the catalog was added after that was read.
-fn is_dead(generation: u64, catalog: &Catalog) -> bool {
-    catalog.live().all(|(_, entry)| entry.generation != generation)
-        && catalog.projections.values().any(|entry| entry.generation >= generation)
+    catalog.is_dead(generation) || (address.is_shadow() && catalog.is_in_place(generation))
 }

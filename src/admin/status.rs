@@ -64,7 +64,7 @@ pub(super) async fn status(app: &App, records: &Records, registry: &Registry) ->
         all.insert(name.into(), Status { table, state, reason, backfilled, watermark, ..Status::default() });
     }
     for (name, entry) in Vec::from_iter(
-        catalog.replacements().filter(|(name, _)| !is_hidden(name) && catalog.is_switching(name)),
+        catalog.replacements().filter(|(name, _)| !is_hidden(name) && catalog.has_only_replacement(name)),
     ) {
         let (state, reason) = registry.health_of(&catalog, &name).await?;
         all.insert(name, Status { table: entry.table.clone(), state, reason, ..Status::default() });

@@ -2,6 +2,7 @@
 
 use super::Exit;
 use super::args::Verify;
+use super::check::replaces;
 use super::output::{counted, escape, progress, tell};
 use super::session::{Session, Tables, stream_of, warn_unless_live};
 use crate::history::{Audit, Cause, Drift, Finding};
@@ -10,13 +11,17 @@ use crate::{App, Engine, Item, Result, Value};
 
 async fn open(session: &Session, app: App, name: Option<String>) -> Result<(Engine, Vec<String>)> {
     let app = session.with_views(app)?;
-    let names = name.map_or_else(|| app.names().map(Into::into).collect(), |name| vec![name]);
+    let is_named = name.is_some();
+    let mut names: Vec<String> =
+        name.map_or_else(|| app.names().map(Into::into).collect(), |name| vec![name]);
     names.iter().try_for_each(|name| app.target(name).map(drop))?;
     let has_view = app.views.iter().any(|view| names.iter().any(|name| view.name == name));
-    Ok((
-        session.engine(app, Role::Inspector, if has_view { Tables::Needed } else { Tables::Unread }).await?,
-        names,
-    ))
+    let engine =
+        session.engine(app, Role::Inspector, if has_view { Tables::Needed } else { Tables::Unread }).await?;
+    for skipped in names.extract_if(.., |name| !is_named && replaces(&engine, name)) {
+        tell("note", format_args!("`{skipped}` is being replaced, and is left out"));
+    }
+    Ok((engine, names))
 }
 
 async fn watched(name: &str, audit: impl Future<Output = Result<Audit>>) -> Result<Audit> {

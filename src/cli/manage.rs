@@ -4,6 +4,7 @@ use super::Exit;
 use super::output::{counted, span, tell};
 use super::session::{Session, Tables, warn_unless_live};
 use crate::history::Status;
+use crate::projection::replaced_by;
 use crate::registry::{Role, script_cursor};
 use crate::time::Timestamp;
 use crate::{App, Engine, Item, Result, Value};
@@ -131,10 +132,12 @@ pub(super) async fn drop(session: &Session, app: App, name: &str) -> Result<Exit
         Item::new().with("name", name).with("rows", rows),
         format_args!("Dropped `{name}`, with {}", counted(rows, "row")),
     );
+    let what =
+        replaced_by(name).map_or(format!("`{name}`"), |view| format!("the new definition of `{view}`"));
     tell(
         "note",
         format_args!(
-            "take `{name}` out of its views file or app too, or `init`, `replay` and `backfill` will add it again"
+            "take {what} out of its views file or app too, or `init`, `replay` and `backfill` will add it again"
         ),
     );
     Ok(Exit::Done)

@@ -11,7 +11,7 @@ use super::publishing::Publishing;
 use crate::config::{Config, Settings, Url};
 use crate::history::State;
 use crate::journal::PostgresJournal;
-use crate::projection::next_of;
+use crate::projection::{next_of, replaced_by};
 use crate::registry::Role;
 use crate::store::Store;
 use crate::{App, Engine, EngineBuilder, Error, Item, Result, StreamId};
@@ -141,7 +141,7 @@ impl Session {
 /// A projection's state and the reason for it, or `None` if the store does not have it.
 pub(super) async fn state_of(engine: &Engine, name: &str) -> Result<Option<(State, String)>> {
     let catalog = engine.registry.catalog().await?;
-    if catalog.find_live(name).is_none() && !catalog.is_switching(name) {
+    if catalog.find_live(name).is_none() && !catalog.has_only_replacement(name) {
         return Ok(None);
     }
     engine
@@ -165,14 +165,15 @@ pub(super) async fn warn_unless_live(engine: &Engine, name: &str) -> Result<bool
     match state_of(engine, name).await? {
         Some((State::Incomplete, why)) => {
             let is_declared = engine.app.target(name).is_ok();
-            let or_drop = if is_declared {
+            let view = replaced_by(name).unwrap_or(name.into());
+            let or_drop = if is_declared || engine.registry.catalog().await?.has_mixed_rows(&view) {
                 String::new()
             } else {
                 format!(", or if it is no longer wanted, `rowfold drop {name}`")
             };
             tell(
                 "warning",
-                format_args!("`{name}` is incomplete: {why}; run `rowfold backfill {name}`{or_drop}"),
+                format_args!("`{name}` is incomplete: {why}; run `rowfold backfill {view}`{or_drop}"),
             )
         }
         Some((State::NeedsRepair, why)) => {

@@ -68,6 +68,9 @@ pub(crate) enum About {
 pub(crate) struct DeadLetter {
     /// Empty for a record that could not be decoded.
     pub projection: String,
+    /// For a view, that of its stage. A name passes from one definition to another, and this does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<u64>,
     /// The stream, or the name of the item's ledger entry.
     pub subject: String,
     /// The stream, or the item's key attributes as JSON.
@@ -86,6 +89,9 @@ pub(crate) struct DeadLetter {
     #[serde(skip)]
     payload: Item,
 }
+
+/// A stage's name in the catalog, and its generation.
+pub(crate) type ListedStage = (crate::Text, u64);
 
 fn stored_name(kind: ChangeKind) -> &'static str {
     match kind {
@@ -118,6 +124,16 @@ impl DeadLetter {
         }
     }
 
+    fn of_stage(
+        (name, generation): &ListedStage,
+        subject: &str,
+        key: String,
+        position: Option<&Position>,
+        reason: &dyn Display,
+    ) -> Self {
+        Self { generation: Some(*generation), ..Self::new(name, subject, key, position, reason) }
+    }
+
     pub fn of_event(
         fold: &FoldDef,
         stream: &StreamId,
@@ -133,19 +149,25 @@ impl DeadLetter {
         }
     }
 
-    pub fn of_item(stage: &str, item: &ItemChange, reason: &dyn Display) -> Self {
+    pub fn of_item(stage: &ListedStage, item: &ItemChange, reason: &dyn Display) -> Self {
         let mut position = Vec::new();
         item.position.put(&mut position);
         let payload = Item::new().with("keys", item.keys()).with("position", Value::Binary(position));
         Self {
             payload,
-            ..Self::new(stage, &item.entry, item.keys().to_string(), Some(&item.position), reason)
+            ..Self::of_stage(stage, &item.entry, item.keys().to_string(), Some(&item.position), reason)
         }
     }
 
     /// `sources` are the keys of the items that it comes from.
-    pub fn of_derived_item(stage: &str, entry: &str, ordinal: u32, sources: &str, reason: &str) -> Self {
-        Self::new(stage, &format!("{entry}#{ordinal}"), sources.into(), None, &reason)
+    pub fn of_derived_item(
+        stage: &ListedStage,
+        entry: &str,
+        ordinal: u32,
+        sources: &str,
+        reason: &str,
+    ) -> Self {
+        Self::of_stage(stage, &format!("{entry}#{ordinal}"), sources.into(), None, &reason)
     }
 
     /// The name of the entry, if it is about an item of a derived stage.
@@ -153,17 +175,17 @@ impl DeadLetter {
         self.subject.rsplit_once('#').map(|(entry, _)| entry).filter(|_| !self.is_of_a_derived_row())
     }
 
-    pub fn of_late_item(stage: &str, item: &ItemChange, time: i64, boundary: i64) -> Self {
+    pub fn of_late_item(stage: &ListedStage, item: &ItemChange, time: i64, boundary: i64) -> Self {
         let [shown, limit] = [time, boundary].map(|micros| crate::time::at(micros).unwrap_or_default());
         let reason = format_args!("its time, {shown}, is before {limit}; it was applied");
         Self { late: Some((time, boundary)), ..Self::of_item(stage, item, &reason) }
     }
 
     /// For a derived row that cannot be made. Its key ends with that of the item whose row it is.
-    pub fn of_derived_row(stage: &str, row: &Address, error: &dyn Display) -> Self {
+    pub fn of_derived_row(stage: &ListedStage, row: &Address, error: &dyn Display) -> Self {
         let row = row.in_place();
         let reason = format_args!("the row `{row}` cannot be made: {error}");
-        Self::new(stage, &format!("{ROW}{row}"), row.to_string(), None, &reason)
+        Self::of_stage(stage, &format!("{ROW}{row}"), row.to_string(), None, &reason)
     }
 
     pub fn is_of_a_derived_row(&self) -> bool {
@@ -175,6 +197,10 @@ impl DeadLetter {
         let payload = Item::new().with("json", &record.json).with("table", record.table.clone());
         let sequence = record.sequence.as_ref().map(ToString::to_string);
         Self { sequence, payload, ..Self::new("", &subject, subject.clone(), None, &record.error) }
+    }
+
+    pub(super) fn under(self, projection: String) -> Self {
+        Self { projection, ..self }
     }
 
     pub fn with_copy_of_event(mut self, event: Option<&Event>) -> Self {

@@ -33,40 +33,44 @@ impl StoredLetter {
 }
 
 impl DeadLetters<'_> {
-    /// Makes the writes that `change` gives for each letter that can be read, each alone.
-    async fn change_all(
-        self,
-        change: impl Fn(Kind, Listed, DeadLetter) -> Result<Option<Write>>,
-    ) -> Result<()> {
-        for (kind, partition) in Kind::all_partitions() {
+    /// The letters of a page that can be read.
+    fn readable(page: Vec<Listed>) -> impl Iterator<Item = StoredLetter> {
+        page.into_iter().filter_map(|listed| StoredLetter::read_all(vec![listed]).ok()?.pop())
+    }
+
+    pub async fn remove_all(self, is_picked: impl Fn(&DeadLetter) -> bool) -> Result<()> {
+        for (_, partition) in Kind::all_partitions() {
             let mut pages = self.0.partition(partition);
             while let Some(page) = pages.next().await? {
-                let of_record = |(address, record): Listed| {
-                    let letter = DeadLetter::read(&address, &record).ok()?;
-                    change(kind, (address, record), letter).transpose()
-                };
-                let writes = page.into_iter().filter_map(of_record).collect::<Result<_>>()?;
-                self.0.commit_each(writes, self.0.stamp().token).await?;
+                let removals = Self::readable(page)
+                    .filter(|stored| is_picked(&stored.letter))
+                    .map(|stored| stored.removal());
+                self.0.commit_each(removals.collect(), self.0.stamp().token).await?;
             }
         }
         Ok(())
     }
 
-    pub async fn remove_all(self, is_picked: impl Fn(Kind, &DeadLetter) -> bool) -> Result<()> {
-        self.change_all(|kind, (address, _), letter| {
-            Ok(is_picked(kind, &letter).then(|| Write::set(address, None)))
-        })
-        .await
-    }
-
-    /// Copies letters to the stage that `rename` gives for theirs, unless that has one for the same input.
-    pub async fn copy_all(self, rename: impl Fn(&str) -> Option<String>) -> Result<()> {
-        let copy = |kind, _, mut letter: DeadLetter| {
-            let Some(stage) = rename(&letter.projection) else { return Ok(None) };
-            letter.projection = stage;
-            Ok(Some(Write { expect: Expect::Absent, ..letter.write(kind, self.0.stamp())? }))
-        };
-        self.change_all(copy).await
+    /// Moves letters to the stage that `rename` gives. If that has one for the same input, it is the newer.
+    pub async fn move_all(self, rename: impl Fn(&DeadLetter) -> Option<String>) -> Result<()> {
+        for (kind, partition) in Kind::all_partitions() {
+            let mut pages = self.0.partition(partition);
+            while let Some(page) = pages.next().await? {
+                for StoredLetter { address, letter, .. } in Vec::from_iter(Self::readable(page)) {
+                    let Some(projection) = rename(&letter) else { continue };
+                    let moved = letter.under(projection);
+                    let swap = |there: Option<Arc<Record>>, stamp| {
+                        let copy = Write { expect: Expect::Absent, ..moved.write(kind, stamp)? };
+                        let removal = Write::set(address.clone(), None);
+                        Ok((if there.is_some() { vec![removal] } else { vec![copy, removal] }, ()))
+                    };
+                    self.0
+                        .compare_and_swap(&moved.address(kind)?, ("a dead letter", Pause::Long), swap)
+                        .await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Stores a held letter. One without a copy of its input never replaces one with: the record may have

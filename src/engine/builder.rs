@@ -152,15 +152,13 @@ impl EngineBuilder {
                 journal.provision().await?;
             }
         }
-        if self.app.has_sql() {
-            Box::pin(self.fit_to_the_store()).await?;
-        }
+        let catalog = if self.app.has_sql() { Some(Box::pin(self.fit_to_the_store()).await?) } else { None };
         let (role, engine) = (self.role, self.build()?);
         // A fold's rows guard their own definition. So where requests are billed, a worker with no views
         // starts without any.
         let is_billed = engine.records.limits().single_writes_are_cheaper;
         if !(role == Role::Worker && engine.app.views.is_empty() && is_billed) {
-            Box::pin(engine.registrar().register(role)).await?;
+            Box::pin(engine.registrar().register(role, catalog)).await?;
         }
         if role != Role::Inspector {
             Box::pin(engine.pipeline().pending_work().refresh_permanent_rows()).await?;
@@ -170,7 +168,7 @@ impl EngineBuilder {
 
     /// What SQL means depends on the store. A name that it knows as a table's is one, even if an earlier view
     /// has it too, and a view may be there with another definition.
-    async fn fit_to_the_store(&mut self) -> Result<()> {
+    async fn fit_to_the_store(&mut self) -> Result<Catalog> {
         let env = Environment::new(self.clock.clone(), 0, self.patience);
         let records = Records { store: self.store.clone(), env: env.into() };
         let catalog = Catalog::stored(&records).await?;
@@ -180,7 +178,9 @@ impl EngineBuilder {
                 || self.bindings.iter().any(|(bound, _)| bound == name)
         };
         self.app.take_for_tables(is_table)?;
-        replace::add_versions(&mut self.app, (&records, &catalog), self.role, &is_table).await
+        replace::add_versions(&mut self.app, (&records, &catalog), self.role, (&is_table, &self.bindings))
+            .await?;
+        Ok(catalog)
     }
 
     /// An engine that has not looked at its store.

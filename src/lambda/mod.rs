@@ -16,7 +16,8 @@ use tracing::Instrument;
 use tracing_subscriber::prelude::*;
 
 use crate::config::{self, Config, variable};
-use crate::{App, Error, Result, mapping};
+use crate::registry::Flag;
+use crate::{App, Engine, Error, Result, mapping};
 
 /// How long before the deadline the response must be on its way.
 const MARGIN: Duration = Duration::from_millis(250);
@@ -83,8 +84,23 @@ async fn start(app: App) -> Result<Function> {
         view.findings.iter().for_each(|finding| tracing::warn!(view = &*view.name, "{}", finding.message));
     }
     let engine = config.worker(app, journal).await?.start().await?;
-    mapping::flag_unfed_old_views(&config, &engine).await?;
+    if mapping::starves_old_views(&config, &engine).await {
+        stop_old_views(&engine).await?;
+    }
     Ok(Function::new(engine))
+}
+
+/// With only some of their changes, their rows would be right by no definition. After a rollback, the flags have
+/// them backfilled.
+async fn stop_old_views(engine: &Engine) -> Result<()> {
+    let reason = "it is being replaced, and the new mappings leave out changes that it needs";
+    for state in engine.registry.views().split_off(engine.app.own_stages().count()) {
+        if state.is_registered() {
+            engine.registry.raise(state.generation, Flag::Incomplete, reason).await?;
+        }
+    }
+    engine.registry.stop_old_stages();
+    Ok(())
 }
 
 /// The records of those views' tables would otherwise be acknowledged, and reach no view.

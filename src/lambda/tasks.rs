@@ -8,6 +8,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout_at};
 
 use super::queue::Queue;
@@ -50,6 +51,7 @@ pub(super) struct Tasks {
     backfills: bool,
     segments: u32,
     max_units: f64,
+    has_looked_for_gaps: OnceCell<()>,
 }
 
 impl Task {
@@ -91,14 +93,18 @@ impl Tasks {
             backfills: variable("ROWFOLD_AUTO_BACKFILL") != "false",
             segments: number("ROWFOLD_BACKFILL_SEGMENTS", 4, MOST_SEGMENTS)?,
             max_units: number("ROWFOLD_BACKFILL_MAX_UNITS", 2000, u32::MAX)?.into(),
+            has_looked_for_gaps: OnceCell::new(),
         })
     }
 
     /// Folds are left out: one that has effects would emit them for all of history.
     pub async fn send_backfills(&self, engine: &Engine) -> Result<()> {
-        if !self.backfills {
+        if !self.backfills || engine.app.views.is_empty() {
             return Ok(());
         }
+        // A deploy starts new processes, and whatever tool made it may have made a new mapping.
+        let look_for_gaps = async || self.check_mappings(engine).await?.flag_gaps(engine).await;
+        self.has_looked_for_gaps.get_or_try_init(look_for_gaps).await?;
         let Unfilled { flags, is_replacing, .. } = engine.unfilled().await?;
         if flags.is_empty() && !is_replacing {
             return Ok(());
@@ -122,7 +128,7 @@ impl Tasks {
     }
 
     /// Behind a mapping that drops changes, a backfill or a repair would call a view live when it is not.
-    async fn check_mappings(&self, engine: &Engine) -> Result<()> {
+    async fn check_mappings(&self, engine: &Engine) -> Result<Mappings<'_>> {
         let mappings = Mappings::of(&self.config, &self.function).await?;
         if mappings.are_changing() {
             return Err(Error::unavailable("a stream mapping is being changed"));
@@ -130,7 +136,7 @@ impl Tasks {
         let feeds =
             mapping::feeds(&self.config, engine, |error| tracing::warn!(%error, "a table's keys")).await;
         match &*mappings.problems(&self.config, &feeds).await? {
-            [] => Ok(()),
+            [] => Ok(mappings),
             problems => Err(Error::misuse(problems.join("; "))),
         }
     }
@@ -171,7 +177,7 @@ impl Tasks {
         let mut max_units = self.max_units;
         match steps {
             Steps::Scan => max_units = (max_units / f64::from(self.segments)).max(1.0),
-            Steps::Finish | Steps::All => self.check_mappings(engine).await?,
+            Steps::Finish | Steps::All => drop(self.check_mappings(engine).await?),
         }
         let mut options =
             Backfill::default().segment(Segment { index, total: self.segments }).max_units(max_units);

@@ -70,7 +70,7 @@ impl<'a> Lanes<'a> {
 
     pub(crate) async fn prepare(&self) -> Result<()> {
         self.engine.records.env.retry(|| self.journal.provision()).await?;
-        Box::pin(self.engine.registrar().register(Role::Worker)).await
+        Box::pin(self.engine.registrar().register(Role::Worker, None)).await
     }
 
     async fn run(&self, lanes: Vec<Lane<'a>>, batch_size: usize, until_idle: bool) -> Result<Followed> {

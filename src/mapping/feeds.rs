@@ -70,29 +70,22 @@ pub(crate) fn feeds_with_keys(config: &Config, engine: &Engine, keys: &Keys) -> 
     feeds
 }
 
-/// Flags each stage that is being replaced, and that needs records which the new mappings leave out. After a
-/// rollback it would otherwise pass for complete.
-#[cfg(feature = "lambda")]
-pub(crate) async fn flag_unfed_old_views(config: &Config, engine: &Engine) -> crate::Result<()> {
-    if !engine.app.views.iter().any(ViewDef::is_old) {
-        return Ok(());
+/// Whether a definition that is being replaced needs records which the new mappings leave out.
+pub(crate) async fn starves_old_views(config: &Config, engine: &Engine) -> bool {
+    let old = Vec::from_iter(engine.app.views.iter().filter(|view| view.is_old() && !view.is_derived()));
+    if old.is_empty() {
+        return false;
     }
     let keys = keys_of(engine, |error| tracing::warn!(%error, "a table's keys")).await;
     let feeds = feeds_with_keys(config, engine, &keys);
-    for (view, state) in engine.app.views.iter().zip(engine.registry.views()) {
+    !old.into_iter().all(|view| {
         // With its keys unknown, nothing says what the deployed filter is.
         let key_names = keys.get(&*view.table).filter(|names| !names.is_empty());
-        let is_fed =
-            feeds.iter().find(|feed| view.table == feed.name).zip(key_names).is_some_and(|(feed, names)| {
-                filter::passes_all(
-                    feed.filter.as_ref(),
-                    filter::criteria(&engine.app, [view], names, false).as_ref(),
-                )
-            });
-        if view.is_old() && !view.is_derived() && state.is_registered() && !is_fed {
-            let reason = "it is being replaced, and the new mappings may leave out changes that it needs";
-            engine.registry.raise(state.generation, crate::registry::Flag::Incomplete, reason).await?;
-        }
-    }
-    Ok(())
+        feeds.iter().find(|feed| view.table == feed.name).zip(key_names).is_some_and(|(feed, names)| {
+            filter::passes_all(
+                feed.filter.as_ref(),
+                filter::criteria(&engine.app, [view], names, false).as_ref(),
+            )
+        })
+    })
 }

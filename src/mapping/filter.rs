@@ -47,7 +47,6 @@ pub(super) fn criteria<'a>(
 }
 
 /// Whether a filter has all the patterns of another. Patterns are alternatives, and `None` passes every record.
-#[cfg(feature = "lambda")]
 pub(super) fn passes_all(filter: Option<&Value>, needed: Option<&Value>) -> bool {
     let patterns = |criteria: &Value| criteria["Filters"].as_array().cloned().unwrap_or_default();
     filter.is_none_or(|has| {

@@ -39,6 +39,12 @@ impl<'a> Mappings<'a> {
         Ok(Self { function, all: mappings })
     }
 
+    /// The table and the id of each mapping of a DynamoDB stream.
+    #[cfg(feature = "lambda")]
+    pub(super) fn ids(&self) -> Vec<(&str, &str)> {
+        self.all.iter().filter_map(|mapping| table_of(mapping).zip(mapping.uuid())).collect()
+    }
+
     /// While a mapping is being changed, it shows settings that do not apply yet.
     pub fn are_changing(&self) -> bool {
         self.all.iter().any(|mapping| matches!(mapping.state(), Some("Creating" | "Enabling" | "Updating")))

@@ -29,6 +29,7 @@ const FILES: [&str; 4] = ["sslrootcert", "sslcert", "sslkey", "password_file"];
 #[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(crate) struct Credentials {
     pub has_password_in_url: bool,
+    pub has_mode_from_environment: bool,
     /// It is read for each new connection, so that a rotation needs no restart.
     pub secret: Option<String>,
     /// The URL's parameters that name files, each with its value.
@@ -89,8 +90,10 @@ impl Settings {
             return Err(unreadable());
         }
         let has_password_in_url = config.get_password().is_some();
+        let has_mode_from_environment =
+            ours.contains_key("sslmode") && !query.split('&').any(|pair| pair.starts_with("sslmode="));
         let secret = ours.get("password_secret").filter(|_| !has_password_in_url).cloned();
-        let credentials = Credentials { has_password_in_url, secret, files };
+        let credentials = Credentials { has_password_in_url, has_mode_from_environment, secret, files };
         if let Some(password) = variable("PGPASSWORD").filter(|_| config.get_password().is_none()) {
             config.password(password);
         }

@@ -1,7 +1,7 @@
 //! A projection's rows, in order.
 
 use crate::projection::is_internal;
-use crate::records::{Records, format};
+use crate::records::{Pause, Records, format};
 use crate::registry::Registry;
 use crate::spool::{Groups, Packed, Spool};
 use crate::store::{Range, Space};
@@ -52,17 +52,32 @@ pub(super) fn declared(mut row: Item, columns: Option<&[Text]>) -> Item {
 impl RowReader<'_> {
     /// Reads at most this many of the store's pages.
     pub async fn list(self, name: &str, most_pages: usize, order: Order) -> Result<Rows> {
+        let mut attempts =
+            self.records.env.attempts("the rows of a view that is being replaced", Pause::Long);
+        loop {
+            if let Some(rows) = self.list_once(name, most_pages, order).await? {
+                return Ok(rows);
+            }
+            attempts.lost().await?;
+        }
+    }
+
+    /// `None` if the view has been replaced meanwhile.
+    async fn list_once(self, name: &str, most_pages: usize, order: Order) -> Result<Option<Rows>> {
         let (catalog, definition) = (self.registry.catalog().await?, self.registry.definition(name).await?);
-        let (generation, is_switching) =
-            (catalog.find_live(name).map(|entry| entry.generation), catalog.is_switching(name));
+        let generation = catalog.find_live(name).map(|entry| entry.generation);
+        let (is_mixed, is_replaced) = (catalog.has_only_replacement(name), catalog.is_being_replaced(name));
         let ranking = definition.ranking.as_ref().filter(|_| order == Order::Ranked);
         let (spool, mut listing, mut count) = (Spool::default(), self.records.list(Space::Rows, name), 0);
         for _ in 0..most_pages {
             let Some(page) = listing.next().await? else { break };
             for (address, record) in page {
                 format::refuse_newer(&address, &record)?;
-                let is_of_a_dropped_view = format::generation_of(&record)
-                    .is_some_and(|own| generation.is_none_or(|live| own != live) && !is_switching);
+                let own = format::generation_of(&record);
+                if is_replaced && !is_mixed && own > generation {
+                    return Ok(None);
+                }
+                let is_of_a_dropped_view = own.is_some() && own != generation && !is_mixed;
                 if record.columns.is_empty() || is_of_a_dropped_view {
                     continue;
                 }
@@ -73,12 +88,12 @@ impl RowReader<'_> {
                 count += 1;
             }
         }
-        Ok(Rows {
-            columns: definition.column_names(),
+        Ok(Some(Rows {
+            columns: definition.column_names().filter(|_| !is_mixed),
             count,
             is_whole: listing.has_ended(),
             sorted: spool.into_groups()?,
-        })
+        }))
     }
 
     pub async fn top(self, name: &str, partition: &[Value], limit: usize) -> Result<Vec<Item>> {
@@ -93,8 +108,11 @@ impl RowReader<'_> {
             )));
         }
         let copies = ranking.partition(name, &encode_parts(name, partition)?);
-        let (mut pages, columns, mut rows) =
-            (self.records.range(Range::new(Space::Rows, copies)), definition.column_names(), Vec::new());
+        let (mut pages, columns, mut rows) = (
+            self.records.range(Range::new(Space::Rows, copies)),
+            definition.column_names().filter(|_| !definition.is_mixed),
+            Vec::new(),
+        );
         while rows.len() < limit {
             pages.range.limit = (limit - rows.len()).min(LARGEST_PAGE);
             let Some(page) = pages.next().await? else { break };

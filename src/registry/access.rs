@@ -1,5 +1,6 @@
 //! Reads and changes the catalog, and remembers what it last said of the app's views.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tokio::time::Instant;
 use super::catalog::{Catalog, Definition, Registered};
 use super::role::Role;
 use crate::app::{Target, unknown_projection};
-use crate::plan::Version;
+use crate::plan::{Version, ViewDef};
 use crate::projection::{is_hidden, next_of, view_of};
 use crate::records::{Pause, Records, format};
 use crate::value::hex_hash;
@@ -28,6 +29,7 @@ pub(crate) struct Registry {
     /// The store's derived stages, by the same catalog: each one's generation, and what it reads.
     pub(super) readers: Mutex<Vec<(u64, Vec<String>)>>,
     no_views_until: Mutex<Option<Instant>>,
+    runs_old_stages: AtomicBool,
 }
 
 /// One of the app's projections, as it would be registered.
@@ -91,6 +93,7 @@ impl Declared {
                 series,
                 correction,
                 reads: view.stages_read(),
+                is_mixed: false,
             };
             declare(&view.name, Target::View(index), &view.schema.columns, definition)
         });
@@ -109,6 +112,7 @@ impl Registry {
             views,
             readers: Mutex::default(),
             no_views_until: Mutex::default(),
+            runs_old_stages: true.into(),
         }
     }
 
@@ -123,11 +127,25 @@ impl Registry {
             views,
             readers: Mutex::default(),
             no_views_until: Mutex::default(),
+            runs_old_stages: true.into(),
         }
     }
 
     pub fn declared(&self) -> &[Declared] {
         &self.declared
+    }
+
+    /// Each of the app's stages, as it would be registered.
+    pub fn stages(&self) -> impl Iterator<Item = (&ViewDef, &Declared)> {
+        self.app.views.iter().zip(&self.declared[self.app.folds.len()..])
+    }
+
+    /// Leaves the definitions that are being replaced as they are from now on.
+    #[cfg(feature = "lambda")]
+    pub fn stop_old_stages(&self) {
+        self.runs_old_stages.store(false, Relaxed);
+        let mut states = self.lock_views();
+        states[self.app.own_stages().count()..].fill(ViewState::default());
     }
 
     pub async fn catalog(&self) -> Result<Catalog> {
@@ -155,12 +173,7 @@ impl Registry {
             let twin = catalog.live().find(|(other, _)| other.eq_ignore_ascii_case(name));
             let differs = |entry: &Registered| *version == Version::Only && entry.digest != *digest;
             if twin.is_some_and(|(other, entry)| other != name || differs(entry)) {
-                let name = view_of(name);
-                return Err(Error::misuse(format_args!(
-                    "the store has a different definition of `{name}`, and its rows were made by that. To change a SQL view \
-                    in place, write CREATE OR REPLACE VIEW. Otherwise add the new one under a new name, backfill it and \
-                    switch your readers; or `rowfold drop {name}` and start it again"
-                )));
+                return Err(other_definition(view_of(name)));
             }
         }
         Ok(())
@@ -173,13 +186,12 @@ impl Registry {
             return Ok(declared.definition.clone());
         }
         let catalog = self.catalog().await?;
-        let is_switching = catalog.is_switching(name);
-        let listed = if is_switching { next_of(name) } else { name.into() };
+        let is_mixed = catalog.has_only_replacement(name);
+        let listed = if is_mixed { next_of(name) } else { name.into() };
         let address = Definition::address(&listed);
         match (self.records.get_one(&address).await?, own) {
             (Some(record), _) if catalog.find_live(&listed).is_some() => {
-                let stored: Definition = format::decode(&address, &record)?;
-                Ok(Definition { columns: stored.columns.filter(|_| !is_switching), ..stored })
+                Ok(Definition { is_mixed, ..format::decode(&address, &record)? })
             }
             (_, Some(declared)) => Ok(declared.definition.clone()),
             _ => Err(unknown_projection(
@@ -195,7 +207,7 @@ impl Registry {
             let (name, entry) = catalog.projections.get_key_value(name)?;
             (!entry.is_dropped && entry.digest == digest).then_some((&**name, entry))
         };
-        let stages = || self.declared[self.app.folds.len()..].iter();
+        let stages = || self.stages().map(|(_, declared)| declared);
         let mut new = stages().filter(|stage| matches!(stage.version, Version::New { .. }));
         // The stages of a replacement read each other, so a worker runs all of them or none.
         let are_shadows = new.all(|stage| find(&next_of(&stage.name), &stage.digest).is_some());
@@ -203,6 +215,7 @@ impl Registry {
             Version::Only => find(name, digest),
             Version::New { .. } if are_shadows => find(&next_of(name), digest),
             Version::New { replaces } => find(name, digest).filter(|(_, entry)| entry.generation != replaces),
+            Version::Old { .. } if !self.runs_old_stages.load(Relaxed) => None,
             Version::Old { generation } => {
                 find(name, digest).filter(|(_, entry)| entry.generation == generation)
             }
@@ -260,4 +273,12 @@ impl Registry {
         *no_views_until() = (!has_views).then(|| now + LOOK_FOR_VIEWS);
         Ok(has_views)
     }
+}
+
+pub(crate) fn other_definition(name: &str) -> Error {
+    Error::misuse(format_args!(
+        "the store has a different definition of `{name}`, and its rows were made by that. Add the new one \
+        under a new name, backfill it and switch your readers; or `rowfold drop {name}` and start it again. To change a \
+        SQL view in place, write CREATE OR REPLACE VIEW"
+    ))
 }

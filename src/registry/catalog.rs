@@ -86,6 +86,14 @@ impl Catalog {
         self.live().filter(move |(_, entry)| entry.reads.iter().any(|read| read == view))
     }
 
+    /// The generations of the stages that read a table themselves.
+    #[cfg(any(feature = "cli", feature = "lambda"))]
+    pub fn stages_fed_by(&self, table: &str) -> Vec<u64> {
+        let readers =
+            self.live().filter(|(_, stage)| stage.table.as_deref() == Some(table) && stage.reads.is_empty());
+        readers.map(|(_, stage)| stage.generation).collect()
+    }
+
     /// A view, and then all the views that it reads, directly or not.
     pub fn with_upstream<'a>(&'a self, view: &'a str) -> IndexSet<&'a str> {
         let (mut views, mut next) = (IndexSet::from([view]), 0);
@@ -110,9 +118,31 @@ impl Catalog {
         self.live().filter_map(|(name, entry)| Some((replaced_by(name)?, entry)))
     }
 
-    /// Whether a view has a replacement and no definition that still runs. Each row may then be of either.
-    pub fn is_switching(&self, view: &str) -> bool {
+    /// Whether a view has a replacement and no other definition that runs. It is new, or has [mixed rows](Self::has_mixed_rows).
+    pub fn has_only_replacement(&self, view: &str) -> bool {
         self.find_live(view).is_none() && self.find_live(&next_of(view)).is_some()
+    }
+
+    /// Whether a switch has begun on a view's rows, and none has ended since. Each may be of either definition.
+    pub fn has_mixed_rows(&self, view: &str) -> bool {
+        self.has_only_replacement(view) && self.projections.get(view).is_some_and(|old| !old.is_swept)
+    }
+
+    /// Whether a stage is part of a view that has a replacement.
+    pub fn is_being_replaced(&self, stage: &str) -> bool {
+        self.find_live(&next_of(view_of(stage))).is_some()
+    }
+
+    /// Whether a generation's stage has been dropped or replaced. One that is later than all here was added after
+    /// this was read.
+    pub fn is_dead(&self, generation: u64) -> bool {
+        self.live().all(|(_, entry)| entry.generation != generation)
+            && self.projections.values().any(|entry| entry.generation >= generation)
+    }
+
+    /// Whether a generation's stage is in use, and no replacement.
+    pub fn is_in_place(&self, generation: u64) -> bool {
+        self.live().any(|(name, entry)| entry.generation == generation && replaced_by(name).is_none())
     }
 
     /// The generation for a projection that is added now.
@@ -141,6 +171,9 @@ pub(crate) struct Definition {
     /// The same as [`Registered::reads`]. Release 0.1 leaves this one alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reads: Vec<String>,
+    /// Whether some rows may be of another definition, with other columns.
+    #[serde(skip)]
+    pub is_mixed: bool,
 }
 
 impl Definition {

@@ -16,7 +16,7 @@ mod role;
 mod sql;
 mod upstream;
 
-pub(crate) use access::{Declared, Registry, ViewState};
+pub(crate) use access::{Declared, Registry, ViewState, other_definition};
 pub(crate) use catalog::{Catalog, Definition, Registered};
 pub(crate) use clock::StoredClock;
 pub use flag::State;

@@ -1,4 +1,4 @@
-//! The SQL of each view, by its definition's digest. With it, a deployment that replaces a view can keep the
+//! The SQL of each view, by its name and its definition's digest. With it, a deployment that replaces a view can keep the
 //! old one up to date meanwhile.
 
 use serde::{Deserialize, Serialize};
@@ -16,8 +16,12 @@ struct StoredSql {
     text: String,
 }
 
-pub(crate) async fn stored_sql(records: &Records, digest: &str) -> Result<Option<String>> {
-    let address = Address::state(PARTITION, digest);
+fn address(view: &str, digest: &str) -> Address {
+    Address::state(PARTITION, format!("{view}#{digest}"))
+}
+
+pub(crate) async fn stored_sql(records: &Records, view: &str, digest: &str) -> Result<Option<String>> {
+    let address = address(view, digest);
     let stored =
         records.get_one(&address).await?.map(|record| format::decode::<StoredSql>(&address, &record));
     Ok(stored.transpose()?.map(|stored| stored.text))
@@ -32,7 +36,7 @@ impl Registry {
             if entry.statement != source.statement().digest {
                 let record =
                     format::encode(self.records.stamp(), PARTITION, &StoredSql { text: source.text() })?;
-                let write = [Write::set(Address::state(PARTITION, &entry.digest), Some(record))];
+                let write = [Write::set(address(&view.name, &entry.digest), Some(record))];
                 // A view whose SQL is too long for a record can still be replaced. It stands still meanwhile.
                 if check_limits(&write, self.records.limits()).is_ok() {
                     self.records.overwrite(&write).await?;

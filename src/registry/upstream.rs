@@ -14,7 +14,7 @@ impl Registry {
     /// A projection's state, with the reason unless it is live. It is the gravest of those of its stages, and
     /// of all the views that they read.
     pub async fn health_of(&self, catalog: &Catalog, name: &str) -> Result<(State, Option<String>)> {
-        if catalog.is_switching(name) {
+        if catalog.has_only_replacement(name) {
             return Ok((State::Incomplete, Some("its new definition has yet to reach all its rows".into())));
         }
         let mut gravest = (State::Live, None);

@@ -12,13 +12,24 @@ const OWNER: &str = "fence";
 const MOST: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Phase {
+    Building,
+    Switching,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fence {
-    pub is_switching: bool,
+    phase: Phase,
     #[serde(skip)]
     pub token: Token,
 }
 
 impl Fence {
+    pub fn is_switching(self) -> bool {
+        self.phase == Phase::Switching
+    }
+
     /// Any number will do.
     pub(super) fn address(number: usize, limits: Limits) -> Address {
         Address::state(format!("{OWNER}#{}", number % Self::count(limits)), "#")
@@ -45,9 +56,9 @@ impl Fence {
     }
 
     /// The writes that enter a phase, or with `None` end the replacement.
-    pub(super) fn writes(is_switching: Option<bool>, stamp: Stamp, limits: Limits) -> Result<Vec<Write>> {
-        let record = |is_switching| format::encode(stamp, OWNER, &Self { is_switching, token: stamp.token });
-        let record = is_switching.map(record).transpose()?;
+    pub(super) fn writes(phase: Option<Phase>, stamp: Stamp, limits: Limits) -> Result<Vec<Write>> {
+        let record = |phase| format::encode(stamp, OWNER, &Self { phase, token: stamp.token });
+        let record = phase.map(record).transpose()?;
         Ok(Self::addresses(limits).map(|address| Write::set(address, record.clone())).collect())
     }
 

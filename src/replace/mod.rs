@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | Building | Runs from its stored SQL, and serves | Is listed as `VIEW:next`, and keeps **shadows** of its rows in the state |
 //! | Switching | Is listed as dropped | Goes on in its shadows. Each write is **mirrored** in place, and the other rows are copied |
-//! | Over | Is swept away | Is listed as `VIEW`, and works in place |
+//! | Over | Is listed as `VIEW:next`, dropped, and is swept away | Is listed as `VIEW`, and works in place |
 //!
 //! Rows switch one by one, each whole. All the views that an app replaces, and those that read them, go through
 //! the phases together.

@@ -1,25 +1,35 @@
 //! The changes to the catalog that take a replacement from one phase to the next. Each can be repeated.
 
-use super::fence::Fence;
+use super::fence::{Fence, Phase};
 use crate::plan::Version;
-use crate::projection::{next_of, replaced_by, view_of};
+use crate::projection::{is_hidden, next_of, replaced_by, view_of};
 use crate::records::{Pause, Records, Stamp};
 use crate::registry::{Catalog, Flag, Registered, Registry};
 use crate::store::{Commit, Expect, Write};
 use crate::{Error, ErrorKind, Result};
 
 /// Commits a catalog together with the fences. The catalog's condition guards both.
-async fn enter(records: &Records, catalog: &Catalog, is_switching: Option<bool>) -> Result<bool> {
+async fn enter(records: &Records, catalog: &Catalog, phase: Option<Phase>) -> Result<bool> {
     let stamp = records.stamp();
-    let mut writes = Fence::writes(is_switching, stamp, records.limits())?;
+    let mut writes = Fence::writes(phase, stamp, records.limits())?;
     writes.push(catalog.write(stamp)?);
     Ok(records.commit(&writes, stamp.token).await? == Commit::Done)
 }
 
-fn drop_replacements(catalog: &mut Catalog) {
+/// A view whose rows are mixed must be switched to the end, by this replacement or by one that `takes_over`.
+fn drop_replacements(catalog: &mut Catalog, takes_over: impl Fn(&str) -> bool) -> Result<()> {
+    if let Some((view, _)) = catalog
+        .replacements()
+        .find(|(stage, _)| !is_hidden(stage) && catalog.has_mixed_rows(stage) && !takes_over(stage))
+    {
+        return Err(Error::misuse(format_args!(
+            "the rows of `{view}` are partly switched to a new definition; first run `rowfold backfill {view}` with a file that has the view"
+        )));
+    }
     for (_, entry) in catalog.projections.iter_mut().filter(|(name, _)| replaced_by(name).is_some()) {
         entry.is_dropped = true;
     }
+    Ok(())
 }
 
 /// Whether the replacement that the catalog lists is this app's, with nothing more.
@@ -51,7 +61,7 @@ pub(crate) async fn begin(registry: &Registry) -> Result<Catalog> {
             return Ok(catalog);
         }
         if add_stages(registry, &mut catalog).await? {
-            enter(records, &catalog, Some(false)).await?;
+            enter(records, &catalog, Some(Phase::Building)).await?;
         }
         attempts.lost_without_first_pause().await?;
     }
@@ -61,8 +71,8 @@ pub(crate) async fn begin(registry: &Registry) -> Result<Catalog> {
 /// while it is empty. Gives false if another worker has taken one of the generations.
 async fn add_stages(registry: &Registry, catalog: &mut Catalog) -> Result<bool> {
     let Registry { app, records, .. } = registry;
-    drop_replacements(catalog);
-    for (view, declared) in app.views.iter().zip(&registry.declared()[app.folds.len()..]) {
+    drop_replacements(catalog, |view| app.views.iter().any(|own| own.name == view && own.is_new()))?;
+    for (view, declared) in registry.stages() {
         let Version::New { replaces } = view.version else { continue };
         let (old, stamp) = (catalog.projections.get(&*view.name), records.stamp());
         if old.map_or(0, |old| old.generation) != replaces {
@@ -105,7 +115,7 @@ pub(crate) async fn start_switch(registry: &Registry, built: &[u64]) -> Result<O
         match fence {
             None => return Ok(None),
             _ if !is_built || !is_own(registry, &catalog) => return Err(has_moved_on()),
-            Some(fence) if fence.is_switching => return Ok(Some(fence)),
+            Some(fence) if fence.is_switching() => return Ok(Some(fence)),
             Some(_) => {}
         }
         let replaced = Vec::from_iter(catalog.replacements().map(|(stage, _)| stage));
@@ -114,14 +124,14 @@ pub(crate) async fn start_switch(registry: &Registry, built: &[u64]) -> Result<O
         {
             old.is_dropped = true;
         }
-        enter(records, &catalog, Some(true)).await?;
+        enter(records, &catalog, Some(Phase::Switching)).await?;
         attempts.lost_without_first_pause().await?;
     }
 }
 
 /// Lists the new stages under their own names. The old ones take the names that those had, until they are swept.
 pub(crate) async fn finish(registry: &Registry, switch: Fence) -> Result<()> {
-    let Registry { app, records, .. } = registry;
+    let records = &registry.records;
     let mut attempts = records.env.attempts("the registry", Pause::Longest);
     loop {
         let mut catalog = registry.catalog().await?;
@@ -131,7 +141,7 @@ pub(crate) async fn finish(registry: &Registry, switch: Fence) -> Result<()> {
         if !is_own(registry, &catalog) {
             return Err(has_moved_on());
         }
-        for (view, declared) in app.views.iter().zip(&registry.declared()[app.folds.len()..]) {
+        for (view, declared) in registry.stages() {
             if view.is_new() {
                 let stamp = records.stamp();
                 let writes =
@@ -147,7 +157,9 @@ pub(crate) async fn finish(registry: &Registry, switch: Fence) -> Result<()> {
         for reader in lacked_readers(&catalog) {
             registry.raise(reader, Flag::Incomplete, "a view that it reads has been replaced").await?;
         }
-        swap_names(&mut catalog);
+        swap_names(&mut catalog, |stage| {
+            registry.app.own_stages().any(|own| own.name == stage && own.timing.is_some())
+        });
         if enter(records, &catalog, None).await? {
             return Ok(());
         }
@@ -158,13 +170,20 @@ pub(crate) async fn finish(registry: &Registry, switch: Fence) -> Result<()> {
 /// The generations of the stages that read a replaced view, and that the app which replaced it did not have.
 fn lacked_readers(catalog: &Catalog) -> Vec<u64> {
     let others = catalog.live().filter(|(name, _)| replaced_by(name).is_none());
-    let readers = others.filter(|(_, entry)| entry.reads.iter().any(|read| catalog.is_switching(read)));
+    let readers =
+        others.filter(|(_, entry)| entry.reads.iter().any(|read| catalog.has_only_replacement(read)));
     readers.map(|(_, entry)| entry.generation).collect()
 }
 
 /// No name leaves the catalog, or a deployment that has it would take the store for emptied.
-fn swap_names(catalog: &mut Catalog) {
-    let new = Vec::from_iter(catalog.replacements().map(|(stage, entry)| (stage, entry.clone())));
+fn swap_names(catalog: &mut Catalog, has_timing: impl Fn(&str) -> bool) {
+    // A deployment with only the old definition may have moved its watermark meanwhile.
+    let with_watermark = |(stage, entry): (String, &Registered)| {
+        let watermark =
+            catalog.projections.get(&stage).and_then(|old| old.watermark).filter(|_| has_timing(&stage));
+        (stage, Registered { watermark: watermark.max(entry.watermark), ..entry.clone() })
+    };
+    let new = Vec::from_iter(catalog.replacements().map(with_watermark));
     let dropped = |entry: &Registered| Registered { is_dropped: true, is_swept: false, ..entry.clone() };
     let is_replaced = |name: &str| new.iter().any(|(stage, _)| stage == view_of(name));
     let old = catalog.projections.iter().filter(|(name, _)| is_replaced(name));
@@ -183,12 +202,7 @@ pub(crate) async fn abandon(registry: &Registry) -> Result<()> {
         if catalog.replacements().next().is_none() {
             return Ok(());
         }
-        if Fence::settled(records).await?.is_some_and(|fence| fence.is_switching) {
-            return Err(Error::misuse(
-                "the switch has begun, and cannot be undone; `rowfold backfill` finishes it",
-            ));
-        }
-        drop_replacements(&mut catalog);
+        drop_replacements(&mut catalog, |_| false)?;
         enter(records, &catalog, None).await?;
         attempts.lost_without_first_pause().await?;
     }

@@ -127,7 +127,7 @@ impl FencedStore {
                 let is_open = if write.address.is_shadow() {
                     fence.is_some()
                 } else {
-                    fence.is_none_or(|fence| !fence.is_switching)
+                    fence.is_none_or(|fence| !fence.is_switching())
                 };
                 is_open && generation.is_none_or(|own| generations.contains(&own))
             })
@@ -220,7 +220,7 @@ impl Store for FencedStore {
         let Some(fence) = seen.fence else { return self.store().commit(writes).await };
 
         let (mut all, mut intent) = ([writes, &[self.check(fence)]].concat(), None);
-        if fence.is_switching {
+        if fence.is_switching() {
             all.extend(self.mirrors(writes).await?);
         } else if let Some((own, write)) = self.intent_for(&to_rows, &seen) {
             intent = Some(own);
@@ -243,6 +243,10 @@ impl Store for FencedStore {
 
     async fn expose(&self, projection: &Exposure) -> Result<()> {
         self.store().expose(projection).await
+    }
+
+    async fn can_expose(&self, projection: &Exposure) -> Result<()> {
+        self.store().can_expose(projection).await
     }
 
     async fn withdraw(&self, projection: &str) -> Result<()> {

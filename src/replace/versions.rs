@@ -5,16 +5,22 @@ use indexmap::IndexSet;
 use crate::plan::{Version, ViewDef};
 use crate::projection::{next_of, view_of};
 use crate::records::Records;
-use crate::registry::{Catalog, Role, stored_sql};
+use crate::registry::{Catalog, Role, other_definition, stored_sql};
 use crate::{App, Error, Result, Text};
 
-/// `is_table` says which names after `FROM` are tables'.
+/// `is_table` says which names after `FROM` are tables', and `bindings` gives their real names.
 pub(crate) async fn add_versions(
     app: &mut App,
     (records, catalog): (&Records, &Catalog),
     role: Role,
-    is_table: &(dyn Fn(&str) -> bool + Sync),
+    (is_table, bindings): (&(dyn Fn(&str) -> bool + Sync), &[(Text, Text)]),
 ) -> Result<()> {
+    // The app may come from another engine.
+    app.views.retain(|stage| !stage.is_old());
+    app.views.iter_mut().for_each(|stage| stage.version = Version::Only);
+    let real_name = |table: &Text| {
+        bindings.iter().find(|(name, _)| name == table).map_or(table, |(_, real)| real).clone()
+    };
     let replaced = replaced_views(app, catalog, role)?;
     for stage in app.views.iter_mut().filter(|stage| replaced.contains(view_of(&stage.name))) {
         let replaces = catalog.projections.get(&*stage.name).map_or(0, |entry| entry.generation);
@@ -23,39 +29,53 @@ pub(crate) async fn add_versions(
     for name in &replaced {
         let source = app.views.iter().find(|view| view.name == name).and_then(|view| view.sql.clone());
         let Some((entry, source)) = catalog.find_live(name).zip(source) else { continue };
-        let sql = stored_sql(records, &entry.digest).await?;
+        let sql = stored_sql(records, name, &entry.digest).await?;
         let stages = sql.and_then(|sql| (source.recompile)(&sql, is_table).ok());
-        match stages.and_then(|stages| old_stages(name, stages, catalog)) {
+        // A record goes to the views of one name for its table.
+        let is_renamed = |old: &ViewDef| {
+            app.views
+                .iter()
+                .any(|own| own.table != old.table && real_name(&own.table) == real_name(&old.table))
+        };
+        match stages
+            .and_then(|stages| old_stages(name, stages, catalog))
+            .filter(|old| !old.iter().any(is_renamed))
+        {
             Some(mut stages) => {
                 stages.retain(|old| !app.views.iter().any(|has| has.name == old.name && !has.is_new()));
                 app.views.extend(stages);
             }
             None => tracing::warn!(
                 view = &**name,
-                "the store has no SQL for this view's old definition, so its rows stand still until the new one is switched in"
+                "the store has no SQL that can run this view's old definition, so its rows stand still until the new one is switched in"
             ),
         }
     }
     Ok(())
 }
 
-/// A view that differs from the store's and may not replace it is left out, and the registry refuses it.
+/// Refuses a view that differs from the store's and may not replace it.
 fn replaced_views(app: &App, catalog: &Catalog, role: Role) -> Result<IndexSet<Text>> {
     let mut replaced = IndexSet::new();
     for view in app.visible_views() {
         let (Some(source), name, digest) = (&view.sql, &view.name, view.digest()) else { continue };
         let mut stages = app.views.iter().filter(|stage| view_of(&stage.name) == name);
         let follows = stages.any(|stage| stage.views_read().any(|read| replaced.contains(read)));
-        let is_replaced = match catalog.find_live(name) {
-            None => follows || catalog.is_switching(name),
-            Some(entry) if entry.digest == digest => follows,
+        let is_mixed = catalog.has_mixed_rows(name);
+        let is_replaced = match catalog.projections.get(&**name).filter(|entry| !entry.is_dropped || is_mixed)
+        {
+            None => follows || catalog.has_only_replacement(name),
+            Some(entry) if entry.digest == digest => follows || is_mixed,
             Some(entry) => {
                 // This is the replacement under way, or else the definition that was last replaced. A deployment
                 // that is rolled back to that must not halt.
                 let other = catalog.projections.get(&next_of(name)).filter(|other| other.digest == digest);
                 let is_known = other.is_some_and(|other| !other.is_dropped || role == Role::Worker);
                 let is_unedited = follows && entry.statement == source.statement().digest;
-                entry.is_view() && (source.statement().replaces || is_unedited || is_known)
+                if !(entry.is_view() && (source.statement().replaces || is_unedited || is_known)) {
+                    return Err(other_definition(name));
+                }
+                true
             }
         };
         if is_replaced && catalog.find_live(name).is_some_and(|entry| entry.keeps_expired) {

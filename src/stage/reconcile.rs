@@ -6,7 +6,6 @@
 use super::batch::SeenTable;
 use super::registrar::{Missed, Registrar};
 use crate::commit::Committer;
-use crate::plan::Version;
 use crate::projection::{next_of, view_of};
 use crate::records::Pause;
 use crate::registry::{Catalog, Flag, Registered, Role, ViewState};
@@ -80,12 +79,15 @@ impl Registrar<'_> {
         changed: &[usize],
         [used, now]: [&[ViewState]; 2],
     ) -> Result<()> {
+        let takes_part =
+            self.router.app.views.iter().zip(now).any(|(view, now)| view.is_new() && now.is_registered());
         for index in
             changed.iter().filter(|index| used[**index].is_registered() && !now[**index].is_registered())
         {
             let stage = &self.router.app.views[*index];
             let (view, next) = (view_of(&stage.name), next_of(view_of(&stage.name)));
-            if stage.version == Version::Only && catalog.projections.contains_key(&next) {
+            let is_fenced = used[*index].is_shadow || (stage.is_old() && takes_part);
+            if !is_fenced && catalog.projections.contains_key(&next) {
                 for (_, entry) in Vec::from_iter(catalog.stages_of(view).chain(catalog.stages_of(&next))) {
                     self.registry.raise(entry.generation, Flag::NeedsRepair, OLD_ROWS).await?;
                 }

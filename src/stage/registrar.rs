@@ -55,9 +55,13 @@ impl fmt::Display for Missed {
 }
 
 impl Registrar<'_> {
-    /// Checks the app's definitions against the store's, and adds those that this role may.
-    pub async fn register(self, role: Role) -> Result<()> {
-        let mut catalog = self.registry.catalog().await?;
+    /// Checks the app's definitions against the store's, and adds those that this role may. A `catalog` that has
+    /// just been read saves a request.
+    pub async fn register(self, role: Role, catalog: Option<Catalog>) -> Result<()> {
+        let mut catalog = match catalog {
+            Some(catalog) => catalog,
+            None => self.registry.catalog().await?,
+        };
         self.registry.check_definitions(&catalog)?;
         if role != Role::Inspector {
             self.registry.adopt(&catalog);
@@ -73,7 +77,11 @@ impl Registrar<'_> {
             self.registry.check_definitions(&catalog)?;
             catalog = self.with_replacement_begun(catalog).await?;
             catalog = self.with_reads_restored(catalog).await?;
-            self.registry.store_sql(&catalog).await?;
+            // A program that only reads rows may have no right to write.
+            match self.registry.store_sql(&catalog).await {
+                Err(error) if !error.is_transient() => tracing::warn!(%error, "the views' SQL is not stored"),
+                stored => stored?,
+            }
         }
         self.registry.adopt(&catalog);
         if role == Role::Inspector { Ok(()) } else { self.registry.flag_corrected_views().await }
@@ -173,7 +181,7 @@ impl Registrar<'_> {
                 |old: &Registered| old.is_dropped && (role != Role::Worker || old.digest != declared.digest);
             let mut attempts = self.records.env.attempts("the registry", Pause::Long);
             while catalog.projections.get(&*declared.name).is_none_or(may_replace)
-                && !catalog.is_switching(view_of(&declared.name))
+                && !catalog.has_only_replacement(view_of(&declared.name))
             {
                 if self.add(declared, catalog, role, missed.clone()).await? != Commit::Done {
                     attempts.lost().await?;

@@ -25,9 +25,12 @@ impl<'a> ViewRows<'a> {
         Self { view, generation, is_shadow }
     }
 
-    /// What the catalog and dead letters call the stage.
-    pub fn listed_as(self) -> Text {
-        if self.is_shadow { next_of(&self.view.name).into() } else { self.view.name.clone() }
+    /// What the catalog and dead letters call the stage, and its generation.
+    pub fn listed_as(self) -> (Text, u64) {
+        (
+            if self.is_shadow { next_of(&self.view.name).into() } else { self.view.name.clone() },
+            self.generation,
+        )
     }
 
     pub fn space(self) -> Space {

@@ -92,6 +92,11 @@ pub trait Store: Any + Send + Sync {
         Ok(())
     }
 
+    /// Fails as [`expose`](Self::expose) would, and changes nothing.
+    async fn can_expose(&self, _projection: &Exposure) -> Result<()> {
+        Ok(())
+    }
+
     /// Undoes [`expose`](Self::expose).
     async fn withdraw(&self, _projection: &str) -> Result<()> {
         Ok(())

@@ -18,7 +18,7 @@ struct Meter(Arc<Mutex<BTreeMap<String, usize>>>);
 
 impl Meter {
     async fn store() -> (Self, Arc<dyn Store>) {
-        let dynamo = Dynamo::embedded();
+        let dynamo = Dynamo::start();
         let counts = Arc::new(Mutex::new(BTreeMap::new()));
         let shared = counts.clone();
         let address = proxy(dynamo.address, move |request| {

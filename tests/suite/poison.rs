@@ -33,7 +33,7 @@ fn balances(last: u64) -> Vec<Item> {
 
 #[test]
 fn a_halted_shard_is_found_parked_fixed_and_redriven() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_accounts(&dynamo);
     let shard = shard(&dynamo);
     let stuck = Function::start(&project, "accounts").deliver(&shard, 3);
@@ -59,7 +59,7 @@ fn a_halted_shard_is_found_parked_fixed_and_redriven() {
 
 #[test]
 fn a_discarded_event_frees_its_shard_and_stays_skipped() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_accounts(&dynamo);
     let shard = shard(&dynamo);
     let function = Function::start(&project, "accounts");
@@ -85,7 +85,7 @@ fn a_discarded_event_frees_its_shard_and_stays_skipped() {
 
 #[test]
 fn a_parked_item_of_a_view_is_redriven_from_its_table() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_views("CREATE VIEW total AS SELECT sum(x) AS x FROM things", &dynamo)
         .with("ROWFOLD_ON_POISON", "park");
     let function = Function::start(&project, "rowfold-views");

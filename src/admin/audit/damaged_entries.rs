@@ -46,7 +46,7 @@ impl EntryCleaner<'_> {
     async fn flag_all_that_share_them(self, table: Option<&Table>) -> Result<()> {
         if table.is_none() {
             // A fold that has only run in Lambda is not in the catalog yet, and could not be flagged.
-            self.registrar.register(Role::Worker).await?;
+            self.registrar.register(Role::Worker, None).await?;
         }
         let (catalog, table) = (self.registry.catalog().await?, table.map(|table| &*table.name));
         for entry in catalog.projections.values() {

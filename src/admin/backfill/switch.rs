@@ -4,9 +4,10 @@ use indexmap::IndexSet;
 
 use super::options::Backfilled;
 use super::run::Run;
+use super::stages::Backfiller;
+use crate::admin::held::{Held, HeldInputs, HeldState};
 use crate::admin::listings::Listings;
-use crate::dead_letter::{DeadLetters, Kind};
-use crate::projection::{is_hidden, next_of, view_of};
+use crate::projection::{is_hidden, next_of, replaced_by, view_of};
 use crate::registry::{Catalog, Flag};
 use crate::replace::{self, Fence, FencedStore, Intent};
 use crate::stage::SideState;
@@ -20,7 +21,7 @@ impl Run<'_> {
         let catalog = registry.catalog().await?;
         let states = registry.adopt(&catalog);
         let new = Vec::from_iter((0..states.len()).filter(|stage| states[*stage].is_shadow));
-        let has_begun = Fence::settled(records).await?.is_some_and(|fence| fence.is_switching);
+        let has_begun = Fence::settled(records).await?.is_some_and(|fence| fence.is_switching());
         if !has_begun && !self.are_sound(&new).await? {
             return Ok(Backfilled::Overtaken);
         }
@@ -29,16 +30,12 @@ impl Run<'_> {
             && let Some(fence) = replace::start_switch(registry, &generations).await?
         {
             self.copy_rows(store, &catalog, (&generations, fence)).await?;
-            let is_old = |stage: &str| catalog.find_live(&next_of(view_of(stage))).is_some();
-            DeadLetters(records)
-                .remove_all(|kind, letter| kind != Kind::Discarded && is_old(&letter.projection))
-                .await?;
             replace::finish(registry, fence).await?;
         }
 
         let states = registry.adopt(&registry.catalog().await?);
-        for (view, state) in self.parts.router.app.views.iter().zip(states).filter(|(view, _)| view.is_new())
-        {
+        let stages = self.parts.router.app.views.iter().zip(states).enumerate();
+        for (index, (view, state)) in Vec::from_iter(stages.filter(|(_, (view, _))| view.is_new())) {
             if !state.is_registered() || state.is_shadow {
                 let name = view_of(&view.name);
                 return Err(Error::misuse(format_args!(
@@ -46,6 +43,7 @@ impl Run<'_> {
                 )));
             }
             self.parts.pipeline.registrar().expose_again(&view.name).await?;
+            Box::pin(self.parts.watermarks.expire(index, state.generation)).await?;
         }
         Ok(Backfilled::Complete)
     }
@@ -67,7 +65,33 @@ impl Run<'_> {
                 return Ok(false);
             }
         }
-        Ok(true)
+        self.refuse_what_would_be_worse(new).await.map(|()| true)
+    }
+
+    /// The old definition serves, so nothing is lost by waiting until these are mended.
+    async fn refuse_what_would_be_worse(&self, new: &[usize]) -> Result<()> {
+        let Backfiller { router, records, registry, .. } = self.parts;
+        let is_new = |name: &str| new.iter().any(|stage| router.app.views[*stage].name == name);
+        for exposure in
+            Vec::from_iter(router.app.exposures().into_iter().filter(|exposure| is_new(&exposure.name)))
+        {
+            let shown = records.env.retry(|| records.store.can_expose(&exposure)).await;
+            shown.map_err(|error| {
+                error.context(format_args!("`{}` is not switched in", next_of(&exposure.name)))
+            })?;
+        }
+        let mut parked = None;
+        let note = |held: Held| {
+            let of_new =
+                held.projection.filter(|name| held.state == HeldState::Parked && replaced_by(name).is_some());
+            parked = parked.take().or(of_new);
+        };
+        HeldInputs { records, registry }.each(note).await?;
+        parked.map_or(Ok(()), |next| {
+            Err(Error::misuse(format_args!(
+                "`{next}` is not switched in while it has parked input. `rowfold parked` names that; mend it, and run `rowfold redrive`"
+            )))
+        })
     }
 
     /// Goes through the shadows and the old rows. What is written meanwhile is mirrored by its writer.
@@ -103,8 +127,7 @@ impl Run<'_> {
 
 /// Where the rows of both definitions are listed. Hidden rows and their shadows share a listing.
 fn listings_of_rows(catalog: &Catalog) -> Vec<(Space, Text)> {
-    let old =
-        catalog.projections.keys().filter(|stage| catalog.find_live(&next_of(view_of(stage))).is_some());
+    let old = catalog.projections.keys().filter(|stage| catalog.is_being_replaced(stage));
     let stages = std::collections::BTreeSet::from_iter(
         catalog.replacements().map(|(stage, _)| stage).chain(old.cloned()),
     );

@@ -86,6 +86,7 @@ impl HeldInputs<'_> {
             let mut pages = self.records.partition(partition);
             while let Some(page) = pages.next().await? {
                 let mut letters = StoredLetter::read_all(page)?;
+                letters.retain(|stored| !stored.letter.generation.is_some_and(|own| catalog.is_dead(own)));
                 if kind == Kind::Held {
                     (letters, _) = outstanding::split(self.records, letters, &catalog).await?;
                 }

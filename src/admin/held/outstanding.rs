@@ -30,12 +30,11 @@ fn is_applied(letter: &DeadLetter, address: &Address, record: &Record, catalog: 
     if let About::Event { version } = letter.about() {
         return version_taken(letter, address, record) >= Some(version);
     }
-    let (Ok(entry), Some(view)) = (Entry::read(address, record), catalog.projections.get(&letter.projection))
-    else {
-        return false;
-    };
+    let generation =
+        letter.generation.or(catalog.projections.get(&letter.projection).map(|view| view.generation));
+    let (Ok(entry), Some(generation)) = (Entry::read(address, record), generation) else { return false };
     let order = letter.position().map(|position| position.against(&entry.position));
-    matches!(order, Some(Order::Older | Order::Same)) && entry.is_current(view.generation)
+    matches!(order, Some(Order::Older | Order::Same)) && entry.is_current(generation)
 }
 
 /// Splits held letters into those that are outstanding and those whose inputs have been applied.

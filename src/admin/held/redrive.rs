@@ -61,6 +61,7 @@ impl Redriver<'_> {
                         [name, &next_of(name)].contains(&view_of(&stored.letter.projection))
                     })
                 });
+                letters.retain(|stored| !stored.letter.generation.is_some_and(|own| catalog.is_dead(own)));
                 self.redrive_page(letters, &catalog, &mut redriven).await?;
             }
         }

@@ -18,7 +18,7 @@ pub(super) async fn retry_rejected(work: PendingWork<'_>, stages: &[usize]) -> R
         while let Some(page) = pages.next().await? {
             let letters = StoredLetter::read_all(page)?;
             for stage in &derived {
-                let name = ViewRows::new(&views[*stage], work.registry.views()[*stage]).listed_as();
+                let (name, _) = ViewRows::new(&views[*stage], work.registry.views()[*stage]).listed_as();
                 let own = letters.iter().filter(|stored| stored.letter.projection == name);
                 let entries = Vec::from_iter(own.filter_map(|stored| stored.letter.derived_entry()));
                 work.refresh(*stage, refreshes_of(work.records, &entries).await?).await?;

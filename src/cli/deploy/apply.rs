@@ -11,7 +11,7 @@ use crate::cli::check::Checked;
 use crate::cli::manage;
 use crate::cli::output::tell;
 use crate::cli::session::warn_unless_live;
-use crate::mapping::Mappings;
+use crate::mapping::{Mappings, NO_MAPPING};
 use crate::registry::Flag;
 use crate::{App, Engine, Item, Value};
 
@@ -94,8 +94,7 @@ async fn update_stack(deployment: &mut Deployment) -> Result<()> {
     deployment.code.upload(config, &deployment.place).await?;
     // This comes first, since a later deploy would find the mapping in place and know of no gap.
     for generation in deployment.stages_with_a_gap().await? {
-        let reason = "its table's stream has had no mapping, and keeps changes for only a day";
-        deployment.checked.engine.registry.raise(generation, Flag::Incomplete, reason).await?;
+        deployment.checked.engine.registry.raise(generation, Flag::Incomplete, NO_MAPPING).await?;
     }
     for stream in &mut deployment.streams {
         stream.turn_on(dynamodb).await?;

@@ -7,6 +7,7 @@ use super::problem::{Problems, Result};
 use super::stack::{Deployed, Stack};
 use crate::cli::output::tell;
 use crate::cli::session::Session;
+use crate::config::Url;
 use crate::store::state_table;
 use crate::{Item, aws};
 
@@ -22,7 +23,10 @@ impl Removal {
         let missing = || Problems::new(format_args!("there is no stack `{name}` in this region"));
         let removal = Self { deployed: stack.deployed().await?.ok_or_else(missing)?, stack, delete_rows };
         let store = removal.store();
-        if session.options.store.is_some() && session.config.store.table() != removal.table() {
+        if session.options.store.is_some()
+            && session.config.store.to_string()
+                != store.parse::<Url>().map_or(store.clone(), |url| url.to_string())
+        {
             return Err(Problems::new(format_args!(
                 "stack `{name}` fills {store}, and --store names another"
             )));

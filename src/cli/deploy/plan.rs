@@ -9,6 +9,7 @@ use crate::cli::check::{replaces, standing};
 use crate::cli::output::{counted, escape};
 use crate::cli::price::dollars;
 use crate::feed::split_arn;
+use crate::mapping::starves_old_views;
 use crate::projection::is_hidden;
 use crate::store::{READ_UNIT_BYTES, Units};
 use crate::{Item, Value};
@@ -74,14 +75,16 @@ impl Plan {
     async fn add_projections(&mut self, deployment: &Deployment) -> Result<()> {
         let engine = &deployment.checked.engine;
         let (catalog, gaps) = (engine.registry.catalog().await?, deployment.stages_with_a_gap().await?);
-        let unfilled = engine.unfilled().await?;
+        let (unfilled, is_starved) =
+            (engine.unfilled().await?, starves_old_views(&deployment.session.config, engine).await);
         for name in engine.app.names() {
             let ((state, needs_backfill), target) = (standing(engine, name).await?, engine.app.target(name)?);
             let kind = if let Target::View(_) = target { "view" } else { "fold" };
             if state.is_none() {
                 self.add("create", kind, name, None);
             } else if replaces(engine, name) {
-                let is_run = engine.app.views.iter().any(|view| view.name == name && view.is_old());
+                let is_run =
+                    engine.app.views.iter().any(|view| view.name == name && view.is_old()) && !is_starved;
                 let meanwhile = if is_run { "stay up to date" } else { "stand still" };
                 self.add(
                     "replace",

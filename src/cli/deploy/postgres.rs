@@ -22,6 +22,9 @@ pub(super) fn pack(credentials: &Credentials, code: &mut Code) -> Result<()> {
             "--store has a password, which anyone who can see the stack could read; {cure}"
         )));
     }
+    if credentials.has_mode_from_environment {
+        return Err(Problems::new("--store: the function does not get PGSSLMODE; put sslmode in the URL"));
+    }
     for (parameter, path) in &credentials.files {
         match (*parameter, Path::new(path)) {
             ("sslrootcert", _) if path == "system" => {}

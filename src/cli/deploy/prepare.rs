@@ -162,10 +162,7 @@ impl Deployment {
             let name = engine.router.name_of(table);
             let is_new = members(&self.previous, "StreamArns").all(|mapped| mapped != arn);
             if to_turn_on.is_some() || (is_new && catalog.feeds.contains_key(name)) {
-                let readers = catalog
-                    .live()
-                    .filter(|(_, stage)| stage.table.as_deref() == Some(name) && stage.reads.is_empty());
-                generations.extend(readers.map(|(_, stage)| stage.generation));
+                generations.extend(catalog.stages_fed_by(name));
             }
         }
         Ok(generations)

@@ -12,7 +12,7 @@ use crate::sql::location::refuse;
 
 const UNKNOWN: &str = "this function is not supported";
 const NOT_PURE: &str = "a view depends on its items alone, or a retry would give another answer";
-const NOT_PLAIN: &str = "it takes plain arguments only";
+const NOT_PLAIN: &str = "either there is no such function, or it takes plain arguments only";
 
 impl Binder<'_> {
     pub(super) fn function(&mut self, written: &ast::Function, at: Location) -> Result<Expr> {

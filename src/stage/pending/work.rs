@@ -301,16 +301,10 @@ impl<'a> PendingWork<'a> {
         awaited: Awaited<'_>,
         failures: &mut Map<RowId, Error>,
     ) -> OrderedMap<RowId, Vec<(Token, Vec<u8>)>> {
-        let locate = |PendingTask { generation, row, .. }: &PendingTask| {
-            let is_shadow = states.iter().any(|state| state.generation == *generation && state.is_shadow);
-            if is_shadow { row.clone().shadow() } else { row.clone() }
-        };
         let mut rows = OrderedMap::<_, Vec<_>>::default();
         for record in backlog.records().into_iter().filter(|record| record.tasks.iter().any(awaited)) {
-            let waited = record
-                .wait_for_its_commit(self.records, locate)
-                .await
-                .map(|()| backlog.commit_has_ended(record.id));
+            let waited =
+                self.wait_for_its_commit(&record, states).await.map(|()| backlog.commit_has_ended(record.id));
             for task in record.tasks.into_iter().filter(awaited) {
                 let row = (task.generation, task.row);
                 match &waited {
@@ -321,6 +315,22 @@ impl<'a> PendingWork<'a> {
             }
         }
         rows
+    }
+
+    /// Saving the record then tells all workers that its commit has ended, so this covers every task's row.
+    async fn wait_for_its_commit(self, record: &PendingRecord, states: &[ViewState]) -> Result<()> {
+        let state_of = |task: &PendingTask| states.iter().find(|state| state.generation == task.generation);
+        let shadow = |task: &PendingTask| task.row.clone().shadow();
+        if record.tasks.iter().any(|task| state_of(task).is_none()) {
+            record.wait_for_its_commit(&self.registry.records, shadow).await?;
+        }
+        let is_shadow = |task: &PendingTask| state_of(task).is_some_and(|state| state.is_shadow);
+        record
+            .wait_for_its_commit(
+                self.records,
+                |task| if is_shadow(task) { shadow(task) } else { task.row.clone() },
+            )
+            .await
     }
 
     fn parent(

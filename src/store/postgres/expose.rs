@@ -1,7 +1,7 @@
 //! A projection's SQL view, and the indexes on the fields that it is queried by.
 
 use super::PostgresStore;
-use crate::postgres::{Argument, arguments, escape, field, only};
+use crate::postgres::{Argument, Session, arguments, escape, field, only};
 use crate::value::json::without_nul;
 use crate::value::stable_hash;
 use crate::{Column, ColumnKind, Error, Exposure, Result};
@@ -20,13 +20,12 @@ const HAS_ONLY_NUMBERS: &str = "
         WHERE is_row AND owner = $1 AND jsonb_typeof(columns -> $2) <> 'null' ORDER BY pk, sk LIMIT 1000
     ) AS first";
 
-/// Whether a view has these very columns, and others depend on it. It cannot then be replaced, and a worker
-/// must not fail to start for a change of types alone.
-const IS_IN_USE: &str = "
+/// Whether others depend on a view, which cannot be dropped then, and the names of its columns.
+const USE: &str = "
     SELECT EXISTS (
             SELECT FROM pg_depend WHERE deptype = 'n' AND refobjid IN (view.oid, reltype)
                 AND objid NOT IN (SELECT oid FROM pg_rewrite WHERE ev_class = view.oid)
-        ) AND $3 = ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = view.oid AND attnum > 0 ORDER BY attnum)
+        ), ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = view.oid AND attnum > 0 ORDER BY attnum)
     FROM pg_class AS view WHERE oid = format('%I.%I', $1, $2)::regclass";
 
 /// The statements that give a new view the grants of the one that it replaces.
@@ -42,7 +41,7 @@ const DROP: &str = "
 
 const CREATE_VIEW: &str = "
     SELECT format(
-        'CREATE VIEW %1$I.%2$I AS SELECT %3$s FROM %1$I.rowfold_records WHERE is_row AND owner = %2$L AND columns IS NOT NULL;
+        'CREATE OR REPLACE VIEW %1$I.%2$I AS SELECT %3$s FROM %1$I.rowfold_records WHERE is_row AND owner = %2$L AND columns IS NOT NULL;
          COMMENT ON VIEW %1$I.%2$I IS %4$L',
         $1, $2, string_agg(format(form || ' AS %1$I', name), ', ' ORDER BY n), $3
     ) FROM unnest($4, $5) WITH ORDINALITY AS listed (name, form, n)";
@@ -113,8 +112,8 @@ impl PostgresStore {
         Ok(typed)
     }
 
-    /// Replaces or drops a projection's view and indexes.
-    pub(super) async fn set_view(&self, name: &str, wanted: Option<&Exposure>) -> Result<()> {
+    /// Replaces or drops a projection's view and indexes, in a transaction that the caller commits.
+    pub(super) async fn set_view(&self, name: &str, wanted: Option<&Exposure>) -> Result<Session> {
         let wanted = match wanted {
             Some(wanted) => Some(self.typed_by_its_rows(wanted).await?),
             None => None,
@@ -130,27 +129,33 @@ impl PostgresStore {
             session.query(FIND, place()).await?.first().map(|row| field::<String>(row, 0)).transpose()?;
         let is_foreign = existing.as_ref().is_some_and(|comment| !comment.starts_with("rowfold "));
         if existing == comment || (is_foreign && wanted.is_none()) {
-            return session.commit().await;
+            return Ok(session);
         }
         if is_foreign {
             return Err(Error::misuse(format_args!(
                 "the schema already has a table or view named `{name}`; rename the projection"
             )));
         }
-        if let Some(wanted) = &wanted
-            && existing.is_some()
-            && field::<bool>(only(&session.query(IS_IN_USE, with(arguments![names_of(wanted)])).await?)?, 0)?
-        {
+        let (mut is_in_use, mut has) = (false, Vec::<String>::new());
+        if existing.is_some() {
+            let found = session.query(USE, place()).await?;
+            (is_in_use, has) = (field(only(&found)?, 0)?, field(only(&found)?, 1)?);
+        }
+        // A worker must not fail to start for a change of types alone.
+        if let Some(wanted) = wanted.as_ref().filter(|wanted| is_in_use && names_of(wanted) == has) {
             tracing::warn!(
                 view = name,
                 "other objects depend on this view, so its columns keep their types; drop those, and run `rowfold repair`"
             );
             session.run_generated(CREATE_INDEXES, with(indexes_of(name, &wanted.queried_by))).await?;
-            return session.commit().await;
+            return Ok(session);
         }
         let grants = session.query(GRANTS, place()).await?;
-        session.run_generated(DROP, with(arguments![index_prefix(name)])).await?;
-        let Some(Exposure { columns, queried_by, .. }) = &wanted else { return session.commit().await };
+        // A view can gain columns at its end while others depend on it.
+        if !wanted.as_ref().is_some_and(|wanted| is_in_use && names_of(wanted).starts_with(&has)) {
+            session.run_generated(DROP, with(arguments![index_prefix(name)])).await?;
+        }
+        let Some(Exposure { columns, queried_by, .. }) = &wanted else { return Ok(session) };
 
         if let Some(long) = columns.iter().flatten().find(|column| column.name.len() > MAX_NAME) {
             return Err(Error::misuse(format_args!(
@@ -169,6 +174,6 @@ impl PostgresStore {
             session.run(field(&grant, 0)?).await?;
         }
         session.run_generated(CREATE_INDEXES, with(indexes_of(name, queried_by))).await?;
-        session.commit().await
+        Ok(session)
     }
 }

@@ -14,7 +14,8 @@ use tokio::task::JoinHandle;
 use super::store::Directed;
 
 pub struct Cast {
-    sql: &'static str,
+    /// What workers are started with.
+    pub sql: &'static str,
     pub store: Arc<Directed>,
     table: Arc<Table>,
     sequences: std::ops::RangeFrom<u64>,

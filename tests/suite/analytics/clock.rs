@@ -39,7 +39,7 @@ fn counts(project: &Project) -> (String, usize, usize) {
 #[test]
 fn replay_sets_a_clock_that_never_goes_back_and_verify_goes_by_it() {
     let times = ["2020-01-01T00:00:00Z", "2020-01-10T12:00:00Z", "2020-02-01T00:00:00Z"];
-    let project = shop(&Dynamo::embedded(), &times.map(|time| time.parse().unwrap()));
+    let project = shop(&Dynamo::start(), &times.map(|time| time.parse().unwrap()));
     assert_eq!(counts(&project), ("3".into(), 0, 1));
     for (now, expected) in [
         ("2020-01-30T23:59:59.999999Z", ("3", 2, 2)),
@@ -63,7 +63,7 @@ fn long_ago_and_lately() -> [Timestamp; 2] {
 
 #[test]
 fn the_sweep_moves_the_clock() {
-    let project = shop(&Dynamo::embedded(), &long_ago_and_lately());
+    let project = shop(&Dynamo::start(), &long_ago_and_lately());
     assert_eq!(project.rows("recent"), items(json!([{ "n": 2 }])));
     Function::start(&project, "rowfold-views").invoke(&json!({ "rowfold": "sweep" })).unwrap();
     assert_eq!(counts(&project), ("1".into(), 1, 1));
@@ -71,7 +71,7 @@ fn the_sweep_moves_the_clock() {
 
 #[test]
 fn follow_moves_the_clock_and_a_drop_removes_it() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = shop(&dynamo, &long_ago_and_lately());
     project.ok("follow --until-idle");
     assert_eq!(counts(&project), ("1".into(), 1, 1));

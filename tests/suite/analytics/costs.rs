@@ -16,8 +16,7 @@ fn reading(sequence: u64, id: u64, x: u64) -> Json {
 
 impl Readings {
     fn start(query: &str, count: u64) -> Self {
-        let readings =
-            Self(Project::views(&format!("CREATE VIEW v AS {query}")).on(&Dynamo::embedded(), &[]));
+        let readings = Self(Project::views(&format!("CREATE VIEW v AS {query}")).on(&Dynamo::start(), &[]));
         readings.replay(&Vec::from_iter((0..count).map(|id| reading(1, id, id * 7 % 97))));
         readings
     }
@@ -81,7 +80,7 @@ fn a_change_to_a_median_reads_only_its_neighbours() {
 fn a_move_of_the_clock_costs_what_leaves() {
     let cost = |count: u64| {
         let sql = "CREATE VIEW v AS SELECT count(*) AS n FROM t WHERE to_timestamp(id, 'seconds') > now() - INTERVAL '1 day'";
-        let project = Project::views(sql).on(&Dynamo::embedded(), &[]);
+        let project = Project::views(sql).on(&Dynamo::start(), &[]);
         project.write("feed.jsonl", lines(&Vec::from_iter((0..count).map(|id| reading(1, id, 0)))));
         project.ok("replay feed.jsonl --now 1970-01-01");
         project.write("feed.jsonl", "");

@@ -25,7 +25,7 @@ fn every_form_equals_duckdb() {
 fn the_top_of_each_partition_is_one_request() {
     let sql = "CREATE VIEW newest AS SELECT g, id FROM t QUALIFY row_number() OVER (PARTITION BY g ORDER BY x DESC) = 1;
         CREATE VIEW top AS SELECT * FROM t ORDER BY x + 1 DESC LIMIT 2";
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = Project::views(sql).on(&dynamo, &[]);
     let things = items(
         json!([{ "id": 1, "g": "a", "x": 5 }, { "id": 2, "g": "a", "x": 7 }, { "id": 3, "g": "b", "x": 6 }]),

@@ -46,5 +46,5 @@ fn six_on_postgres() {
 
 #[test]
 fn six_on_dynamodb() {
-    compare(&SIX, &corpus().feed(), |project| project.on(&Dynamo::embedded(), &[]));
+    compare(&SIX, &corpus().feed(), |project| project.on(&Dynamo::start(), &[]));
 }

@@ -16,7 +16,7 @@ use crate::support::{assert_has, balance, deposit, item};
 
 #[test]
 fn repair_and_rebuild_refuse_a_journal_with_a_hole_and_a_row_ahead_of_its_journal() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_accounts(&dynamo);
     for id in ["ahead", "holed", "sound"] {
         for version in 1..=3 {

@@ -52,7 +52,7 @@ fn each_kind_of_damage_on_dynamodb_is_found_named_and_repaired() {
 
 #[test]
 fn totals_kept_past_expiry_survive_verify_and_repair() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project =
         init_views("CREATE VIEW ever WITH (expired = 'keep') AS SELECT sum(x) AS x FROM things", &dynamo);
     let gone = thing(1, "", 5);
@@ -82,7 +82,7 @@ fn totals_kept_past_expiry_survive_verify_and_repair() {
 
 #[test]
 fn an_older_change_that_arrives_after_a_repair_does_not_undo_it() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_views(GROUPS, &dynamo);
     dynamo.put("things", &thing(1, "a", 3));
     project.ok("repair");
@@ -94,7 +94,7 @@ fn an_older_change_that_arrives_after_a_repair_does_not_undo_it() {
 
 #[test]
 fn an_entry_replaced_by_hand_is_repaired_and_the_wrong_source_table_is_refused() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_views(GROUPS, &dynamo);
     (1..=2).for_each(|id| dynamo.put("things", &thing(id, "a", id)));
     project.ok("follow --until-idle");

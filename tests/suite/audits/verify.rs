@@ -12,7 +12,7 @@ use crate::support::{balance, deposit, record};
 
 #[test]
 fn a_row_that_keeps_changing_is_reported_as_unchecked() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_views(GROUPS, &dynamo);
     dynamo.put("things", &thing(1, "calm", 1));
     project.ok("follow --until-idle");
@@ -35,7 +35,7 @@ fn a_row_that_keeps_changing_is_reported_as_unchecked() {
 
 #[test]
 fn events_appended_before_a_crash_show_as_lag_until_they_are_caught_up() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_accounts(&dynamo);
     dynamo.put("events", &deposit("a", 1, 1));
     project.ok("follow --until-idle");

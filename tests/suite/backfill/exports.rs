@@ -41,7 +41,7 @@ fn write_export(project: &Project, things: &[Item], summary: Json) {
 
 #[test]
 fn an_export_revives_no_deleted_item_and_overrides_no_newer_change() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = project_with_items(&dynamo, 4);
     project.ok("init");
     write_export(&project, &[0, 1, 2, 3].map(|id| thing(id, 2)), json!({}));
@@ -59,7 +59,7 @@ fn an_export_revives_no_deleted_item_and_overrides_no_newer_change() {
 
 #[test]
 fn an_export_that_cannot_be_trusted_is_refused_with_the_reason() {
-    let project = project_with_items(&Dynamo::embedded(), 1);
+    let project = project_with_items(&Dynamo::start(), 1);
     project.ok("init");
     for (summary, reason) in [
         (json!({ "exportTime": "2020-01-01T00:00:00Z" }), "the export is too old"),
@@ -84,7 +84,7 @@ fn an_export_that_cannot_be_trusted_is_refused_with_the_reason() {
 
 #[test]
 fn an_export_on_s3_is_split_into_segments_by_file() {
-    let project = project_with_items(&Dynamo::embedded(), 3);
+    let project = project_with_items(&Dynamo::start(), 3);
     project.ok("init");
     write_export(&project, &[0, 1, 2].map(|id| thing(id, 2)), json!({}));
     let folder = project.path("export");

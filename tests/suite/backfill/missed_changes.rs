@@ -12,7 +12,7 @@ use crate::support::{assert_has, expiry, record};
 
 #[test]
 fn a_view_is_replaced_under_a_new_name_while_deployments_overlap() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_views(TOTAL, &dynamo);
     let sequence = std::cell::Cell::new(0);
     let write = |function: &Function, id, x| {
@@ -64,7 +64,7 @@ fn a_view_is_replaced_under_a_new_name_while_deployments_overlap() {
 
 #[test]
 fn expiries_missed_during_a_rollback_keep_a_view_incomplete_until_the_loss_is_accepted() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let kept = "CREATE VIEW ever WITH (expired = 'keep') AS SELECT sum(x) AS x FROM things";
     let project = init_views(kept, &dynamo);
     // The old deployment lacks `ever`, and calls its table by another name. It must flag `ever` all the same.
@@ -81,7 +81,7 @@ fn expiries_missed_during_a_rollback_keep_a_view_incomplete_until_the_loss_is_ac
 
 #[test]
 fn a_stream_turned_on_after_its_view_was_added_leaves_the_view_incomplete() {
-    let project = init_views(TOTAL, &Dynamo::embedded());
+    let project = init_views(TOTAL, &Dynamo::start());
     let mut change = record("things", "INSERT", 1, &thing(1, 1));
     change["eventSourceARN"] = change["eventSourceARN"].as_str().unwrap().replace("2020", "2999").into();
     assert!(Function::start(&project, "rowfold-views").failures(&[change]).is_empty());

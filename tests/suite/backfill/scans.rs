@@ -50,7 +50,7 @@ fn counting_scans(project: Project, dynamo: &Dynamo) -> (Project, Arc<AtomicUsiz
 
 #[test]
 fn one_scan_serves_all_the_views_of_a_table() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let (project, scanned) = counting_scans(project_with_items(&dynamo, 50), &dynamo);
     let below =
         |n| format!("CREATE VIEW below_{n} AS SELECT count(*) AS n, sum(x) AS x FROM things WHERE id < {n};");
@@ -77,7 +77,7 @@ fn one_scan_serves_all_the_views_of_a_table() {
 
 #[test]
 fn a_view_that_joins_a_backfill_halfway_is_scanned_from_the_start() {
-    let project = project_with_items(&Dynamo::embedded(), 200);
+    let project = project_with_items(&Dynamo::start(), 200);
     project.ok("init");
     let slow = project.spawn("backfill --max-units 32");
     eventually(|| project.status("total")["backfilled"].as_u64() >= Some(16));
@@ -89,7 +89,7 @@ fn a_view_that_joins_a_backfill_halfway_is_scanned_from_the_start() {
 
 #[test]
 fn a_killed_backfill_resumes_where_it_was() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let (project, scanned) = counting_scans(project_with_items(&dynamo, 400), &dynamo);
     project.ok("init");
     let slow = project.spawn("backfill total --max-units 32");
@@ -117,7 +117,7 @@ async fn a_capacity_limit_paces_the_reads() {
 
 #[test]
 fn a_fold_is_filled_from_its_journal() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("events", &[("pk", "S"), ("sk", "N")]);
     for event in [deposit("a", 1, 1), deposit("a", 2, 2), deposit("b", 1, 30)] {
         dynamo.put("events", &event);

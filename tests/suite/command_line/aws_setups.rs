@@ -11,7 +11,7 @@ const SQL: &str = "CREATE VIEW v AS SELECT count(*) AS n FROM things";
 
 #[test]
 fn a_global_table_is_refused_as_a_store_and_a_journal_but_not_as_a_source() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("global", &[("pk", "S"), ("sk", "S")]);
     dynamo.create("global-events", &[("pk", "S"), ("sk", "N")]);
     let through = dynamo.through(proxy(dynamo.address, |request| {
@@ -39,7 +39,7 @@ fn a_global_table_is_refused_as_a_store_and_a_journal_but_not_as_a_source() {
 /// The problems that `check` finds in a sound mapping with these members added, when listed and when read
 /// alone.
 fn problems(listed: Json, alone: Json) -> Vec<String> {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("things", &[("id", "S")]);
     let sound = json!({
         "UUID": "u", "State": "Enabled", "FunctionResponseTypes": ["ReportBatchItemFailures"], "LastProcessingResult": "OK",
@@ -81,7 +81,7 @@ fn check_finds_a_mapping_that_is_stuck_or_whose_filter_is_encrypted() {
 fn a_profile_of_aws_login_gets_its_credentials_from_the_aws_cli() {
     use std::os::unix::fs::PermissionsExt;
 
-    let project = Project::views(SQL).on(&Dynamo::embedded(), &[]);
+    let project = Project::views(SQL).on(&Dynamo::start(), &[]);
     let profiles = "[default]\nlogin_session = arn:aws:iam::000000000000:user/test\n\
                     [profile role]\nrole_arn = arn:aws:iam::000000000000:role/test\nsource_profile = default\n";
     project.write(".aws/config", profiles);

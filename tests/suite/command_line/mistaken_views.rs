@@ -48,7 +48,7 @@ fn the_date_of_a_local_day_is_warned_of() {
 }
 
 fn on_a_table(sql: &str) -> Project {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("things", &[("id", "N")]);
     for id in 0..5 {
         let total = if id == 3 { json!("n/a") } else { json!(id) };

@@ -15,7 +15,7 @@ const SQL: &str = "CREATE VIEW v WITH (publish = 'sqs:production') AS SELECT id 
 
 /// A local store, a table with one item, and the messages that the queue has had.
 fn start() -> (Project, Arc<Mutex<Vec<Json>>>) {
-    let (dynamo, messages) = (Dynamo::embedded(), Arc::new(Mutex::new(Vec::new())));
+    let (dynamo, messages) = (Dynamo::start(), Arc::new(Mutex::new(Vec::new())));
     dynamo.create("things", &[("id", "N")]);
     dynamo.put("things", &item(json!({ "id": 1 })));
     let received = messages.clone();

@@ -33,7 +33,7 @@ fn end_or_kill(project: &Project, server: &ItemByItem, worker: Running, is_kille
 }
 
 fn start(sql: &str, table: &[Json]) -> (Project, std::sync::Arc<ItemByItem>, Dynamo) {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("things", &[("id", "S")]);
     let (server, through) = ItemByItem::start(&dynamo);
     let project = Project::views(sql).on(&through, &["things"]);

@@ -136,7 +136,7 @@ fn read_one(request: &Request, behind: &Dynamo) -> Reply {
 
 #[test]
 fn the_command_line_waits_and_says_so_on_dynamodb() {
-    let (dynamo, things) = (Dynamo::embedded(), Vec::from_iter((0..30).map(|id| reading(id, "a", id))));
+    let (dynamo, things) = (Dynamo::start(), Vec::from_iter((0..30).map(|id| reading(id, "a", id))));
     dynamo.create("things", &[("id", "N")]);
     things.iter().for_each(|thing| dynamo.put("things", thing));
     let (to_refuse, behind) = (Arc::new(Mutex::new(0)), dynamo.clone());

@@ -10,7 +10,7 @@ use crate::support::{item, items};
 
 #[test]
 fn a_failure_message_is_replayed_by_rereading_the_stream() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("things", &[("id", "N")]);
     (1..=4).for_each(|id| dynamo.put("things", &item(json!({ "id": id }))));
     let arn =

@@ -43,7 +43,7 @@ fn sqlite_gives_the_expected_rows_from_a_shuffled_doubled_feed_despite_a_kill() 
 #[test]
 fn dynamodb_gives_the_expected_rows_for_under_two_write_units_a_record() {
     let Some((project, lines)) = flights() else { return };
-    let project = project.on(&Dynamo::embedded(), &[]);
+    let project = project.on(&Dynamo::start(), &[]);
     let summary = project.ok("replay feed.jsonl --json").json();
     assert_expected_rows(&project);
     let [consumed, estimated] = ["consumed", "estimate"]

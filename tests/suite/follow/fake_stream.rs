@@ -85,7 +85,7 @@ impl FakeStream {
 
 /// Points the project at a table `events` whose stream has these shards. Its rows go to SQLite.
 pub fn on_fake_stream(project: Project, shards: Vec<Shard>) -> (Project, Arc<Mutex<FakeStream>>) {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let fake = Arc::new(Mutex::new(FakeStream { shards, ..FakeStream::default() }));
     dynamo.create("events", &[("pk", "S"), ("sk", "N")]);
     let shared = fake.clone();

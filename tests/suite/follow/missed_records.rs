@@ -33,7 +33,7 @@ fn trimmed_records_and_lost_shards_are_reported_as_gaps() {
 
 #[test]
 fn a_view_added_without_reading_its_table_is_flagged_as_incomplete_by_the_first_follow() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("things", &[("id", "N")]);
     dynamo.put("things", &item(json!({ "id": 1 })));
     let project = Project::views("CREATE VIEW total AS SELECT count(*) FROM things")

@@ -29,7 +29,7 @@ fn following_a_dynamodb_stream_stops_on_ctrl_c_and_resumes_where_it_was() {
 
 #[test]
 fn a_poison_record_holds_its_shard_until_it_is_parked() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = init_accounts(&dynamo);
     for event in [deposit("a", 1, 1), deposit("a", 2, "two"), deposit("b", 1, 3)] {
         dynamo.put("events", &event);

@@ -61,7 +61,7 @@ fn a_closed_shard_is_read_to_its_end_however_many_pages_are_empty() {
 
 #[test]
 fn a_table_that_is_made_again_is_followed_from_its_start_on_dynamodb() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let project = Project::views("CREATE VIEW v AS SELECT id FROM things").on(&dynamo, &["things"]);
     for (id, exit) in [(1, 0), (2, 1)] {
         dynamo.create("things", &[("id", "N")]);

@@ -26,7 +26,7 @@ async fn a_newer_record_is_refused_and_left_as_it_is_on_dynamodb() {
         ("followed", "rows followed"),
     ];
     for (kind, command) in cases {
-        let dynamo = Dynamo::embedded();
+        let dynamo = Dynamo::start();
         dynamo.store().await;
         let is_newer = |item: &Item| item.get("pk").unwrap().as_str().unwrap().starts_with(kind);
         for (table, item) in items_in(&dump).filter(|(table, _)| *table != "events") {

@@ -45,14 +45,14 @@ async fn a_sqlite_file_of_any_release_can_be_carried_on_from() {
 }
 
 async fn on_dynamodb(dynamo: &Dynamo) -> Story {
-    let journal = DynamoDbJournal::new(dynamo.client(), "events", &Layout::default());
+    let journal = DynamoDbJournal::new(dynamo.client(), &dynamo.table("events"), &Layout::default());
     journal.provision().await.unwrap();
     Story::new(dynamo.store().await, Arc::new(journal))
 }
 
 #[tokio::test]
 async fn dynamodb_items_of_any_release_can_be_carried_on_from() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     on_dynamodb(&dynamo).await.begin().await;
     dynamo.create("other", &[("id", "N")]);
     dynamo.put("other", &Item::new().with("id", 1));
@@ -63,7 +63,7 @@ async fn dynamodb_items_of_any_release_can_be_carried_on_from() {
         |table| dynamo.scan(table).into_iter().map(move |item| format!("{table} {}\n", item.to_typed_json()));
     let sorted_lines: BTreeSet<_> = TABLES.into_iter().flat_map(lines).collect();
     let today: String = sorted_lines.into_iter().collect();
-    for dump in stores("dynamodb.txt", today.into()) {
+    for (index, dump) in stores("dynamodb.txt", today.into()).into_iter().enumerate() {
         // The dump must hold every kind of record, by its stored prefix, or some format would go untested.
         let kind = |(_, item): (_, Item)| {
             let prefix = item.get("pk").unwrap().as_str().unwrap().split(['#', ':']).next().unwrap();
@@ -73,9 +73,12 @@ async fn dynamodb_items_of_any_release_can_be_carried_on_from() {
         let kinds: BTreeSet<_> = items_in(&dump).filter(|(table, _)| *table != "rows").map(kind).collect();
         let every_kind = "aggregate annex backfill counter definitions discarded enqueued expired held item jobs late \
                           line marks pending positions receipt registry rejected rowfold-receipt snapshot stream";
+        // Release 0.1 stored no SQL.
+        let every_kind =
+            if index == 1 { every_kind.into() } else { every_kind.replace("stream", "sql stream") };
         assert_eq!(kinds.into_iter().collect::<Vec<_>>().join(" "), every_kind);
 
-        let dynamo = Dynamo::embedded();
+        let dynamo = Dynamo::start();
         let story = on_dynamodb(&dynamo).await;
         items_in(&dump).for_each(|(table, item)| dynamo.put(table, &item));
         assert!(Project::views("").on(&dynamo, &[]).status("followed")["lag_seconds"].is_number());

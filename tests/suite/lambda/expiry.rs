@@ -11,7 +11,7 @@ use crate::support::{assert_has, expiry, item, items, record};
 #[test]
 fn a_lifetime_total_keeps_only_what_ttl_is_known_to_have_deleted() {
     let sql = format!("{TOTAL} CREATE VIEW ever WITH (expired = 'keep') AS SELECT sum(x) AS x FROM things");
-    let project = init_views(&sql, &Dynamo::embedded());
+    let project = init_views(&sql, &Dynamo::start());
     let function = Function::start(&project, "rowfold-views");
     let [by_user, by_ttl, replicated, stays] =
         [1, 20, 300, 4000].map(|x| item(json!({ "id": x, "x": x, "ttl": 1 })));

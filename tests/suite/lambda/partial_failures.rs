@@ -17,7 +17,7 @@ use crate::support::{assert_has, balance, deposit, item, items, record};
 
 #[test]
 fn a_failed_event_is_reported_and_later_events_of_its_stream_wait_for_it() {
-    let project = init_accounts(&Dynamo::embedded());
+    let project = init_accounts(&Dynamo::start());
     let function = Function::start(&project, "accounts");
     let mut shard = [deposit("a", 1, 1), deposit("a", 2, "bad"), deposit("b", 1, 5), deposit("a", 3, 100)];
     let records = |shard: &[_]| {
@@ -35,7 +35,7 @@ fn a_failed_event_is_reported_and_later_events_of_its_stream_wait_for_it() {
 
 #[test]
 fn a_function_replies_before_its_deadline_with_the_records_that_it_did_not_finish() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let is_stalled = Arc::new(AtomicBool::new(true));
     let stalls = is_stalled.clone();
     let address = proxy(dynamo.address, move |request| {
@@ -62,7 +62,7 @@ fn a_function_replies_before_its_deadline_with_the_records_that_it_did_not_finis
 
 #[test]
 fn each_kind_of_trigger_gets_the_reply_that_it_expects() {
-    let project = init_views(TOTAL, &Dynamo::embedded());
+    let project = init_views(TOTAL, &Dynamo::start());
     let function = Function::start(&project, "rowfold-views");
     let broken = |id| {
         let mut record = thing(id);

@@ -10,7 +10,7 @@ use crate::support::{assert_has, item, record};
 
 #[test]
 fn each_batch_prints_metrics_and_logs_hold_keys_but_no_values() {
-    let project = init_views(TOTAL, &Dynamo::embedded()).with("ROWFOLD_LOG", "trace");
+    let project = init_views(TOTAL, &Dynamo::start()).with("ROWFOLD_LOG", "trace");
     let function = Function::start(&project, "rowfold-views");
     let mut late = thing(1);
     let mut unreadable = thing(3);

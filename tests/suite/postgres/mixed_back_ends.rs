@@ -14,7 +14,7 @@ use crate::support::{deposit, item, record};
 #[tokio::test]
 async fn a_dynamodb_table_keeps_a_view_in_postgres_through_backfill_lambda_and_repair() {
     let cluster = Cluster::start();
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("things", &[("id", "N")]);
     let thing = |id: u64| item(json!({ "id": id, "odd": id % 2 }));
     (1..=5).for_each(|id| dynamo.put("things", &thing(id)));
@@ -36,7 +36,7 @@ async fn a_dynamodb_table_keeps_a_view_in_postgres_through_backfill_lambda_and_r
 #[tokio::test]
 async fn following_the_journal_gives_the_same_rows_as_lambda_in_a_postgres_or_a_dynamodb_store() {
     let cluster = Cluster::start();
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     let mut random = fastrand::Rng::with_seed(6);
     let event = |n: u64| {
         let kind = ["Deposited", "Deposited", "Deposited", "Withdrawn", "Withdrawn", "Renamed", "Closed"]

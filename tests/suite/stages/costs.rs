@@ -15,7 +15,7 @@ fn replay(project: &Project, feed: &str) -> [f64; 2] {
 }
 
 fn write_units_for_a_record(views: &[&str]) -> f64 {
-    let (project, feed) = (shop::project(views).on(&Dynamo::embedded(), &[]), shop::WHOLE.feed());
+    let (project, feed) = (shop::project(views).on(&Dynamo::start(), &[]), shop::WHOLE.feed());
     project.ok("init");
     let [reads, writes] = replay(&project, &feed.join("\n")).map(|units| units / feed.len() as f64);
     shop::WHOLE.assert_rows(&project, views);
@@ -51,7 +51,7 @@ fn customer(sequence: u64, tier: &str, note: &str) -> Json {
 }
 
 fn shop_with(orders: u64) -> Project {
-    let project = Project::views(JOINED).on(&Dynamo::embedded(), &[]);
+    let project = Project::views(JOINED).on(&Dynamo::start(), &[]);
     let feed: Vec<_> = (0..orders).map(|id| order(1, id, 5)).chain([customer(1, "gold", "")]).collect();
     replay(&project, &lines(&feed));
     project

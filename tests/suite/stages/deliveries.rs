@@ -96,7 +96,7 @@ macro_rules! on_every_store {
             use super::*;
 
             fn run(store: impl FnOnce(&Dynamo) -> String) {
-                let dynamo = Dynamo::embedded();
+                let dynamo = Dynamo::start();
                 let project = shop::project(&shop::views()).on(&dynamo, $sources);
                 $way(&project.with("ROWFOLD_STORE", &store(&dynamo)), &dynamo);
             }
@@ -140,7 +140,7 @@ fn a_lambda_function_keeps_joined_views() {
 
 #[test]
 fn follow_keeps_joined_views() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("shop", &[("PK", "S"), ("SK", "S")]);
     let project = shop::project(&SOME).on(&dynamo, &["shop"]).with("ROWFOLD_STORE", "sqlite:rows.db");
     project.ok("init");

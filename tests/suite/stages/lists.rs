@@ -60,7 +60,7 @@ fn with_list(sequence: u64, list: std::ops::Range<u32>) -> Json {
 fn an_item_with_five_thousand_elements_is_added_edited_and_removed_on_dynamodb() {
     let sql = "CREATE VIEW v AS SELECT count(*) AS n, sum(x) AS x FROM things, UNNEST(list) AS x;
                CREATE VIEW w AS SELECT x FROM things, UNNEST(list) AS x";
-    let project = Project::views(sql).on(&Dynamo::embedded(), &[]);
+    let project = Project::views(sql).on(&Dynamo::start(), &[]);
     let removal = record("things", "REMOVE", 3, &item(json!({ "id": "big" })));
     for (change, list) in [(with_list(1, 0..5000), 0..5000), (with_list(2, 7..90), 7..90), (removal, 0..0)] {
         project.write("feed.jsonl", lines(&[change]));

@@ -20,7 +20,7 @@ struct Shop {
 impl Shop {
     /// One customer with two orders.
     fn start(sql: &str) -> Self {
-        let dynamo = Dynamo::embedded();
+        let dynamo = Dynamo::start();
         ["orders", "customers"].into_iter().for_each(|table| dynamo.create(table, &[("id", "S")]));
         let project = Project::views(sql).on(&dynamo, &["orders", "customers"]);
         project.ok("init");
@@ -226,7 +226,7 @@ fn a_published_view_on_a_join_emits_each_change_once() {
 
 #[test]
 fn the_event_filter_lets_both_sides_of_a_join_through() {
-    let dynamo = Dynamo::embedded();
+    let dynamo = Dynamo::start();
     dynamo.create("shop", &[("pk", "S"), ("sk", "S")]);
     let sql = "CREATE VIEW v AS SELECT c.name, o.total FROM shop c JOIN shop o ON o.pk = c.pk
                WHERE c.sk = 'PROFILE' AND starts_with(o.sk, 'ORDER#')";

@@ -1,6 +1,7 @@
 //! DynamoDB over HTTP, on loopback.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -35,7 +36,13 @@ pub fn serve<F: Future<Output = ()>>(
 }
 
 impl Dynamo {
+    /// An emulator of this test's own, unless `ROWFOLD_TEST_ENDPOINT` names a server.
     pub fn start() -> Self {
+        // `scripts/test-dynamodb` runs again just the tests that are listed there.
+        if let (Ok(list), Some(test)) = (std::env::var("ROWFOLD_TEST_LIST"), std::thread::current().name()) {
+            let mut list = std::fs::File::options().create(true).append(true).open(list).unwrap();
+            list.write_all(format!("{test}\n").as_bytes()).unwrap();
+        }
         let Ok(endpoint) = std::env::var("ROWFOLD_TEST_ENDPOINT") else { return Self::embedded() };
         let address: SocketAddr = endpoint
             .trim_start_matches("http://")
@@ -44,7 +51,7 @@ impl Dynamo {
             .parse()
             .unwrap();
         assert!(address.ip().is_loopback(), "tests talk to loopback only");
-        Self { address, prefix: format!("t{:x}-", getrandom::u32().unwrap()) }
+        Self { address, prefix: format!("rowfold-test-{:x}-", getrandom::u32().unwrap()) }
     }
 
     /// For a test that relies on what this emulator is known to do, such as count capacity.

@@ -5,6 +5,7 @@ mod change_order;
 mod definitions;
 mod disputed_order;
 mod kept_expiries;
+mod replacing;
 mod retraction;
 mod setup;
 mod shared_keys;
