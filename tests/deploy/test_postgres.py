@@ -141,4 +141,12 @@ def test_a_database_out_of_reach_is_left_to_a_function_in_its_vpc(tmp_path: Path
         output = app.deploy("--store", url, *NETWORK, "--binary", NO_FUNCTION).stderr
         assert "warning: this machine cannot reach the store" in output
         assert (app.parameters()["PostgresUrl"], list(app.mappings())) == (url, ["out-of-reach"])
+        secret = app.parameters()["SecretArn"]
+        app.deploy("--store", url.split("?")[0], "--binary", NO_FUNCTION)
+        assert app.parameters()["SecretArn"] == secret != ""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PGSSLMODE", "require")
+            assert "put sslmode in the URL" in refusal(app, "--binary", NO_FUNCTION)
+        other = ("--store", url.replace("/shop", "/other"))
+        assert "names another" in run(BINARIES / "rowfold", "destroy", app.stack, "--yes", *other, status=2).stderr
         run(BINARIES / "rowfold", "destroy", app.stack, "--yes")

@@ -156,3 +156,34 @@ def test_scheduled_audits_report_drift_and_mend_it(tmp_path: Path) -> None:
     app.deploy("--set", "Audit=repair")
     assert (audit(), app.rows("total")) == (1, [{"n": 5, "x": 10}])
     assert audit() == 0
+
+
+def test_a_mapping_that_another_tool_has_made_anew_has_the_views_backfilled(tmp_path: Path) -> None:
+    app, functions = app_over_items("remapped", 3, tmp_path), boto3.client("lambda")
+    app.deploy()
+    old = app.mappings()["remapped-source"]
+    functions.delete_event_source_mapping(UUID=old["UUID"])
+    kept = ("EventSourceArn", "FunctionResponseTypes", "DestinationConfig", "FilterCriteria")
+    new = {name: old[name] for name in kept}
+    made = functions.create_event_source_mapping(FunctionName=app.stack, StartingPosition="TRIM_HORIZON", **new)
+    assert made["UUID"] != old["UUID"]
+    variables = functions.get_function_configuration(FunctionName=app.stack)["Environment"]["Variables"]
+    slow = {"ROWFOLD_BACKFILL_MAX_UNITS": "1"}
+    functions.update_function_configuration(FunctionName=app.stack, Environment={"Variables": variables | slow})
+    assert_eventually(lambda: fire(app, "BackfillRule") and "no mapping" in str(status(app)["reason"]), expected=True)
+
+
+def test_a_replacement_whose_filter_is_narrower_leaves_the_old_rows_standing_and_says_so(tmp_path: Path) -> None:
+    app = app_over_items("narrowed", 3, tmp_path, TOTAL.replace("SK = 'ITEM'", "starts_with(SK, 'I')"))
+    app.deploy()
+    (tmp_path / "views.sql").write_text(TOTAL.replace("CREATE", "CREATE OR REPLACE").replace("(x)", "(x * 10)"))
+    changes = json.loads(app.deploy("--plan", "--json").stdout)["changes"]
+    [note] = [change["note"] for change in changes if (change["action"], change["kind"]) == ("replace", "view")]
+    assert "stand still" in note
+
+    app.deploy("--set", "AutoBackfill=false")
+    boto3.resource("dynamodb").Table("narrowed-source").put_item(Item={"PK": "new", "SK": "ITEM", "x": 2})
+    assert_eventually(lambda: sum(metrics(app, "Applied")), 1)
+    assert (app.rows("total"), app.states()) == ([{"n": 3, "x": 6}], {"total": "incomplete"})
+    app.deploy("--set", "AutoBackfill=true")
+    assert (app.rows("total"), app.states()) == ([{"n": 4, "x": 80}], {"total": "live"})

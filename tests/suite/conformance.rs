@@ -29,7 +29,7 @@ async fn the_sqlite_store_and_journal_conform_in_one_file() {
 #[tokio::test]
 async fn the_dynamodb_store_conforms() {
     let dynamo = Dynamo::start();
-    store::conformance::run(&DynamoDbStore::new(dynamo.client(), &dynamo.table("rows"))).await;
+    store::conformance::run(&DynamoDbStore::new(dynamo.client(), "rows")).await;
 }
 
 #[tokio::test]
@@ -46,7 +46,7 @@ async fn the_dynamodb_journal_conforms_in_each_layout() {
     ];
     for (index, (layout, first)) in layouts.into_iter().enumerate() {
         journal::conformance::run(
-            &DynamoDbJournal::new(dynamo.client(), &dynamo.table(&format!("events{index}")), &layout),
+            &DynamoDbJournal::new(dynamo.client(), &format!("events{index}"), &layout),
             first,
         )
         .await;

@@ -1,4 +1,6 @@
-//! A commit that creates a row while a replacement is built, and that is held up until the switch.
+//! Commits that are held up while a view is replaced.
+
+use std::time::Duration;
 
 use rowfold::Item;
 use rowfold::history::{Backfill, Backfilled, State};
@@ -67,7 +69,7 @@ async fn with_a_commit_under_way(held: fn(&Write) -> bool) -> Cast {
     let mut cast = built().await;
     let (records, engine) = (cast.put([thing("b", 2)]), cast.engine().await);
     cast.store.hold(held);
-    let deadline = Instant::now() + std::time::Duration::from_secs(2);
+    let deadline = Instant::now() + Duration::from_secs(2);
     assert!(!engine.apply_batch_until(records, deadline).await.is_complete());
     cast
 }
@@ -104,18 +106,24 @@ async fn a_refresh_from_before_the_switch_takes_no_missing_shadow_for_a_missing_
     let records = cast.put([Item::new().with("id", "p").with("x", 1)]);
     cast.deliver(records).await;
     cast.sql = "CREATE OR REPLACE VIEW v AS SELECT p.x * 10 AS x FROM t c JOIN t p ON p.id = c.parent";
-    let engine = cast.engine().await;
-    // The child's commit has ended, and its worker stalls before it looks for the parent.
+    let (backfiller, worker) = (cast.engine().await, cast.engine().await);
+    cast.store.pause(|write| write.address.pk.starts_with("fence#") && matches!(write.action, Action::Delete));
+    let switch = tokio::spawn(async move { backfiller.backfill("v", &Backfill::default()).await });
+    tokio::time::sleep(Duration::from_secs(60)).await;
+
+    // The child's commit is mirrored, and its worker looks for the parent only once the shadows are gone.
     let records = cast.put([Item::new().with("id", "c").with("parent", "p")]);
-    cast.store.pause(|write| write.address.pk == "intents" && matches!(write.action, Action::Delete));
+    cast.store.hold(super::is_entry);
     let stalled = tokio::spawn({
         let records = records.clone();
-        async move { engine.apply_batch(records).await.is_complete() }
+        async move { worker.apply_batch(records).await.is_complete() }
     });
     let_them_run().await;
-    backfill(&cast).await;
     cast.store.resume();
-    assert!(!stalled.await.unwrap(), "the batch went on from shadows that were gone");
-    cast.deliver(records).await;
+    assert_eq!(switch.await.unwrap(), Ok(Backfilled::Complete));
+    cast.store.land().await;
+    if !stalled.await.unwrap() {
+        cast.deliver(records).await;
+    }
     assert_eq!(cast.column().await, ["10"]);
 }

@@ -21,10 +21,7 @@ fn the_requests_that_check_prints_find_the_rows_in_dynamodb() {
     let order = |day| {
         item(json!({ "pk": "a", "sk": format!("ORDER#{day}"), "state": "paid", "shop": "north", "day": day }))
     };
-    project.write(
-        "feed",
-        lines(&["02", "01"].map(|day| record(&dynamo.table("shop"), "INSERT", 1, &order(day)))),
-    );
+    project.write("feed", lines(&["02", "01"].map(|day| record("shop", "INSERT", 1, &order(day)))));
     project.ok("replay feed");
     let filled = |name: &str| {
         serde_json::from_str(

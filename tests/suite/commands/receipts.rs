@@ -54,8 +54,7 @@ async fn a_repeated_command_gives_its_first_result_on_dynamodb_and_other_journal
 fn no_projection_sees_a_receipt_in_the_table_of_events_on_dynamodb() {
     let dynamo = Dynamo::start();
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let journal =
-        Arc::new(DynamoDbJournal::new(dynamo.client(), &dynamo.table("events"), &Layout::default()));
+    let journal = Arc::new(DynamoDbJournal::new(dynamo.client(), "events", &Layout::default()));
     runtime.block_on(async {
         engine_on(App::new(), journal).await.0.execute(&Talker::new(), say("a", "1")).await.unwrap();
         let feed: Vec<_> =

@@ -100,7 +100,7 @@ pub async fn on_every_journal(test: impl AsyncFn(&Engine, &FaultyJournal)) {
     let journals: [Arc<dyn Journal>; 4] = [
         Arc::new(MemoryJournal::default()),
         Arc::new(SqliteJournal::open(folder.path().join("events.db"), &layout).unwrap()),
-        Arc::new(DynamoDbJournal::new(dynamo.client(), &dynamo.table("events"), &layout)),
+        Arc::new(DynamoDbJournal::new(dynamo.client(), "events", &layout)),
         Arc::new(PostgresJournal::new(cluster.postgres(), &App::new())),
     ];
     for journal in journals {

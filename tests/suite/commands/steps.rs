@@ -44,7 +44,7 @@ async fn the_steps_run_in_order_and_a_repeated_refused_or_invalid_command_append
 #[tokio::test]
 async fn a_command_past_the_transaction_limit_is_refused_whole_on_dynamodb() {
     let dynamo = Dynamo::start();
-    let journal = DynamoDbJournal::new(dynamo.client(), &dynamo.table("events"), &Layout::default());
+    let journal = DynamoDbJournal::new(dynamo.client(), "events", &Layout::default());
     let (engine, journal) = engine_on(App::new(), Arc::new(journal)).await;
     let talker = Talker::new();
     let error = engine.execute(&talker, say("a", &"1 b:1 ".repeat(50))).await.unwrap_err();

@@ -159,7 +159,7 @@ fn the_command_line_waits_and_says_so_on_dynamodb() {
     for (store, command) in [("one", "backfill v"), ("two", "replay feed.jsonl")] {
         let project = Project::views(COUNT)
             .on(&dynamo.through(address), &["things"])
-            .with("ROWFOLD_STORE", &dynamo.url(store));
+            .with("ROWFOLD_STORE", &format!("dynamodb://{store}"));
         project.write(
             "feed.jsonl",
             lines(&Vec::from_iter(things.iter().map(|thing| record("things", "INSERT", 1, thing)))),

@@ -9,7 +9,7 @@ use crate::support::dynamo::Dynamo;
 fn apply_to_tables(dynamo: &Dynamo, lines: &[String]) {
     for line in lines {
         let record: Json = serde_json::from_str(line).unwrap();
-        let table = dynamo.table(record["eventSourceARN"].as_str().unwrap().split('/').nth(1).unwrap());
+        let table = record["eventSourceARN"].as_str().unwrap().split('/').nth(1).unwrap();
         match record["eventName"] == "REMOVE" {
             true => {
                 dynamo.call("DeleteItem", json!({ "TableName": table, "Key": record["dynamodb"]["Keys"] }))

@@ -45,7 +45,7 @@ async fn a_sqlite_file_of_any_release_can_be_carried_on_from() {
 }
 
 async fn on_dynamodb(dynamo: &Dynamo) -> Story {
-    let journal = DynamoDbJournal::new(dynamo.client(), &dynamo.table("events"), &Layout::default());
+    let journal = DynamoDbJournal::new(dynamo.client(), "events", &Layout::default());
     journal.provision().await.unwrap();
     Story::new(dynamo.store().await, Arc::new(journal))
 }

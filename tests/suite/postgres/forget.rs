@@ -153,8 +153,7 @@ async fn a_batch_in_flight_cannot_write_the_data_back() {
 #[tokio::test]
 async fn on_dynamodb_a_late_record_does_not_bring_the_data_back() {
     let dynamo = Dynamo::start();
-    let journal =
-        Arc::new(DynamoDbJournal::new(dynamo.client(), &dynamo.table("events"), &Layout::default()));
+    let journal = Arc::new(DynamoDbJournal::new(dynamo.client(), "events", &Layout::default()));
     journal.provision().await.unwrap();
     let app = App::new().fold(Words::BY_STREAM).fold(Uses).erase(blank);
     let engine = Engine::builder(app, dynamo.store().await)

@@ -65,7 +65,7 @@ async fn following_the_journal_gives_the_same_rows_as_lambda_in_a_postgres_or_a_
         )
     };
     journal.append(&(0..).zip(&stored).map(as_event).collect::<Vec<_>>()).await.unwrap();
-    for store in [cluster.url(), dynamo.url("other")] {
+    for store in [cluster.url(), "dynamodb://other".into()] {
         let project = Project::accounts()
             .on(&dynamo, &[])
             .with("ROWFOLD_EVENTS", &cluster.url())

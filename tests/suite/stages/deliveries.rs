@@ -59,7 +59,7 @@ fn in_disorder(project: &Project, dynamo: &Dynamo) {
 
 fn apply_to_table(dynamo: &Dynamo, lines: &[String]) {
     for line in lines {
-        let (record, table) = (serde_json::from_str::<Json>(line).unwrap(), dynamo.table("shop"));
+        let (record, table) = (serde_json::from_str::<Json>(line).unwrap(), "shop");
         match record["eventName"] == "REMOVE" {
             true => {
                 dynamo.call("DeleteItem", json!({ "TableName": table, "Key": record["dynamodb"]["Keys"] }))
@@ -95,26 +95,26 @@ macro_rules! on_every_store {
         mod $way {
             use super::*;
 
-            fn run(store: impl FnOnce(&Dynamo) -> String) {
+            fn run(store: &str) {
                 let dynamo = Dynamo::start();
                 let project = shop::project(&shop::views()).on(&dynamo, $sources);
-                $way(&project.with("ROWFOLD_STORE", &store(&dynamo)), &dynamo);
+                $way(&project.with("ROWFOLD_STORE", store), &dynamo);
             }
 
             #[test]
             fn on_sqlite() {
-                run(|_| "sqlite:rows.db".into());
+                run("sqlite:rows.db");
             }
 
             #[test]
             fn on_postgres() {
                 let cluster = Cluster::start();
-                run(|_| cluster.url());
+                run(&cluster.url());
             }
 
             #[test]
             fn on_dynamodb() {
-                run(|dynamo| dynamo.url("rows"));
+                run("dynamodb://rows");
             }
         }
     )+};

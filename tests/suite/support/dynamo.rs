@@ -11,14 +11,12 @@ use rowfold::Item;
 use rowfold::store::{DynamoDbStore, Store};
 use serde_json::{Value as Json, json};
 
-use super::proxy::post;
+use super::proxy::{Request, post, proxy};
 use super::typed;
 
 #[derive(Clone)]
 pub struct Dynamo {
     pub address: SocketAddr,
-    /// Keeps the tables of tests apart where they share a server.
-    prefix: String,
 }
 
 /// Runs a server on a thread of its own, so that a test may block while it waits for a program.
@@ -33,6 +31,30 @@ pub fn serve<F: Future<Output = ()>>(
         runtime.block_on(async { server(tokio::net::TcpListener::from_std(listener).unwrap()).await });
     });
     address
+}
+
+/// Renames the tables in a request.
+fn add_prefix(request: &mut Json, prefix: &str) {
+    for (field, value) in request.as_object_mut().into_iter().flatten() {
+        match (&**field, value) {
+            ("TableName", Json::String(name)) => name.insert_str(0, prefix),
+            ("StreamArn" | "ShardIterator", Json::String(arn)) => {
+                *arn = arn.replacen(":table/", &format!(":table/{prefix}"), 1);
+            }
+            ("RequestItems", Json::Object(tables)) => {
+                *tables = std::mem::take(tables)
+                    .into_iter()
+                    .map(|(name, part)| (format!("{prefix}{name}"), part))
+                    .collect();
+            }
+            ("TransactItems", Json::Array(items)) => {
+                let parts =
+                    items.iter_mut().filter_map(Json::as_object_mut).flat_map(|item| item.values_mut());
+                parts.for_each(|part| add_prefix(part, prefix));
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Dynamo {
@@ -51,27 +73,28 @@ impl Dynamo {
             .parse()
             .unwrap();
         assert!(address.ip().is_loopback(), "tests talk to loopback only");
-        Self { address, prefix: format!("rowfold-test-{:x}-", getrandom::u32().unwrap()) }
+        // Tests share that server, so each one's tables get a prefix, which the test never sees.
+        let prefix = format!("rowfold-test-{:08x}-", getrandom::u32().unwrap());
+        let rename = move |mut request: Request| {
+            add_prefix(&mut request.body, &prefix);
+            let (status, reply) = request.forward();
+            (status, reply.replace(&prefix, ""))
+        };
+        Self { address: proxy(address, rename) }
     }
 
-    /// For a test that relies on what this emulator is known to do, such as count capacity.
+    /// Always the emulator in this process. Its caller says what it needs that others lack.
     pub fn embedded() -> Self {
-        let address =
-            serve(|listener| dynoxide::server::serve_on(listener, dynoxide::Database::memory().unwrap()));
-        Self { address, prefix: String::new() }
+        Self {
+            address: serve(|listener| {
+                dynoxide::server::serve_on(listener, dynoxide::Database::memory().unwrap())
+            }),
+        }
     }
 
     /// The same tables, reached through a proxy.
     pub fn through(&self, address: SocketAddr) -> Self {
-        Self { address, ..self.clone() }
-    }
-
-    pub fn table(&self, name: &str) -> String {
-        format!("{}{name}", self.prefix)
-    }
-
-    pub fn url(&self, name: &str) -> String {
-        format!("dynamodb://{}", self.table(name))
+        Self { address }
     }
 
     pub fn client(&self) -> Client {
@@ -83,7 +106,7 @@ impl Dynamo {
     }
 
     pub async fn store(&self) -> Arc<DynamoDbStore> {
-        let store = DynamoDbStore::new(self.client(), &self.table("rows"));
+        let store = DynamoDbStore::new(self.client(), "rows");
         store.provision().await.unwrap();
         store.into()
     }
@@ -91,7 +114,7 @@ impl Dynamo {
     pub fn environment(&self) -> HashMap<String, String> {
         [
             ("AWS_ENDPOINT_URL".into(), format!("http://{}", self.address)),
-            ("ROWFOLD_STORE".into(), self.url("rows")),
+            ("ROWFOLD_STORE".into(), "dynamodb://rows".into()),
         ]
         .into()
     }
@@ -121,29 +144,28 @@ impl Dynamo {
         self.call(
             "CreateTable",
             json!({
-                "TableName": self.table(name), "KeySchema": schema, "AttributeDefinitions": types,
+                "TableName": name, "KeySchema": schema, "AttributeDefinitions": types,
                 "BillingMode": "PAY_PER_REQUEST", "StreamSpecification": stream,
             }),
         );
     }
 
     pub fn put(&self, name: &str, item: &Item) {
-        self.call("PutItem", json!({ "TableName": self.table(name), "Item": typed(item) }));
+        self.call("PutItem", json!({ "TableName": name, "Item": typed(item) }));
     }
 
     pub fn delete(&self, name: &str, keys: &Item) {
-        self.call("DeleteItem", json!({ "TableName": self.table(name), "Key": typed(keys) }));
+        self.call("DeleteItem", json!({ "TableName": name, "Key": typed(keys) }));
     }
 
     pub fn get(&self, name: &str, pk: &str) -> Option<Item> {
         let key = typed(&Item::new().with("pk", pk).with("sk", "#"));
-        let reply = self
-            .call("GetItem", json!({ "TableName": self.table(name), "Key": key, "ConsistentRead": true }));
+        let reply = self.call("GetItem", json!({ "TableName": name, "Key": key, "ConsistentRead": true }));
         reply.get("Item").map(|item| Item::from_typed_json(&item.to_string()).unwrap())
     }
 
     pub fn scan(&self, name: &str) -> Vec<Item> {
-        let reply = self.call("Scan", json!({ "TableName": self.table(name), "ConsistentRead": true }));
+        let reply = self.call("Scan", json!({ "TableName": name, "ConsistentRead": true }));
         assert!(reply.get("LastEvaluatedKey").is_none(), "the table has outgrown one page");
         reply["Items"]
             .as_array()

@@ -73,7 +73,7 @@ impl Project {
     /// Stores into DynamoDB, where these tables are the views' sources.
     pub fn on(mut self, dynamo: &Dynamo, sources: &[&str]) -> Self {
         self.environment.extend(dynamo.environment());
-        let sources: Vec<_> = sources.iter().map(|name| format!("{name}={}", dynamo.table(name))).collect();
+        let sources: Vec<_> = sources.iter().map(|name| format!("{name}={name}")).collect();
         self.with("ROWFOLD_SOURCES", &sources.join(","))
     }
 

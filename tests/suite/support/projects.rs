@@ -5,7 +5,7 @@ use super::program::Project;
 
 /// The `accounts` example, with its journal in the table `events`.
 pub fn init_accounts(dynamo: &Dynamo) -> Project {
-    let project = Project::accounts().on(dynamo, &[]).with("ROWFOLD_EVENTS", &dynamo.url("events"));
+    let project = Project::accounts().on(dynamo, &[]).with("ROWFOLD_EVENTS", "dynamodb://events");
     project.ok("init");
     project
 }

@@ -38,8 +38,7 @@ impl Shop {
         let sequence = self.sequences.next().unwrap();
         let order = item(json!({ "id": format!("o{sequence}"), "tier": tier, "total": total }));
         self.dynamo.put("orders", &order);
-        self.project
-            .write("feed.jsonl", lines(&[record(&self.dynamo.table("orders"), "INSERT", sequence, &order)]));
+        self.project.write("feed.jsonl", lines(&[record("orders", "INSERT", sequence, &order)]));
         self.project.ok("replay feed.jsonl").stderr
     }
 
@@ -194,7 +193,7 @@ async fn a_worker_that_is_rolled_back_after_the_switch_starts_and_replaces_the_v
     shop.project.write("views.sql", NEW);
     shop.project.ok("backfill");
     let builder = rowfold::Engine::builder(rowfold::App::new().sql(OLD).unwrap(), shop.dynamo.store().await);
-    builder.bind("orders", &shop.dynamo.table("orders")).start().await.unwrap();
+    builder.bind("orders", "orders").start().await.unwrap();
     shop.assert_rows("totals", json!([{ "tier": "gold", "n": 1, "total": 5 }]));
     shop.project.write("views.sql", OLD);
     shop.project.ok("backfill");
@@ -284,7 +283,7 @@ fn a_view_goes_on_from_its_own_sql_though_another_has_the_same_query() {
 fn a_replacement_may_call_its_table_by_another_name() {
     let shop = Shop::start(OLD, Some("sqlite:rows.db"));
     shop.project.write("views.sql", NEW.replace("orders", "sales"));
-    let bindings = ["orders", "sales"].map(|name| format!("--source {name}={}", shop.dynamo.table("orders")));
+    let bindings = ["orders", "sales"].map(|name| format!("--source {name}=orders"));
     shop.project.ok(&format!("backfill {}", bindings.join(" ")));
     shop.assert_rows("totals", json!([{ "tier": "gold", "n": 1, "total": 5 }]));
 }

@@ -133,7 +133,7 @@ fn money_is_neither_made_nor_lost_on_dynamodb() {
     }));
     // With no retries in the SDK, each lost reply reaches rowfold.
     let project = Project::bank().on(&lossy, &[]).with("AWS_MAX_ATTEMPTS", "1");
-    assert_sixteen_clients_balance_the_books(&project.with("ROWFOLD_EVENTS", &dynamo.url("events")));
+    assert_sixteen_clients_balance_the_books(&project.with("ROWFOLD_EVENTS", "dynamodb://events"));
 }
 
 #[test]
