@@ -216,7 +216,8 @@ async fn audit(
     deadline: Instant,
 ) -> Result<Option<Audit>> {
     // The app may have changed while the task waited.
-    if engine.app.target(name).is_err() || engine.unfilled().await?.includes(name) {
+    let unfilled = engine.unfilled().await?;
+    if engine.app.target(name).is_err() || unfilled.includes(name) || unfilled.is_replacing {
         return Ok(None);
     }
     let cure = "raise the function's timeout or memory, or audit it from the command line";

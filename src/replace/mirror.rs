@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::fence::Fence;
 use super::store::FencedStore;
-use crate::records::{Pause, check_limits, format};
+use crate::records::{Pause, Stamp, check_limits, format};
 use crate::store::{Action, Address, Commit, Expect, Record, Write};
 use crate::{Error, Result};
 
@@ -39,7 +39,7 @@ impl FencedStore {
     /// Puts the shadow of each of these distinct rows in its place, and deletes each row that has none.
     /// `generations` are those of the new stages.
     pub async fn copy(&self, rows: &[Address], generations: &[u64], switch: Fence) -> Result<()> {
-        // Each takes a write and a check, and the fence one more.
+        // Each takes two writes, and the fence one more.
         let most = (self.records.paced_limits().commit_writes.saturating_sub(1) / 2).max(1);
         let copies = rows.chunks(most).map(|rows| self.copy_some(rows, generations, switch));
         self.records.side_by_side(copies).try_collect().await
@@ -73,15 +73,16 @@ impl FencedStore {
     async fn copies(&self, rows: &[Address], generations: &[u64], switch: Fence) -> Result<Vec<Write>> {
         let addresses = Vec::from_iter(rows.iter().flat_map(|row| [row.clone().shadow(), row.clone()]));
         let found = self.records.get_committed(&addresses).await?;
-        let (mut checks, mut changes) = (Vec::new(), Vec::new());
+        let (mut guards, mut changes, stamp) = (Vec::new(), Vec::new(), self.records.stamp());
         for ([at_shadow, at_row], [shadow, row]) in addresses.as_chunks().0.iter().zip(found.as_chunks().0) {
             let is_new = |shadow: &&Arc<Record>| {
                 format::generation_of(shadow).is_some_and(|own| generations.contains(&own))
             };
             let new = shadow.as_ref().filter(is_new);
             if new != row.as_ref() {
-                let action = new.cloned().map_or(Action::Delete, Action::Put);
-                checks.push(Write::check(at_shadow.clone(), shadow.as_deref()));
+                let action = new.map_or(Action::Delete, |new| Action::Put(renewed(new, stamp)));
+                let check = Write::check(at_shadow.clone(), shadow.as_deref());
+                guards.push(if new.is_some() { Write { action: action.clone(), ..check } } else { check });
                 changes.push(Write {
                     address: at_row.clone(),
                     expect: Expect::unchanged(row.as_deref()),
@@ -90,8 +91,14 @@ impl FencedStore {
             }
         }
         if !changes.is_empty() {
-            checks.push(self.check(switch));
+            guards.push(self.check(switch));
         }
-        Ok([checks, self.with_effects(changes).await?].concat())
+        Ok([guards, self.with_effects(changes).await?].concat())
     }
+}
+
+/// One commit may have written both the shadow and the old row, with one token. If the copy kept that, a worker that
+/// remembers the old row would pass its condition, and write as if the new one were not there.
+fn renewed(shadow: &Record, stamp: Stamp) -> Arc<Record> {
+    Record { token: stamp.token, ..shadow.clone() }.into()
 }

@@ -138,10 +138,6 @@ impl Run {
             }
         }
         self.expect_stages_clean().await;
-        for name in self.staged_names() {
-            let rows = world.store.disk.all(Space::State, name).await;
-            assert_eq!(rows, [], "shadows are left");
-        }
         for owner in ["fence", "intents"] {
             assert_eq!(world.store.disk.all(Space::State, owner).await, []);
         }
@@ -183,6 +179,10 @@ impl Run {
                 is_done.set(true);
             };
             join(Box::pin(switch), other.read_until(&is_done, [old, new])).await;
+            // Under traffic a shadow may land after the sweep has listed them. Nothing ever reads it.
+            for name in self.staged_names() {
+                assert_eq!(self.world.store.disk.all(Space::State, name).await, [], "shadows are left");
+            }
         } else {
             self.under_traffic(other.attempt_switch()).await;
         }
@@ -200,6 +200,9 @@ impl Run {
         self.under_traffic(other.build_a_part()).await;
         self.deploy(old).await;
         self.expect_serving(old).await;
+        // It must leave alone what has been built, which the next deployment goes on from.
+        let name = self.staged_names()[old.view];
+        assert_eq!(calmly(&world, async |engine| engine.repair(name).await).await.drifted, 0);
 
         let new = Edit { revision: world.dice.pick(&[1, 2]), ..old };
         let overlaps = world.dice.one_in(4);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::{Audit, Cause, Finding};
 use crate::commit::PendingRecord;
-use crate::records::Records;
+use crate::records::{Records, format};
 use crate::spool::{Packed, Spool};
 use crate::stage::{SideState, ViewRows};
 use crate::store::{Address, Record, Space, Token};
@@ -175,17 +175,20 @@ impl Evidence {
         self.about_sources.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds the rows and the side state that are listed under an owner, and shows each record to `see`.
+    /// Adds the rows and the side state that are listed under an owner, and that `see` takes.
     pub async fn list(
         &self,
         records: &Records,
         space: Space,
         owner: &str,
-        see: impl Fn(&Address, &Record) -> Result<()>,
+        see: impl Fn(&Address, &Record) -> Result<bool>,
     ) -> Result<()> {
         let mut listing = records.list(space, owner);
         while let Some(page) = listing.next().await? {
             for (address, stored) in page {
+                if !see(&address, &stored)? {
+                    continue;
+                }
                 let (record, is_among_rows) = (SpooledRecord::from(&*stored), space == Space::Rows);
                 if let Some(parent) = SideState::parent_of(&stored) {
                     let (pk, sk) = (address.pk.clone(), address.sk.clone());
@@ -196,7 +199,6 @@ impl Evidence {
                 } else if space == Space::of_stage(owner) {
                     self.rows.push(&RowName::of(&address).0, &RowFact::Row(record))?;
                 }
-                see(&address, &stored)?;
             }
         }
         Ok(())
@@ -205,10 +207,15 @@ impl Evidence {
     /// Adds a stage's rows, with their side state and pending tasks.
     pub async fn list_rows(&self, records: &Records, rows: ViewRows<'_>) -> Result<()> {
         let view = rows.view;
-        self.list(records, Space::of_stage(&view.name), &view.name, |_, _| Ok(())).await?;
+        // A replacement's records have the same owners. A repair would delete them as strays.
+        let is_own = |address: &Address, record: &Record| {
+            let is_newer = SideState::holds(address) && format::generation_of(record) > Some(rows.generation);
+            Ok(!address.is_shadow() && !is_newer)
+        };
+        self.list(records, Space::of_stage(&view.name), &view.name, is_own).await?;
         if view.operator.properties().has_side_state {
             for space in [Space::Rows, Space::State] {
-                self.list(records, space, &SideState::owner(&view.name), |_, _| Ok(())).await?;
+                self.list(records, space, &SideState::owner(&view.name), is_own).await?;
             }
             let tasks = PendingRecord::list(records).await?.into_iter().flat_map(|record| record.tasks);
             for task in tasks.filter(|task| task.generation == rows.generation) {

@@ -250,7 +250,7 @@ impl Subject for FoldAudit<'_> {
         })?;
         evidence
             .list(self.records, Space::Rows, &self.fold.name, |address, row| {
-                self.see_row(address, row, &facts)
+                self.see_row(address, row, &facts).map(|()| true)
             })
             .await?;
         if !self.fold.keyed_by_stream {

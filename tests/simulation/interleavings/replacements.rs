@@ -107,7 +107,8 @@ async fn a_refresh_from_before_the_switch_takes_no_missing_shadow_for_a_missing_
     cast.deliver(records).await;
     cast.sql = "CREATE OR REPLACE VIEW v AS SELECT p.x * 10 AS x FROM t c JOIN t p ON p.id = c.parent";
     let (backfiller, worker) = (cast.engine().await, cast.engine().await);
-    cast.store.pause(|write| write.address.pk.starts_with("fence#") && matches!(write.action, Action::Delete));
+    cast.store
+        .pause(|write| write.address.pk.starts_with("fence#") && matches!(write.action, Action::Delete));
     let switch = tokio::spawn(async move { backfiller.backfill("v", &Backfill::default()).await });
     tokio::time::sleep(Duration::from_secs(60)).await;
 
@@ -126,4 +127,14 @@ async fn a_refresh_from_before_the_switch_takes_no_missing_shadow_for_a_missing_
         cast.deliver(records).await;
     }
     assert_eq!(cast.column().await, ["10"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_remembers_the_old_row_does_not_take_the_new_one_for_it() {
+    let mut cast = built().await;
+    let (warm, in_group) = (cast.engine().await, |id: &str, x: i64| thing(id, x).with("g", "a"));
+    warm.apply_batch(cast.put([in_group("b", 2)])).await.into_result().unwrap();
+    backfill(&cast).await;
+    warm.apply_batch(cast.put([in_group("c", 3)])).await.into_result().unwrap();
+    assert_eq!(cast.column().await, ["60"]);
 }
