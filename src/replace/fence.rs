@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::records::{Records, Stamp, format};
+use crate::registry::Catalog;
 use crate::store::{Action, Address, Expect, Limits, Record, Token, Write};
 
 const OWNER: &str = "fence";
@@ -47,11 +48,11 @@ impl Fence {
         Ok(Self { token: record.token, ..format::decode(address, record)? })
     }
 
-    /// The fence, once no commit of an earlier phase can start. `None` if nothing is being replaced.
+    /// The fence, once all of the commit that set it has landed. `None` if nothing is being replaced.
     pub async fn settled(records: &Records) -> Result<Option<Self>> {
         let addresses = Vec::from_iter(Self::addresses(records.limits()));
         let first = records.get_one_committed(&addresses[0]).await?;
-        records.wait_for_commits(&addresses).await?;
+        records.wait_for_commits(&[addresses.clone(), vec![Catalog::address()]].concat()).await?;
         first.map(|record| Self::read(&addresses[0], &record)).transpose()
     }
 

@@ -84,6 +84,12 @@ impl Disk {
         if !conflicts.is_empty() {
             return Commit::Conflict(conflicts);
         }
+        // A count can be drafted as negative from an outdated row or entry. Such a commit must meet a conflict.
+        for write in writes {
+            let Action::Put(record) = &write.action else { continue };
+            let count = record.columns.get("n").and_then(Value::as_number);
+            assert!(count.is_none_or(|count| *count >= Number::ZERO), "a negative count: {write:?}");
+        }
         self.busy.lock().unwrap().extend(addresses);
         self.commits.fetch_add(1, Relaxed);
         let has_stall = writes.len() > 1 && self.dice.fault(self.stall_odds.load(Relaxed));
@@ -230,17 +236,6 @@ impl Store for FaultyStore {
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
         assert!(writes.len() <= self.limits.commit_writes, "a commit is over the limit");
         assert_distinct(writes.iter().map(|write| &write.address));
-        for write in writes {
-            if let Action::Put(record) = &write.action {
-                let count = record.columns.get("n").and_then(Value::as_number);
-                // A count that a last stage adds up can be drafted as negative from an outdated row in the cache.
-                // Such a write must fail its condition.
-                if count.is_some_and(|count| *count < Number::ZERO) {
-                    let found = self.disk.records.get(std::slice::from_ref(&write.address)).await?;
-                    assert!(!write.expect.holds(found[0].as_deref()), "a negative count: {write:?}");
-                }
-            }
-        }
         let (disk, writes, times_out) = (self.disk.clone(), writes.to_vec(), self.disk.dice.fault(100));
         disk.under_way.fetch_add(1, Relaxed);
         // The request goes on by itself if its sender is killed.

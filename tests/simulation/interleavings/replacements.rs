@@ -135,6 +135,9 @@ async fn a_worker_that_remembers_the_old_row_does_not_take_the_new_one_for_it() 
     let (warm, in_group) = (cast.engine().await, |id: &str, x: i64| thing(id, x).with("g", "a"));
     warm.apply_batch(cast.put([in_group("b", 2)])).await.into_result().unwrap();
     backfill(&cast).await;
-    warm.apply_batch(cast.put([in_group("c", 3)])).await.into_result().unwrap();
-    assert_eq!(cast.column().await, ["60"]);
+    // With the first it meets the fence, which makes it forget what that batch has read.
+    for later in [thing("d", 4), in_group("c", 3)] {
+        warm.apply_batch(cast.put([later])).await.into_result().unwrap();
+    }
+    assert_eq!(cast.column().await, ["60", "40"]);
 }
