@@ -15,7 +15,7 @@ impl App {
     /// `prepared` is a revision and its function, for each stage that reads a table.
     fn add_sql(mut self, text: &str, prepared: Option<(u32, Prepare)>) -> Result<Self> {
         let ((compiled, statements), same) = (sql::compile_file(text)?, prepared.clone());
-        let recompile: Recompile = Arc::new(move |text, is_table| {
+        let recompile: Recompile<ViewDef> = Arc::new(move |text, is_table| {
             let mut app = Self::new().add_sql(text, same.clone())?;
             app.take_for_tables(is_table)?;
             Ok(app.views)

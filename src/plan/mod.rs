@@ -57,6 +57,6 @@ pub(crate) use relation::{Relation, Relations};
 pub(crate) use rust::{rust_view, rust_view_over};
 pub(crate) use schema::{KeyNames, KeyTest, Series};
 pub(crate) use select::{Rows, Select, WindowSpec};
-pub(crate) use sql_text::{Recompile, SqlText, Statement};
+pub(crate) use sql_text::{IsTable, Recompile, SqlText, Statement};
 pub(crate) use view::Version;
 pub(crate) use view::{Prepare, ViewDef};

@@ -4,11 +4,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::view::ViewDef;
 use crate::Result;
 
 /// Gives the stages of some SQL, as the app would have made them. It is told which names are tables'.
-pub(crate) type Recompile = Arc<dyn Fn(&str, &dyn Fn(&str) -> bool) -> Result<Vec<ViewDef>> + Send + Sync>;
+pub(crate) type Recompile<Stage> = Arc<dyn Fn(&str, IsTable<'_>) -> Result<Vec<Stage>> + Send + Sync>;
+
+pub(crate) type IsTable<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 
 /// One statement of a file.
 pub(crate) struct Statement {
@@ -21,14 +22,13 @@ pub(crate) struct Statement {
     pub needs: Vec<usize>,
 }
 
-#[derive(Clone)]
-pub(crate) struct SqlText {
+pub(crate) struct SqlText<Stage> {
     pub file: Arc<[Statement]>,
     pub index: usize,
-    pub recompile: Recompile,
+    pub recompile: Recompile<Stage>,
 }
 
-impl SqlText {
+impl<Stage> SqlText<Stage> {
     pub fn statement(&self) -> &Statement {
         &self.file[self.index]
     }

@@ -49,7 +49,7 @@ pub(crate) struct ViewDef {
     /// were made before it need repair. Correction 1 has times compared as times wherever SQL shows them.
     pub correction: u32,
     /// On the last stage of a SQL view.
-    pub sql: Option<SqlText>,
+    pub sql: Option<SqlText<Self>>,
     pub version: Version,
 }
 

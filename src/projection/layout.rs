@@ -198,7 +198,7 @@ impl Layout {
     }
 
     /// What the partition keys of this kind start with.
-    #[cfg(feature = "cli")]
+    #[cfg(any(feature = "cli", feature = "lambda"))]
     pub(crate) fn partition_prefix(&self, kind: &str) -> Text {
         self.partition_key.1.prefix(kind)
     }

@@ -77,7 +77,7 @@ impl Template {
     }
 
     /// The text that every key of this kind starts with.
-    #[cfg(feature = "cli")]
+    #[cfg(any(feature = "cli", feature = "lambda"))]
     pub fn prefix(&self, kind: &str) -> Text {
         let mut text = Text::default();
         for (literal, hole) in &self.holes {

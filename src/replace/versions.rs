@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use crate::plan::{Version, ViewDef};
+use crate::plan::{IsTable, Version, ViewDef};
 use crate::projection::{next_of, view_of};
 use crate::records::Records;
 use crate::registry::{Catalog, Role, other_definition, stored_sql};
@@ -13,7 +13,7 @@ pub(crate) async fn add_versions(
     app: &mut App,
     (records, catalog): (&Records, &Catalog),
     role: Role,
-    (is_table, bindings): (&(dyn Fn(&str) -> bool + Sync), &[(Text, Text)]),
+    (is_table, bindings): (IsTable<'_>, &[(Text, Text)]),
 ) -> Result<()> {
     // The app may come from another engine.
     app.views.retain(|stage| !stage.is_old());
@@ -27,7 +27,7 @@ pub(crate) async fn add_versions(
         stage.version = Version::New { replaces };
     }
     for name in &replaced {
-        let source = app.views.iter().find(|view| view.name == name).and_then(|view| view.sql.clone());
+        let source = app.views.iter().find(|view| view.name == name).and_then(|view| view.sql.as_ref());
         let Some((entry, source)) = catalog.find_live(name).zip(source) else { continue };
         let sql = stored_sql(records, name, &entry.digest).await?;
         let stages = sql.and_then(|sql| (source.recompile)(&sql, is_table).ok());
