@@ -84,7 +84,7 @@ async fn start(app: App) -> Result<Function> {
         view.findings.iter().for_each(|finding| tracing::warn!(view = &*view.name, "{}", finding.message));
     }
     let engine = config.worker(app, journal).await?.start().await?;
-    if mapping::starves_old_views(&config, &engine).await {
+    if mapping::starves_old_views(&config, &engine).await? {
         stop_old_views(&engine).await?;
     }
     Ok(Function::new(engine))

@@ -8,7 +8,6 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout_at};
 
 use super::queue::Queue;
@@ -51,7 +50,6 @@ pub(super) struct Tasks {
     backfills: bool,
     segments: u32,
     max_units: f64,
-    has_looked_for_gaps: OnceCell<()>,
 }
 
 impl Task {
@@ -93,7 +91,6 @@ impl Tasks {
             backfills: variable("ROWFOLD_AUTO_BACKFILL") != "false",
             segments: number("ROWFOLD_BACKFILL_SEGMENTS", 4, MOST_SEGMENTS)?,
             max_units: number("ROWFOLD_BACKFILL_MAX_UNITS", 2000, u32::MAX)?.into(),
-            has_looked_for_gaps: OnceCell::new(),
         })
     }
 
@@ -102,9 +99,7 @@ impl Tasks {
         if !self.backfills || engine.app.views.is_empty() {
             return Ok(());
         }
-        // A deploy starts new processes, and whatever tool made it may have made a new mapping.
-        let look_for_gaps = async || self.check_mappings(engine).await?.flag_gaps(engine).await;
-        self.has_looked_for_gaps.get_or_try_init(look_for_gaps).await?;
+        Mappings::of(&self.config, &self.function).await?.flag_gaps(engine).await?;
         let Unfilled { flags, is_replacing, .. } = engine.unfilled().await?;
         if flags.is_empty() && !is_replacing {
             return Ok(());
@@ -128,7 +123,7 @@ impl Tasks {
     }
 
     /// Behind a mapping that drops changes, a backfill or a repair would call a view live when it is not.
-    async fn check_mappings(&self, engine: &Engine) -> Result<Mappings<'_>> {
+    async fn check_mappings(&self, engine: &Engine) -> Result<()> {
         let mappings = Mappings::of(&self.config, &self.function).await?;
         if mappings.are_changing() {
             return Err(Error::unavailable("a stream mapping is being changed"));
@@ -136,7 +131,7 @@ impl Tasks {
         let feeds =
             mapping::feeds(&self.config, engine, |error| tracing::warn!(%error, "a table's keys")).await;
         match &*mappings.problems(&self.config, &feeds).await? {
-            [] => Ok(mappings),
+            [] => Ok(()),
             problems => Err(Error::misuse(problems.join("; "))),
         }
     }
@@ -177,7 +172,7 @@ impl Tasks {
         let mut max_units = self.max_units;
         match steps {
             Steps::Scan => max_units = (max_units / f64::from(self.segments)).max(1.0),
-            Steps::Finish | Steps::All => drop(self.check_mappings(engine).await?),
+            Steps::Finish | Steps::All => self.check_mappings(engine).await?,
         }
         let mut options =
             Backfill::default().segment(Segment { index, total: self.segments }).max_units(max_units);

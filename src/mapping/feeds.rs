@@ -9,7 +9,7 @@ use super::filter;
 use crate::config::Config;
 use crate::plan::ViewDef;
 use crate::stage::EVENTS;
-use crate::{Engine, Error};
+use crate::{Engine, Error, Result};
 
 /// A table whose stream the app needs.
 #[derive(Serialize)]
@@ -25,10 +25,6 @@ type Keys = BTreeMap<String, Vec<String>>;
 
 /// `warn` is told of a table whose keys cannot be found out. Its feed then has no filter.
 pub(crate) async fn feeds(config: &Config, engine: &Engine, warn: impl Fn(&Error)) -> Vec<Feed> {
-    feeds_with_keys(config, engine, &keys_of(engine, warn).await)
-}
-
-async fn keys_of(engine: &Engine, warn: impl Fn(&Error)) -> Keys {
     let mut keys = Keys::new();
     for table in engine.router.tables.iter().filter(|table| is_read(engine, &table.name)) {
         if let Some(sources) = &engine.upstream.tables {
@@ -36,7 +32,7 @@ async fn keys_of(engine: &Engine, warn: impl Fn(&Error)) -> Keys {
             keys.insert(table.name.to_string(), key_names.unwrap_or_default());
         }
     }
-    keys
+    feeds_with_keys(config, engine, &keys)
 }
 
 /// A stack is made from the SQL file alone, so a definition that is being replaced has no say in its mappings.
@@ -71,21 +67,24 @@ pub(crate) fn feeds_with_keys(config: &Config, engine: &Engine, keys: &Keys) -> 
 }
 
 /// Whether a definition that is being replaced needs records which the new mappings leave out.
-pub(crate) async fn starves_old_views(config: &Config, engine: &Engine) -> bool {
+pub(crate) async fn starves_old_views(config: &Config, engine: &Engine) -> Result<bool> {
     let old = Vec::from_iter(engine.app.views.iter().filter(|view| view.is_old() && !view.is_derived()));
-    if old.is_empty() {
-        return false;
+    let Some(sources) = engine.upstream.tables.as_ref().filter(|_| !old.is_empty()) else { return Ok(false) };
+    // A failure must not pass for an answer, or a function's processes would disagree.
+    let mut keys = Keys::new();
+    for table in engine.router.tables.iter().filter(|table| is_read(engine, &table.name)) {
+        keys.insert(table.name.to_string(), sources.key_names(&table.real_name).await?);
     }
-    let keys = keys_of(engine, |error| tracing::warn!(%error, "a table's keys")).await;
     let feeds = feeds_with_keys(config, engine, &keys);
-    !old.into_iter().all(|view| {
-        // With its keys unknown, nothing says what the deployed filter is.
-        let key_names = keys.get(&*view.table).filter(|names| !names.is_empty());
-        feeds.iter().find(|feed| view.table == feed.name).zip(key_names).is_some_and(|(feed, names)| {
-            filter::passes_all(
-                feed.filter.as_ref(),
-                filter::criteria(&engine.app, [view], names, false).as_ref(),
-            )
-        })
-    })
+    let is_fed = |view: &ViewDef| {
+        feeds.iter().find(|feed| view.table == feed.name).zip(keys.get(&*view.table)).is_some_and(
+            |(feed, names)| {
+                filter::passes_all(
+                    feed.filter.as_ref(),
+                    filter::criteria(&engine.app, [view], names, false).as_ref(),
+                )
+            },
+        )
+    };
+    Ok(!old.into_iter().all(is_fed))
 }

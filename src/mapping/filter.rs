@@ -46,12 +46,30 @@ pub(super) fn criteria<'a>(
     fits.then(|| json!({ "Filters": patterns.iter().map(|pattern| json!({ "Pattern": pattern })).collect::<Vec<_>>() }))
 }
 
-/// Whether a filter has all the patterns of another. Patterns are alternatives, and `None` passes every record.
+/// Whether a filter passes all that another does. Patterns are alternatives, and `None` passes every record.
 pub(super) fn passes_all(filter: Option<&Value>, needed: Option<&Value>) -> bool {
-    let patterns = |criteria: &Value| criteria["Filters"].as_array().cloned().unwrap_or_default();
-    filter.is_none_or(|has| {
-        needed.is_some_and(|needed| patterns(needed).iter().all(|one| patterns(has).contains(one)))
+    let tests = |criteria: &Value| {
+        let patterns = criteria["Filters"].as_array().into_iter().flatten();
+        let parsed =
+            patterns.filter_map(|filter| serde_json::from_str::<Value>(filter["Pattern"].as_str()?).ok());
+        Vec::from_iter(parsed.filter_map(|pattern| pattern["dynamodb"]["Keys"].as_object().cloned()))
+    };
+    let covers = |wide: &Map<String, Value>, narrow: &Map<String, Value>| {
+        wide.iter()
+            .all(|(key, test)| narrow.get(key).is_some_and(|narrow| implies(&narrow["S"][0], &test["S"][0])))
+    };
+    filter.map(tests).is_none_or(|has| {
+        needed.is_some_and(|needed| {
+            tests(needed).iter().all(|narrow| has.iter().any(|wide| covers(wide, narrow)))
+        })
     })
+}
+
+/// Each is a text that a key must equal, or a prefix.
+fn implies(narrow: &Value, wide: &Value) -> bool {
+    let start = narrow.as_str().or(narrow["prefix"].as_str());
+    narrow == wide
+        || start.zip(wide["prefix"].as_str()).is_some_and(|(start, prefix)| start.starts_with(prefix))
 }
 
 #[cfg(test)]
@@ -69,6 +87,28 @@ mod tests {
                 .map(|filter| filter["Pattern"].as_str().unwrap().into())
                 .collect(),
         )
+    }
+
+    #[test]
+    fn a_filter_passes_all_of_another_only_if_it_is_as_wide() {
+        let filter = |condition: &str| {
+            let app = App::new()
+                .sql(&format!("CREATE VIEW v AS SELECT count(*) FROM t WHERE {condition}"))
+                .unwrap();
+            criteria(&app, &app.views, &["PK".into(), "SK".into()], false)
+        };
+        for (wide, narrow) in [
+            ("SK LIKE 'A%'", "SK LIKE 'AB%'"),
+            ("SK LIKE 'A%'", "SK = 'A'"),
+            ("SK = 'A'", "SK = 'A' AND PK = 'B'"),
+            ("x = 1", "SK = 'A'"),
+        ] {
+            let [wide, narrow] = [wide, narrow].map(filter);
+            assert!(
+                passes_all(wide.as_ref(), narrow.as_ref()) && passes_all(narrow.as_ref(), narrow.as_ref())
+            );
+            assert!(!passes_all(narrow.as_ref(), wide.as_ref()), "{narrow:?}");
+        }
     }
 
     #[test]

@@ -167,10 +167,12 @@ def test_a_mapping_that_another_tool_has_made_anew_has_the_views_backfilled(tmp_
     new = {name: old[name] for name in kept}
     made = functions.create_event_source_mapping(FunctionName=app.stack, StartingPosition="TRIM_HORIZON", **new)
     assert made["UUID"] != old["UUID"]
-    variables = functions.get_function_configuration(FunctionName=app.stack)["Environment"]["Variables"]
-    slow = {"ROWFOLD_BACKFILL_MAX_UNITS": "1"}
-    functions.update_function_configuration(FunctionName=app.stack, Environment={"Variables": variables | slow})
-    assert_eventually(lambda: fire(app, "BackfillRule") and "no mapping" in str(status(app)["reason"]), expected=True)
+    boto3.client("sqs").set_queue_attributes(
+        QueueUrl=boto3.client("sqs").get_queue_url(QueueName="remapped-tasks.fifo")["QueueUrl"],
+        Attributes={"DelaySeconds": "600"},
+    )
+    fire(app, "BackfillRule")
+    assert "no mapping" in status(app)["reason"]
 
 
 def test_a_replacement_whose_filter_is_narrower_leaves_the_old_rows_standing_and_says_so(tmp_path: Path) -> None:

@@ -71,6 +71,18 @@ impl Run<'_> {
     /// The old definition serves, so nothing is lost by waiting until these are mended.
     async fn refuse_what_would_be_worse(&self, new: &[usize]) -> Result<()> {
         let Backfiller { router, records, registry, .. } = self.parts;
+        let mut parked = None;
+        let note = |held: Held| {
+            let of_new =
+                held.projection.filter(|name| held.state == HeldState::Parked && replaced_by(name).is_some());
+            parked = parked.take().or(of_new);
+        };
+        HeldInputs { records, registry }.each(note).await?;
+        if let Some(next) = parked {
+            return Err(Error::misuse(format_args!(
+                "`{next}` is not switched in while it has parked input. `rowfold parked` names that; mend it, and run `rowfold redrive`"
+            )));
+        }
         let is_new = |name: &str| new.iter().any(|stage| router.app.views[*stage].name == name);
         for exposure in
             Vec::from_iter(router.app.exposures().into_iter().filter(|exposure| is_new(&exposure.name)))
@@ -80,18 +92,7 @@ impl Run<'_> {
                 error.context(format_args!("`{}` is not switched in", next_of(&exposure.name)))
             })?;
         }
-        let mut parked = None;
-        let note = |held: Held| {
-            let of_new =
-                held.projection.filter(|name| held.state == HeldState::Parked && replaced_by(name).is_some());
-            parked = parked.take().or(of_new);
-        };
-        HeldInputs { records, registry }.each(note).await?;
-        parked.map_or(Ok(()), |next| {
-            Err(Error::misuse(format_args!(
-                "`{next}` is not switched in while it has parked input. `rowfold parked` names that; mend it, and run `rowfold redrive`"
-            )))
-        })
+        Ok(())
     }
 
     /// Goes through the shadows and the old rows. What is written meanwhile is mirrored by its writer.

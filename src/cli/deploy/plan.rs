@@ -76,7 +76,7 @@ impl Plan {
         let engine = &deployment.checked.engine;
         let (catalog, gaps) = (engine.registry.catalog().await?, deployment.stages_with_a_gap().await?);
         let (unfilled, is_starved) =
-            (engine.unfilled().await?, starves_old_views(&deployment.session.config, engine).await);
+            (engine.unfilled().await?, starves_old_views(&deployment.session.config, engine).await?);
         for name in engine.app.names() {
             let ((state, needs_backfill), target) = (standing(engine, name).await?, engine.app.target(name)?);
             let kind = if let Target::View(_) = target { "view" } else { "fold" };

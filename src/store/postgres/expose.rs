@@ -1,7 +1,7 @@
 //! A projection's SQL view, and the indexes on the fields that it is queried by.
 
 use super::PostgresStore;
-use crate::postgres::{Argument, Session, arguments, escape, field, only};
+use crate::postgres::{Argument, arguments, escape, field, only};
 use crate::value::json::without_nul;
 use crate::value::stable_hash;
 use crate::{Column, ColumnKind, Error, Exposure, Result};
@@ -20,12 +20,13 @@ const HAS_ONLY_NUMBERS: &str = "
         WHERE is_row AND owner = $1 AND jsonb_typeof(columns -> $2) <> 'null' ORDER BY pk, sk LIMIT 1000
     ) AS first";
 
-/// Whether others depend on a view, which cannot be dropped then, and the names of its columns.
+/// Whether others depend on a view, which cannot be dropped then, and its columns' names and types.
 const USE: &str = "
     SELECT EXISTS (
             SELECT FROM pg_depend WHERE deptype = 'n' AND refobjid IN (view.oid, reltype)
                 AND objid NOT IN (SELECT oid FROM pg_rewrite WHERE ev_class = view.oid)
-        ), ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = view.oid AND attnum > 0 ORDER BY attnum)
+        ), ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = view.oid AND attnum > 0 ORDER BY attnum),
+        ARRAY(SELECT atttypid::regtype::text FROM pg_attribute WHERE attrelid = view.oid AND attnum > 0 ORDER BY attnum)
     FROM pg_class AS view WHERE oid = format('%I.%I', $1, $2)::regclass";
 
 /// The statements that give a new view the grants of the one that it replaces.
@@ -35,9 +36,10 @@ const GRANTS: &str = "
         CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END
     ) FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass(format('%I.%I', $1, $2))";
 
-const DROP: &str = "
-    SELECT format('DROP VIEW IF EXISTS %I.%I', $1, $2) UNION ALL
-    SELECT format('DROP INDEX %I.%I', $1, indexname) FROM pg_indexes WHERE schemaname = $1 AND starts_with(indexname, $3)";
+const DROP_VIEW: &str = "SELECT format('DROP VIEW IF EXISTS %I.%I', $1, $2)";
+
+const DROP_INDEXES: &str = "
+    SELECT format('DROP INDEX %I.%I', $1, indexname) FROM pg_indexes WHERE schemaname = $1 AND starts_with(indexname, $2)";
 
 const CREATE_VIEW: &str = "
     SELECT format(
@@ -72,6 +74,17 @@ fn column_form(kind: ColumnKind) -> &'static str {
             "CASE WHEN columns ->> %1$L >= '0001' COLLATE \"C\" THEN (columns ->> %1$L)::timestamptz END"
         }
         ColumnKind::Text | ColumnKind::Unknown | ColumnKind::Ordered => "columns ->> %1$L",
+    }
+}
+
+/// The reverse of [`column_form`], from the name of a type.
+fn kind_of(sql_type: &str) -> ColumnKind {
+    match sql_type {
+        "numeric" => ColumnKind::Number,
+        "boolean" => ColumnKind::Boolean,
+        "jsonb" => ColumnKind::Nested,
+        "timestamp with time zone" => ColumnKind::Time,
+        _ => ColumnKind::Text,
     }
 }
 
@@ -112,15 +125,15 @@ impl PostgresStore {
         Ok(typed)
     }
 
-    /// Replaces or drops a projection's view and indexes, in a transaction that the caller commits.
-    pub(super) async fn set_view(&self, name: &str, wanted: Option<&Exposure>) -> Result<Session> {
-        let wanted = match wanted {
+    /// Replaces or drops a projection's view and indexes. A trial changes nothing, and leaves the indexes out, since
+    /// making one locks every record.
+    pub(super) async fn set_view(&self, name: &str, wanted: Option<&Exposure>, is_trial: bool) -> Result<()> {
+        let mut wanted = match wanted {
             Some(wanted) => Some(self.typed_by_its_rows(wanted).await?),
             None => None,
         };
-        let comment = wanted.as_ref().map(comment_of);
-        let place = || arguments![self.postgres.schema().to_owned(), name.to_owned()];
-        let with = |more| place().into_iter().chain::<Vec<_>>(more).collect();
+        let (comment, schema) = (wanted.as_ref().map(comment_of), self.postgres.schema());
+        let place = || arguments![schema.to_owned(), name.to_owned()];
         let mut session = self.postgres.begin().await?;
         session
             .query("SELECT pg_advisory_xact_lock($1)", arguments![self.postgres.lock_for("provision")])
@@ -129,51 +142,72 @@ impl PostgresStore {
             session.query(FIND, place()).await?.first().map(|row| field::<String>(row, 0)).transpose()?;
         let is_foreign = existing.as_ref().is_some_and(|comment| !comment.starts_with("rowfold "));
         if existing == comment || (is_foreign && wanted.is_none()) {
-            return Ok(session);
+            return session.commit().await;
         }
         if is_foreign {
             return Err(Error::misuse(format_args!(
                 "the schema already has a table or view named `{name}`; rename the projection"
             )));
         }
-        let (mut is_in_use, mut has) = (false, Vec::<String>::new());
-        if existing.is_some() {
+        let (mut stays, mut comment) = (false, comment);
+        if let Some(wanted) = wanted.as_mut().filter(|_| existing.is_some()) {
             let found = session.query(USE, place()).await?;
-            (is_in_use, has) = (field(only(&found)?, 0)?, field(only(&found)?, 1)?);
-        }
-        // A worker must not fail to start for a change of types alone.
-        if let Some(wanted) = wanted.as_ref().filter(|wanted| is_in_use && names_of(wanted) == has) {
-            tracing::warn!(
-                view = name,
-                "other objects depend on this view, so its columns keep their types; drop those, and run `rowfold repair`"
-            );
-            session.run_generated(CREATE_INDEXES, with(indexes_of(name, &wanted.queried_by))).await?;
-            return Ok(session);
+            let (names, types): (Vec<String>, Vec<String>) =
+                (field(only(&found)?, 1)?, field(only(&found)?, 2)?);
+            // While others depend on it, it can only gain columns at its end.
+            stays = field::<bool>(only(&found)?, 0)? && names_of(wanted).starts_with(&names);
+            if stays && keep_types(wanted, &types) {
+                comment = existing;
+            }
         }
         let grants = session.query(GRANTS, place()).await?;
-        // A view can gain columns at its end while others depend on it.
-        if !wanted.as_ref().is_some_and(|wanted| is_in_use && names_of(wanted).starts_with(&has)) {
-            session.run_generated(DROP, with(arguments![index_prefix(name)])).await?;
+        if !stays {
+            session.run_generated(DROP_VIEW, place()).await?;
         }
-        let Some(Exposure { columns, queried_by, .. }) = &wanted else { return Ok(session) };
+        if !stays && !is_trial {
+            session.run_generated(DROP_INDEXES, arguments![schema.to_owned(), index_prefix(name)]).await?;
+        }
+        let Some(wanted) = &wanted else { return session.commit().await };
 
-        if let Some(long) = columns.iter().flatten().find(|column| column.name.len() > MAX_NAME) {
-            return Err(Error::misuse(format_args!(
-                "`{name}`: Postgres takes {MAX_NAME} bytes for a column's name; shorten `{}`",
-                long.name
-            )));
-        }
-        let listed = |Column { name, kind, .. }: &Column| (without_nul(name), column_form(*kind).to_owned());
-        let (names, forms): (Vec<_>, Vec<_>) = match columns {
-            Some(columns) => columns.iter().map(listed).collect(),
-            None => (vec!["item".into()], vec!["columns".into()]),
-        };
+        let with = |more| place().into_iter().chain::<Vec<_>>(more).collect();
+        let (names, forms) = columns_of(wanted)?;
         session.run_generated(CREATE_VIEW, with(arguments![comment, names, forms])).await?;
-
+        if is_trial {
+            return session.roll_back().await;
+        }
         for grant in grants {
             session.run(field(&grant, 0)?).await?;
         }
-        session.run_generated(CREATE_INDEXES, with(indexes_of(name, queried_by))).await?;
-        Ok(session)
+        session.run_generated(CREATE_INDEXES, with(indexes_of(name, &wanted.queried_by))).await?;
+        session.commit().await
     }
+}
+
+/// Gives the first columns the types that they have, so that no worker fails to start for a change of types.
+/// Says whether that differs from what was wanted.
+fn keep_types(wanted: &mut Exposure, types: &[String]) -> bool {
+    let mut differs = false;
+    for (column, kind) in wanted.columns.iter_mut().flatten().zip(types.iter().map(|name| kind_of(name))) {
+        differs |= column_form(std::mem::replace(&mut column.kind, kind)) != column_form(kind);
+    }
+    if differs {
+        tracing::warn!(
+            view = &*wanted.name,
+            "other objects depend on this view, so its columns keep their types; drop those, and run `rowfold repair`"
+        );
+    }
+    differs
+}
+
+/// The names of a view's columns, and the form of each.
+fn columns_of(Exposure { name, columns, .. }: &Exposure) -> Result<(Vec<String>, Vec<String>)> {
+    let Some(columns) = columns else { return Ok((vec!["item".into()], vec!["columns".into()])) };
+    if let Some(long) = columns.iter().find(|column| column.name.len() > MAX_NAME) {
+        return Err(Error::misuse(format_args!(
+            "`{name}`: Postgres takes {MAX_NAME} bytes for a column's name; shorten `{}`",
+            long.name
+        )));
+    }
+    let listed = |Column { name, kind, .. }: &Column| (without_nul(name), column_form(*kind).to_owned());
+    Ok(columns.iter().map(listed).collect())
 }

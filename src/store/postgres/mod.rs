@@ -149,14 +149,14 @@ impl Store for PostgresStore {
     }
 
     async fn expose(&self, projection: &Exposure) -> Result<()> {
-        self.set_view(&projection.name, Some(projection)).await?.commit().await
+        self.set_view(&projection.name, Some(projection), false).await
     }
 
     async fn can_expose(&self, projection: &Exposure) -> Result<()> {
-        self.set_view(&projection.name, Some(projection)).await?.roll_back().await
+        self.set_view(&projection.name, Some(projection), true).await
     }
 
     async fn withdraw(&self, projection: &str) -> Result<()> {
-        self.set_view(projection, None).await?.commit().await
+        self.set_view(projection, None, false).await
     }
 }

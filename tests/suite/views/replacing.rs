@@ -211,6 +211,14 @@ async fn on_postgres_a_view_that_others_depend_on_gains_a_column_and_is_not_swit
     shop.project.write("views.sql", NEW);
     shop.project.ok("backfill");
     assert_eq!(cluster.sql(&format!("SELECT total FROM {schema}.totals")).await, ["5"]);
+
+    // `n` would now be text.
+    let retyped =
+        "CREATE OR REPLACE VIEW totals AS SELECT tier, tier AS n, total, id FROM orders WHERE total > 0";
+    shop.project.write("views.sql", retyped);
+    assert_has(shop.project.ok("backfill").stderr, "keep their types");
+    shop.project.ok("init");
+    assert_eq!(cluster.sql(&format!("SELECT id FROM {schema}.totals")).await, ["o1"]);
 }
 
 #[test]
