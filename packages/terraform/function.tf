@@ -51,15 +51,24 @@ resource "aws_lambda_function" "function" {
   }
 }
 
-# A plan does not read the store. This fails the apply if the function refuses it, and saves a backfill up to a minute.
+# A plan does not read the store. This fails the apply if the function refuses it. Every mapping must depend on this:
+# a filter narrowed for SQL that is then refused would drop changes for good.
 resource "aws_lambda_invocation" "start" {
   function_name = aws_lambda_function.function.function_name
-  input         = jsonencode({ rowfold = "backfill" })
+  input         = jsonencode({ rowfold = "sweep" })
 
   triggers = {
     code        = local.package.digest
     environment = sha256(jsonencode(aws_lambda_function.function.environment))
+    settings    = jsonencode([var.memory_size, var.timeout, var.vpc])
   }
+}
+
+# This saves a backfill up to a minute. A backfill checks the mappings, so it comes after them.
+resource "aws_lambda_invocation" "backfill" {
+  function_name = aws_lambda_function.function.function_name
+  input         = jsonencode({ rowfold = "backfill" })
+  triggers      = aws_lambda_invocation.start.triggers
 
   depends_on = [aws_lambda_event_source_mapping.stream, aws_lambda_event_source_mapping.tasks]
 }

@@ -88,4 +88,6 @@ resource "aws_lambda_event_source_mapping" "stream" {
       }
     }
   }
+
+  depends_on = [aws_lambda_invocation.start]
 }

@@ -14,6 +14,8 @@ resource "aws_lambda_event_source_mapping" "tasks" {
   event_source_arn = aws_sqs_queue.tasks.arn
   # One task may take a whole invocation.
   batch_size = 1
+
+  depends_on = [aws_lambda_invocation.start]
 }
 
 locals {

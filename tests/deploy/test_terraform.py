@@ -339,10 +339,12 @@ def test_neither_a_changed_view_nor_a_destroy_costs_the_rows(applying: Future[Pr
     app = shop_app("tofu-plain", "tofu-shop", views)
     assert_eventually(lambda: app.rows("orders"), [{"n": 1}])
 
-    views.write_text(ORDERS.replace("WHERE starts_with(SK, 'ORDER#')", ""))
+    before = app.mappings()["tofu-shop"]["FilterCriteria"]
+    assert "ORDER#" in str(before)
+    views.write_text(ORDERS.replace("'ORDER#'", "'ORDER#2'"))
     [error] = project.errors("apply", "-auto-approve", "-refresh=false", "-target=module.tofu-plain")
     assert "a different definition of `orders`" in error
-    assert not app.mappings()["tofu-shop"].get("FilterCriteria", {}).get("Filters")
+    assert app.mappings()["tofu-shop"]["FilterCriteria"] == before
 
     # The provider waits for two minutes to see a queue go, so this leaves the queue out.
     errors = project.errors(
