@@ -18,7 +18,7 @@ import pytest
 import yaml
 from harness import ROOT, App, Json, assert_eventually, create_table, run, shop_app
 from installing import DIST, npm_install, pip_install
-from journey import Reader, journey, source_table
+from journey import FIRST, Reader, journey, source_table
 from settings import differences, settings_of
 
 pytestmark = pytest.mark.skipif(
@@ -37,6 +37,7 @@ PUBLISHED = "CREATE VIEW n WITH (publish = '{}') AS SELECT count(*) AS n FROM sh
 KEEPS_EXPIRED = "CREATE VIEW n WITH (expired = 'keep') AS SELECT count(*) AS n FROM shop;"
 TWO_TABLES = COUNT + 'CREATE VIEW m AS SELECT count(*) AS m FROM "a.shop";'
 MAPPING = "AWS::Lambda::EventSourceMapping"
+START = "Custom::RowfoldStart"
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +114,7 @@ def resources(template: Json, kind: str) -> Json:
 
 
 def function_in(template: Json) -> Json:
-    [function] = resources(template, "AWS::Lambda::Function").values()
+    [function] = [one for one in resources(template, "AWS::Lambda::Function").values() if one["Handler"] == "bootstrap"]
     return dict(function)
 
 
@@ -123,7 +124,7 @@ def stream_mappings(template: Json) -> Json:
 
 def statements(template: Json) -> Json:
     """The function's, by their Sid."""
-    [[policy]] = [role["Policies"] for role in resources(template, "AWS::IAM::Role").values() if "Policies" in role]
+    [policy] = resources(template, "AWS::IAM::Role")[function_in(template)["Role"]["Fn::GetAtt"][0]]["Policies"]
     return {statement["Sid"]: statement for statement in policy["PolicyDocument"]["Statement"]}
 
 
@@ -153,13 +154,37 @@ def test_a_cdk_app_fills_follows_and_replaces_a_view_and_leaves_its_store(projec
     table = source_table(name)
     boto3.client("s3").create_bucket(Bucket=f"{name}-assets")
 
-    def deploy(views: Path) -> None:
+    def deploy(views: Path, status: int = 0) -> None:
         context = {"name": name, "table": table, "stream": stream_of(table), "bucket": f"{name}-assets"}
         settings = {"app": f"node {project}/app.js", "notices": False, "versionReporting": False}
         Path("cdk.json").write_text(json.dumps(settings | {"context": context | {"sql": str(views)}}))
-        run(project / "node_modules/.bin/cdk", "deploy", "--require-approval=never", "--method=direct")
+        run(project / "node_modules/.bin/cdk", "deploy", "--require-approval=never", "--method=direct", status=status)
 
     journey(deploy, name, tmp_path)
+
+    # The function refuses a changed view under a plain CREATE VIEW, before its narrower filter reaches the mapping.
+    stacks, app = boto3.client("cloudformation"), App(name, ())
+    before = app.mappings()[table]["FilterCriteria"]
+    assert "ORDER#" in str(before)
+    earlier = {event["EventId"] for event in stacks.describe_stack_events(StackName=name)["StackEvents"]}
+    (tmp_path / "narrower.sql").write_text(FIRST.replace("'ORDER#'", "'ORDER#2'"))
+    deploy(tmp_path / "narrower.sql", status=1)
+    assert stack_status(name) == "UPDATE_ROLLBACK_COMPLETE"
+    events = [
+        one for one in stacks.describe_stack_events(StackName=name)["StackEvents"] if one["EventId"] not in earlier
+    ]
+    assert "a different definition of `revenue`" in str([one for one in events if one["ResourceType"] == START])
+    assert MAPPING not in {one["ResourceType"] for one in events}
+    assert app.mappings()[table]["FilterCriteria"] == before
+
+    # The old function serves again, even an order that the narrower filter would drop.
+    def orders() -> int:
+        return sum(int(row["orders"]) for row in Reader(name).scan().values())
+
+    source, count = boto3.resource("dynamodb").Table(table), orders()
+    [order] = [item for item in source.scan()["Items"] if item["SK"] == "ORDER#platinum"]
+    source.put_item(Item=order | {"SK": "ORDER#late"})
+    assert_eventually(orders, count + 1)
 
     shop_app(f"{name}-twin", table, tmp_path / "views.sql").deploy("--no-wait", "--binary", "bootstrap")
     assert differences(settings_of(f"{name}-twin"), settings_of(name)) == {}
@@ -204,6 +229,11 @@ def test_every_setting_gives_what_it_gives_to_the_command_line(synth: Synthesize
     twin = App(f"{name}-twin", ("--views", "views.sql", "--source", f"shop={table}"))
     twin.deploy("--binary", "bootstrap", "--set=AuditSchedule=rate(2 days)", *(f"--set={one}" for one in changes))
 
+    # This function cannot run, so the deploy must not start it.
+    [start] = resources(template, START)
+    del template["Resources"][start]
+    for body in template["Resources"].values():
+        body["DependsOn"] = [other for other in body.get("DependsOn", []) if other != start]
     place = twin.parameters()
     function_in(template)["Code"].update(S3Bucket=place["CodeBucket"], S3Key=place["CodeKey"])
     boto3.client("cloudformation").create_stack(
@@ -315,6 +345,25 @@ def test_a_mappings_id_follows_from_its_name_in_the_sql_alone(synth: Synthesizer
     assert list(alone) == ["ViewsStreamMappingshop67643797"]
     assert len(both) == 2
     assert both["ViewsStreamMappingshop67643797"]["EventSourceArn"]["Fn::GetAtt"][0].startswith("B")
+
+
+def test_every_mapping_waits_for_a_start_that_follows_the_code_and_the_settings(synth: Synthesizer) -> None:
+    template = synth.template("views()")
+    [start] = resources(template, START)
+    assert [start in template["Resources"][name]["DependsOn"] for name in resources(template, MAPPING)] == [True, True]
+    for code, sql in [
+        ("views()", COUNT.replace("ORDER", "PROFILE")),
+        ("views({ memorySize: 256 })", COUNT),
+        ("views().handler.addEnvironment('A', 'b')", COUNT),
+    ]:
+        assert resources(synth.template(code, sql), START) != resources(template, START)
+
+    [role] = [role for name, role in resources(template, "AWS::IAM::Role").items() if "Starter" in name]
+    function = {"Fn::GetAtt": [resources(template, START)[start]["FunctionName"]["Ref"], "Arn"]}
+    assert "ManagedPolicyArns" not in role
+    assert [policy["PolicyDocument"]["Statement"] for policy in role["Policies"]] == [
+        [{"Effect": "Allow", "Action": "lambda:InvokeFunction", "Resource": function}]
+    ]
 
 
 def test_only_the_store_and_the_failure_bucket_outlive_the_stack(synth: Synthesizer) -> None:

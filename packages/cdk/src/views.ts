@@ -18,6 +18,7 @@ import type { ViewsProps } from "./props";
 import { type Settings, settingsOf } from "./settings";
 import { sinksOf } from "./sinks";
 import { addMapping, keysOf, sourcesOf } from "./sources";
+import { addStart } from "./start";
 import { addStore } from "./store";
 
 /** SQL views of DynamoDB tables, which a function fills and keeps up to date. */
@@ -90,8 +91,10 @@ export class Views extends Construct {
 
     const { functionName } = this.handler;
     this.alarms = addFunctionAlarms(this, functionName, hasJobs, settings);
+    const start = addStart(this, this.handler, app.digest);
     for (const source of sources) {
       const mapping = addMapping(this, source, this.handler, failures, settings);
+      mapping.node.addDependency(start);
       this.alarms.push(...addMappingAlarms(mapping, mapping.ref, settings));
     }
     // One task may take a whole invocation.
@@ -99,7 +102,7 @@ export class Views extends Construct {
       functionName,
       eventSourceArn: tasks.queueArn,
       batchSize: 1,
-    });
+    }).node.addDependency(start);
     const everyMinute = Schedule.rate(Duration.minutes(1));
     if (hasJobs || app.leaves_pending_work) this.addRule("Sweep", everyMinute, "sweep");
     if (settings.autoBackfill) this.addRule("BackfillRule", everyMinute, "backfill");
