@@ -141,3 +141,19 @@ async fn a_worker_that_remembers_the_old_row_does_not_take_the_new_one_for_it() 
     }
     assert_eq!(cast.column().await, ["60", "40"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replacement_that_has_missed_a_change_is_not_switched_in() {
+    let mut cast = Cast::new(OLD);
+    let old = cast.engine().await;
+    old.apply_batch(cast.put([thing("a", 1)])).await.into_result().unwrap();
+    cast.sql = NEW;
+    let engine = cast.engine().await;
+    cast.store.pause(|write| write.address.pk == "marks");
+    let run = tokio::spawn(async move { engine.backfill("v", &Backfill::default()).await });
+    let_them_run().await;
+    old.apply_batch(cast.put([thing("b", 2)])).await.into_result().unwrap();
+    cast.store.resume();
+    assert_eq!(run.await.unwrap(), Ok(Backfilled::Overtaken));
+    assert_eq!(cast.column().await, ["1", "2"]);
+}
