@@ -15,6 +15,9 @@ use crate::value::{Map, OrderedMap};
 
 /// How often long work saves its place.
 const BETWEEN_SAVES: Duration = Duration::from_secs(1);
+/// Less work than this is cheaper to do again than to save. Were time alone to decide, what a small change
+/// costs would depend on how quickly the store answers.
+const ROWS_WORTH_A_SAVE: u64 = 100;
 
 /// Tasks for different rows run side by side, and share this.
 pub(crate) struct Backlog(Mutex<State>);
@@ -25,6 +28,8 @@ struct State {
     /// Whether all the work is done that the batches' own records wait for.
     is_released: bool,
     last_save: Instant,
+    /// How many rows have been worked through since then.
+    unsaved_rows: u64,
 }
 
 struct Held {
@@ -71,7 +76,13 @@ impl Held {
 impl Backlog {
     pub fn new(records: impl IntoIterator<Item = PendingRecord>) -> Self {
         let backlog = Self(
-            State { records: OrderedMap::default(), is_released: false, last_save: Instant::now() }.into(),
+            State {
+                records: OrderedMap::default(),
+                is_released: false,
+                last_save: Instant::now(),
+                unsaved_rows: 0,
+            }
+            .into(),
         );
         backlog.add(records);
         backlog
@@ -133,6 +144,8 @@ impl Backlog {
     /// Records what is left of one task, or with `None` that it is done. The record's commit must have ended.
     pub fn advance(&self, id: Token, (generation, row): (u64, &Address), left: Option<Vec<u8>>) {
         let mut state = self.state();
+        // A task that has work left has filled a whole commit.
+        state.unsaved_rows += if left.is_some() { ROWS_WORTH_A_SAVE } else { 1 };
         let Some(Held { record, .. }) = state.records.get_mut(&id) else { return };
         let Some(index) =
             record.tasks.iter().position(|task| task.generation == generation && task.row == *row)
@@ -171,6 +184,9 @@ impl Backlog {
     /// Puts what is left of some [first refreshes](Self::first_refreshes) in their place.
     pub fn refreshed(&self, generation: u64, taken: &Taken, left: Vec<Refresh>) {
         let mut state = self.state();
+        let [before, after] =
+            [&taken.refreshes, &left].map(|all| all.iter().map(|refresh| refresh.done).sum::<u64>());
+        state.unsaved_rows += taken.refreshes.len() as u64 + after.saturating_sub(before);
         let Some(held) = state.records.get_mut(&taken.record).filter(|_| left != taken.refreshes) else {
             return;
         };
@@ -199,7 +215,10 @@ impl Backlog {
     }
 
     pub async fn save_if_due(&self, records: &Records) -> Result<()> {
-        let is_due = self.state().last_save.elapsed() >= BETWEEN_SAVES;
+        let is_due = {
+            let state = self.state();
+            state.unsaved_rows >= ROWS_WORTH_A_SAVE && state.last_save.elapsed() >= BETWEEN_SAVES
+        };
         if is_due { self.save(records).await } else { Ok(()) }
     }
 
@@ -208,7 +227,7 @@ impl Backlog {
         let stamp = records.stamp();
         let changed: Vec<_> = {
             let mut state = self.state();
-            state.last_save = Instant::now();
+            (state.last_save, state.unsaved_rows) = (Instant::now(), 0);
             let all = state.records.values().map(|held| (held, held.stays(state.is_released)));
             all.filter(|(held, stays)| held.has_progress() || !stays)
                 .map(|(held, stays)| (held.record.clone(), stays))

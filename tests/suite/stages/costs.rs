@@ -1,10 +1,14 @@
 //! What views of several stages cost, in the units that the emulator counts.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
 use serde_json::{Value as Json, json};
 
 use super::shop;
 use crate::support::dynamo::Dynamo;
 use crate::support::program::Project;
+use crate::support::proxy::proxy;
 use crate::support::{item, lines, record};
 
 /// Read units and write units.
@@ -50,8 +54,8 @@ fn customer(sequence: u64, tier: &str, note: &str) -> Json {
     record("customers", "MODIFY", sequence, &item(json!({ "id": 0, "tier": tier, "note": note })))
 }
 
-fn shop_with(orders: u64) -> Project {
-    let project = Project::views(JOINED).on(&Dynamo::start(), &[]);
+fn shop_with(dynamo: &Dynamo, orders: u64) -> Project {
+    let project = Project::views(JOINED).on(dynamo, &[]);
     let feed: Vec<_> = (0..orders).map(|id| order(1, id, 5)).chain([customer(1, "gold", "")]).collect();
     replay(&project, &lines(&feed));
     project
@@ -60,11 +64,28 @@ fn shop_with(orders: u64) -> Project {
 #[test]
 fn one_order_and_an_unused_attribute_cost_the_same_however_many_orders_there_are() {
     let [small, large] = [40, 400].map(|orders| {
-        let project = shop_with(orders);
+        let project = shop_with(&Dynamo::start(), orders);
         [order(2, 1000, 5), order(3, 2, 6), customer(4, "gold", "no view reads this")]
             .map(|change| replay(&project, &lines(&[change])))
     });
     assert_eq!(small, large);
     let [.., [_, writes]] = large;
     assert_eq!(writes, 1.0, "only the customer's ledger entry is written");
+}
+
+#[test]
+fn one_order_costs_the_same_however_slowly_the_store_answers() {
+    let [quick, slow] = [Duration::ZERO, Duration::from_millis(1100)].map(|pause| {
+        let (dynamo, transactions) = (Dynamo::start(), AtomicU32::new(0));
+        let project = shop_with(&dynamo, 4);
+        let delayed = proxy(dynamo.address, move |request| {
+            // The second is the first of the work that the order's own commit has left.
+            if request.action == "TransactWriteItems" && transactions.fetch_add(1, Relaxed) == 1 {
+                std::thread::sleep(pause);
+            }
+            request.forward()
+        });
+        replay(&project.on(&dynamo.through(delayed), &[]), &lines(&[order(3, 2, 6)]))
+    });
+    assert_eq!(quick, slow);
 }
