@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::args::Options;
 use super::output::{Out, ask, escape, tell};
 use super::publishing::Publishing;
-use crate::config::{Config, Settings, Url};
+use crate::config::{Config, Settings};
 use crate::history::State;
 use crate::journal::PostgresJournal;
 use crate::projection::{next_of, replaced_by};
@@ -57,12 +57,16 @@ impl Session {
 
     /// An engine that has checked its definitions. Unless it is only to inspect, the store is created.
     pub async fn engine(&self, app: App, role: Role, tables: Tables) -> Result<Engine> {
-        self.config.check_for_loops(&app)?;
+        self.engine_on(self.store_for(&app, role).await?, app, role, tables).await
+    }
+
+    pub async fn store_for(&self, app: &App, role: Role) -> Result<Arc<dyn Store>> {
+        self.config.check_for_loops(app)?;
         let store = self.config.open_store(role != Role::Inspector).await?;
         if role != Role::Inspector {
             store.provision().await?;
         }
-        self.engine_on(store, app, role, tables).await
+        Ok(store)
     }
 
     pub async fn engine_on(
@@ -83,9 +87,6 @@ impl Session {
             && (tables == Tables::Needed || (tables == Tables::IfNamed && self.names_tables()));
         let mut builder = self.builder(app, store)?;
         builder.role = role;
-        if matches!(self.config.store, Url::Memory) {
-            builder = builder.cache_bytes(0);
-        }
         if let Some(journal) = journal {
             builder = builder.journal(journal);
         }

@@ -21,19 +21,16 @@ pub(crate) struct Committer {
     /// Since when each row has been waiting for members that do not show.
     waits: Mutex<LruCache<(Address, Option<Token>), Instant>>,
     pub(super) contention: Contention,
-    /// Whether reports say what their batches would cost on DynamoDB.
-    pub estimates_cost: bool,
 }
 
 impl Committer {
-    pub fn new(records: Records, cache_bytes: usize, estimates_cost: bool) -> Self {
+    pub fn new(records: Records, cache_bytes: usize) -> Self {
         Self {
             records,
             cache: Cache::new(cache_bytes).into(),
             finished: LruCache::new(FINISHED_COMMITS).into(),
             waits: LruCache::new(WAITING_ROWS).into(),
             contention: Contention::new(),
-            estimates_cost,
         }
     }
 

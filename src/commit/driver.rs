@@ -6,7 +6,6 @@ use futures_util::StreamExt;
 
 use super::committer::Committer;
 use super::contention::Ticket;
-use super::cost;
 use super::pack::{cluster, pack, remove_steps};
 use super::read_set::{Basis, ReadId, ReadSet};
 use super::work::{Draft, Observer, Obstacle, Progress, Step, Work};
@@ -126,9 +125,6 @@ impl<W: Work> Driver<'_, W> {
             wanted.iter().for_each(|id| self.reads.forget(*id));
         }
         for (index, record) in answers {
-            if self.committer.estimates_cost {
-                self.progress.report.estimate.read += cost::read_units(&addresses[index], record.as_deref());
-            }
             self.reads.set(wanted[index], record, Basis::Fresh);
         }
         Ok(if is_partial { Remainder::Stale } else { Remainder::Stands })
@@ -271,7 +267,7 @@ impl<W: Work> Driver<'_, W> {
                 None => {}
                 Some(Ok(Commit::Done)) => {
                     has_won = true;
-                    self.won(steps, transaction);
+                    self.won(transaction);
                 }
                 Some(Ok(Commit::Conflict(found))) => {
                     let lost = self.lost(&transaction, found);
@@ -297,12 +293,8 @@ impl<W: Work> Driver<'_, W> {
         self.back_off(&raced).await.map(|()| remainder)
     }
 
-    fn won(&mut self, steps: &[Step<W::Task>], transaction: Transaction<W::Outcomes>) {
-        let Transaction { steps: group, changed, writes, outcomes, .. } = transaction;
-        if self.committer.estimates_cost {
-            let prices = cost::Prices::of(self.reads, &changed, &writes);
-            self.progress.report.estimate.write += prices.write_units(steps, group, W::IS_ORDERED);
-        }
+    fn won(&mut self, transaction: Transaction<W::Outcomes>) {
+        let Transaction { changed, writes, outcomes, .. } = transaction;
         self.observer.written(&writes[changed.len()..]);
         let mut cache = self.committer.cache();
         for (id, write) in changed.into_iter().zip(writes) {

@@ -14,7 +14,6 @@ mod backlog;
 mod cache;
 mod committer;
 mod contention;
-mod cost;
 mod driver;
 mod pack;
 mod pending;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::dead_letter::DeadLetter;
-use crate::store::Units;
 use crate::{Error, Text};
 
 /// What happened to one input in one projection.
@@ -113,8 +112,6 @@ pub struct Report {
     pub(crate) counts: Counts,
     /// Records that were passed over because nothing reads their table, by table.
     pub(crate) unread_tables: BTreeMap<Text, u64>,
-    /// What the batch would cost on DynamoDB, if the engine was asked to work that out.
-    pub(crate) estimate: Units,
     /// When the oldest change in the batch was made, in epoch microseconds.
     pub(crate) oldest: Option<i64>,
     /// Events that came before their turn, if the caller asked to keep those. They are not counted.
@@ -215,8 +212,6 @@ impl Report {
     pub(super) fn append(&mut self, mut other: Self) {
         self.lines.append(&mut other.lines);
         self.counts += other.counts;
-        self.estimate.read += other.estimate.read;
-        self.estimate.write += other.estimate.write;
     }
 
     pub(crate) fn line_count(&self) -> usize {

@@ -208,7 +208,7 @@ impl EngineBuilder {
             router: Arc::new(router),
             upstream: Upstream { journal: self.journal, tables: self.sources, env: records.env.clone() },
             registry,
-            committer: Committer::new(records.clone(), self.cache_bytes, is_replay),
+            committer: Committer::new(records.clone(), self.cache_bytes),
             outbox: Outbox::new(records.clone(), app.clone(), delivers_at_once),
             app,
             records,

@@ -117,10 +117,15 @@ impl Engine {
         Pipeline { router, records, upstream, registry, committer, outbox, dispatcher: self }
     }
 
-    /// The store that the engine was given.
+    /// The store that the engine was given, without any meter around it.
     #[cfg(feature = "postgres")]
     pub(crate) fn own_store(&self) -> &dyn Store {
-        &*self.registry.records.store
+        let store = &*self.registry.records.store;
+        #[cfg(feature = "cli")]
+        if let Some(metered) = (store as &dyn std::any::Any).downcast_ref::<crate::store::MeteredStore>() {
+            return &*metered.inner;
+        }
+        store
     }
 
     pub(crate) fn registrar(&self) -> Registrar<'_> {
@@ -136,7 +141,7 @@ impl Engine {
             router: self.router.clone(),
             upstream: Upstream { journal, tables: self.upstream.tables.clone(), env: records.env.clone() },
             registry: self.registry.through(records.clone()),
-            committer: Committer::new(records.clone(), 0, self.committer.estimates_cost),
+            committer: Committer::new(records.clone(), 0),
             outbox: self.outbox.through(records.clone()),
             records,
             fenced: self.fenced.clone(),

@@ -128,8 +128,6 @@ impl<'a> Pipeline<'a> {
             }
             Err(error) => report.fail_all(&error),
         }
-        // Reconciling reads the catalog.
-        report.estimate.read += f64::from(self.committer.estimates_cost && !app.views.is_empty());
         report.names = self.router.names.clone();
         report
     }
@@ -228,7 +226,7 @@ impl<'a> Pipeline<'a> {
     /// No one input is behind the rejection of a derived item, so its line has none.
     fn tell_of_refreshes(
         self,
-        Refreshed { rejected, rejections, conflicts, estimate, .. }: Refreshed,
+        Refreshed { rejected, rejections, conflicts, .. }: Refreshed,
         report: &mut Report,
     ) {
         report.counts.rejected += rejections - rejected.len() as u64;
@@ -241,10 +239,6 @@ impl<'a> Pipeline<'a> {
             );
         }
         report.counts.conflicts += conflicts;
-        if self.committer.estimates_cost {
-            report.estimate.read += estimate.read;
-            report.estimate.write += estimate.write;
-        }
     }
 
     /// A batch that went by an older horizon may have written state just after expiry removed it. Delivered

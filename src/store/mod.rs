@@ -5,6 +5,8 @@ pub mod conformance;
 #[cfg(feature = "dynamodb")]
 mod dynamodb;
 mod memory;
+#[cfg(feature = "cli")]
+mod metered;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod plain;
 #[cfg(feature = "postgres")]
@@ -22,6 +24,8 @@ pub use dynamodb::DynamoDbStore;
 #[cfg(any(feature = "cli", feature = "lambda"))]
 pub(crate) use dynamodb::state_table;
 pub use memory::MemoryStore;
+#[cfg(feature = "cli")]
+pub(crate) use metered::{Account, Bill, MeteredStore};
 #[cfg(feature = "postgres")]
 pub use postgres::{Nulls, PostgresStore, Query};
 #[cfg(feature = "sqlite")]
@@ -81,6 +85,18 @@ pub trait Store: Any + Send + Sync {
         owner: &str,
         cursor: Option<&str>,
     ) -> Result<Page<(Address, Arc<Record>)>>;
+
+    /// Like [`list`](Self::list), for a caller that needs only a few records. A store that bills by what it
+    /// reads should look at no more than `limit`.
+    async fn list_some(
+        &self,
+        space: Space,
+        owner: &str,
+        cursor: Option<&str>,
+        _limit: usize,
+    ) -> Result<Page<(Address, Arc<Record>)>> {
+        self.list(space, owner, cursor).await
+    }
 
     /// Makes all of these writes, at distinct addresses, or none.
     ///

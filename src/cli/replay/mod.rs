@@ -24,6 +24,7 @@ use crate::spool::{Packed, Spool};
 use crate::stage::Batch;
 use crate::stage::FailurePolicy;
 use crate::stage::Stream;
+use crate::store::MeteredStore;
 use crate::{App, Engine, Error, Event, Input, Outcome, Report, Result};
 
 /// How many failures, and how many rejections, are spelled out.
@@ -61,7 +62,8 @@ pub(super) async fn run(
     if let Some(table) = table.as_ref().filter(|table| !is_read(table)) {
         return Err(Error::misuse(format_args!("--table: no view reads `{table}`")));
     }
-    let engine = &session.engine(app, Role::Replay, Tables::Unread).await?;
+    let store = Arc::new(MeteredStore::new(session.store_for(&app, Role::Replay).await?));
+    let engine = &session.engine_on(store.clone(), app, Role::Replay, Tables::Unread).await?;
     warnings::warn_of_the_text(engine);
     let shown = engine
         .pipeline()
@@ -73,6 +75,8 @@ pub(super) async fn run(
             "--now: the store's clock is at {shown}, and never goes back; use a new store"
         )));
     }
+    // What is done once for a store, or once a minute, is no part of the price of a record.
+    store.take_bill();
     let length = files
         .iter()
         .map(|file| file.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| file.len()))
@@ -122,6 +126,7 @@ pub(super) async fn run(
         }
     }
     run.feed_early_events(reader.batch_size).await?;
+    run.totals.bill = store.take_bill();
     engine.pipeline().pending_work().finish_linked().await?;
     flusher.flush()?;
     for view in &engine.app.views {

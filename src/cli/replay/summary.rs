@@ -6,10 +6,11 @@ use std::time::Duration;
 use indicatif::HumanCount;
 
 use crate::cli::output::{counted, tell};
+use crate::cli::price::{Price, by_projection, decimal, dollars, total, units_item};
 use crate::cli::session::{Session, warn_unless_live};
 use crate::read::Order;
-use crate::store::Units;
-use crate::{Counts, Engine, Item, Number, Report, Result, Text, Value};
+use crate::store::Bill;
+use crate::{Counts, Engine, Item, Report, Result, Text};
 
 const PREVIEW_ROWS: usize = 5;
 /// A preview is not worth a walk through a large store.
@@ -20,29 +21,18 @@ pub(super) struct Totals {
     pub records: u64,
     pub counts: Counts,
     unread: BTreeMap<Text, u64>,
-    estimate: Units,
+    pub bill: Bill,
 }
 
 impl Totals {
     pub fn add(&mut self, records: usize, report: Report) {
         self.records += records as u64;
         self.counts += report.counts();
-        self.estimate.read += report.estimate.read;
-        self.estimate.write += report.estimate.write;
         report
             .unread_tables
             .into_iter()
             .for_each(|(table, count)| *self.unread.entry(table).or_default() += count);
     }
-
-    fn per_million(&self) -> [u64; 2] {
-        [self.estimate.read, self.estimate.write]
-            .map(|units| (units * 1e6 / self.records.max(1) as f64).round() as u64)
-    }
-}
-
-fn decimal(value: f64) -> Value {
-    format!("{value:.3}").parse::<Number>().ok().into()
 }
 
 pub(super) async fn print(
@@ -91,20 +81,19 @@ pub(super) async fn print(
     for name in engine.app.names() {
         warn_unless_live(engine, name).await?;
     }
-    let [read, write] = totals.per_million();
+    let price = |units| Price { units, records: totals.records };
+    let (whole, parts) = (price(total(totals.bill.values())), by_projection(engine, &totals.bill));
     if session.options.json {
-        let units = |units: Units| {
-            Item::new().with("read_units", decimal(units.read)).with("write_units", decimal(units.write))
-        };
-        let estimate = units(totals.estimate)
-            .with("read_units_per_million", read)
-            .with("write_units_per_million", write);
+        let parts: Item = parts.iter().map(|(name, units)| (name, price(*units).to_item())).collect();
+        let estimate = whole.to_item().with("projections", parts);
         let unread: Item = totals.unread.clone().into_iter().collect();
         let summary =
             Item::new().with("store", session.config.store.to_string()).with("records", totals.records);
         let mut summary: Item = summary.into_iter().chain(Item::from_serde(&totals.counts)?).collect();
-        summary
-            .insert("consumed", session.config.store.table().map(|_| units(engine.records.store.consumed())));
+        summary.insert(
+            "consumed",
+            session.config.store.table().map(|_| units_item(engine.records.store.consumed())),
+        );
         out.line(
             summary
                 .with("estimate", estimate)
@@ -142,11 +131,23 @@ pub(super) async fn print(
             counted(engine.app.names().count() as u64, "projection"),
             outcomes.join(", ")
         ));
-        let dollars = crate::cli::price::dollars(Units { read: read as f64, write: write as f64 });
+        let million = whole.per_million();
         out.line(format_args!(
-            "On DynamoDB, in batches of {}, a million such records take {} read and {} write units (${dollars:.2})",
-            HumanCount(batch_size.into()), HumanCount(read), HumanCount(write),
+            "On DynamoDB, in batches of {}, a million such records take {} read and {} write units (${:.2})",
+            HumanCount(batch_size.into()),
+            HumanCount(million.read as u64),
+            HumanCount(million.write as u64),
+            dollars(million),
         ));
+        for (name, units) in parts.iter().filter(|_| parts.len() > 1) {
+            let million = price(*units).per_million();
+            out.line(format_args!(
+                "  {name}: {} read and {} write units (${:.2})",
+                HumanCount(million.read as u64),
+                HumanCount(million.write as u64),
+                dollars(million)
+            ));
+        }
     }
     for name in engine.app.names() {
         let mut rows = engine.reader().list(name, PREVIEW_PAGES, Order::Ranked).await?;

@@ -11,7 +11,7 @@ use crate::plan::Given;
 use crate::records::Upstream;
 use crate::registry::{Flag, Registry};
 use crate::stage::views::ViewStage;
-use crate::store::{Address, Record, Units};
+use crate::store::{Address, Record};
 use crate::{Error, ErrorKind, Result, Text};
 
 #[derive(Clone, Copy)]
@@ -34,7 +34,6 @@ pub(in crate::stage) struct Refreshed {
     pub rejected: Vec<(u32, String, String)>,
     pub rejections: u64,
     pub conflicts: u64,
-    pub estimate: Units,
 }
 
 const MOST_REJECTIONS_TOLD: usize = 100;
@@ -90,8 +89,6 @@ impl Refresher<'_> {
             .rejected
             .extend(stage.derived.rejected.into_iter().take(MOST_REJECTIONS_TOLD - result.rejected.len()));
         result.conflicts += progress.report.counts.conflicts;
-        result.estimate.read += progress.report.estimate.read + addresses.len() as f64;
-        result.estimate.write += progress.report.estimate.write;
         driven.map(|()| stage.derived.failed)
     }
 }

@@ -126,6 +126,16 @@ impl Store for DynamoDbStore {
         owner: &str,
         cursor: Option<&str>,
     ) -> Result<Page<(Address, Arc<Record>)>> {
+        self.list_some(space, owner, cursor, usize::MAX).await
+    }
+
+    async fn list_some(
+        &self,
+        space: Space,
+        owner: &str,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<(Address, Arc<Record>)>> {
         let table = self.table(space);
         let scan = (self.client.scan().table_name(table).consistent_read(true))
             .filter_expression(
@@ -133,6 +143,7 @@ impl Store for DynamoDbStore {
             )
             .expression_attribute_names("#owner", OWNER)
             .expression_attribute_values(":owner", text(owner))
+            .set_limit(i32::try_from(limit).ok())
             .return_consumed_capacity(ReturnConsumedCapacity::Total)
             .set_exclusive_start_key(aws::from_cursor(cursor)?);
         let reply = scan.send().await.map_err(|failure| aws::read_error(table, &failure))?;

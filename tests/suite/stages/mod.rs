@@ -6,4 +6,5 @@ mod deliveries;
 mod generated;
 mod lists;
 mod operating;
+mod prices;
 pub mod shop;
