@@ -33,6 +33,8 @@ mod engine;
 mod error;
 mod feed;
 pub mod history;
+#[cfg(feature = "cli")]
+mod inspect;
 pub mod jobs;
 pub mod journal;
 #[cfg(feature = "lambda")]

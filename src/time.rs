@@ -36,6 +36,19 @@ pub fn parse(text: &str) -> Result<Timestamp> {
     at(micros(time))
 }
 
+/// Also reads a month, and a time with no offset. Those and a date are in the zone of the buckets, or else in UTC.
+pub(crate) fn parse_loosely(text: &str, buckets: Option<&Buckets>) -> Result<Timestamp> {
+    let zone = match buckets {
+        Some(Buckets(Cut::Calendar { zone, .. })) => zone_named(zone)?,
+        _ => TimeZone::UTC,
+    };
+    let whole = if text.len() == "2026-01".len() { format!("{text}-01") } else { text.into() };
+    match whole.parse::<jiff::civil::DateTime>().ok().filter(|_| lacks_an_offset(&whole)) {
+        Some(local) => at(micros(local.to_zoned_datetime(zone).map_err(out_of_range)?.timestamp())),
+        None => parse(text),
+    }
+}
+
 /// Whether this is a date, perhaps with a time of day, that does not say where.
 pub(crate) fn lacks_an_offset(text: &str) -> bool {
     Pieces::parse(text).is_ok_and(|pieces| pieces.offset().is_none())

@@ -27,6 +27,8 @@ mod target;
 mod watermark;
 
 pub use audit::{Audit, Cause, Drift, Finding};
+#[cfg(feature = "cli")]
+pub(crate) use backfill::Export;
 pub use backfill::{Backfill, Backfilled};
 #[cfg(feature = "lambda")]
 pub(crate) use backfill::{Steps, Unfilled};

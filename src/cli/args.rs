@@ -51,15 +51,40 @@ pub(super) struct Options {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Run the views over sample data whenever they are saved, and serve a page that shows them
+    Dev(Dev),
+    /// Run the test files beside the SQL
+    Test {
+        /// Files or folders [default: the *.test files beside the views file, and in tests/ there]
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Write the rows that the views have into the files, as the expected ones
+        #[arg(long)]
+        update: bool,
+    },
+    /// Print a typed reader for the views
+    Types(Types),
+    /// List the items behind a row, or say what became of an item
+    Why(Why),
+    /// Show a view's stages, its keys, what it stores, and what a change costs
+    Explain {
+        /// [default: every view]
+        name: Option<String>,
+    },
+    /// Serve a read-only page that shows a store's views
+    Ui(Page),
     /// Apply a feed from files
     Replay(Replay),
     /// Print a projection's rows, by its ORDER BY or else by key
     Rows(Rows),
     /// Create the store and register the projections
     Init {
-        /// Only write a starter views.sql and feed.jsonl into this folder
+        /// Only write a small views.sql and feed.jsonl into this folder
         #[arg(long)]
         example: bool,
+        /// Only write a fuller views.sql, with a join and line items, and its items and tests
+        #[arg(long, conflicts_with = "example")]
+        starter: bool,
     },
     /// Check the definitions against the store, and show how to read the rows
     Check {
@@ -145,6 +170,68 @@ pub(super) enum Command {
     Drop { name: String },
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(super) struct Dev {
+    /// Feeds, plain items, Scan output, or an export's folder [default: a sample of the live tables, then their changes]
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Take all of the files as coming from this table
+    #[arg(long, value_name = "NAME", requires = "paths")]
+    pub table: Option<String>,
+    /// A key attribute of a table that has no PRIMARY KEY in the SQL; repeat it for the sort key
+    #[arg(long, value_name = "TABLE=ATTRIBUTE", value_parser = assignment, requires = "paths")]
+    pub key: Vec<(String, String)>,
+    /// How many items to take from each live table
+    #[arg(long, value_name = "N", default_value_t = 1000, conflicts_with = "paths", value_parser = clap::value_parser!(u32).range(1..=50_000))]
+    pub sample: u32,
+    #[command(flatten)]
+    pub page: Page,
+}
+
+#[derive(Args)]
+pub(super) struct Page {
+    /// The port on 127.0.0.1, or 0 for any that is free
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub port: u16,
+}
+
+#[derive(Args)]
+pub(super) struct Types {
+    #[arg(long, value_enum, ignore_case = true)]
+    pub lang: Language,
+    /// Write it to this file
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Only fail if this file is not what would be written
+    #[arg(long, value_name = "FILE", conflicts_with = "out")]
+    pub check: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Language {
+    #[value(alias = "ts")]
+    Typescript,
+    #[value(alias = "py")]
+    Python,
+}
+
+#[derive(Args)]
+pub(super) struct Why {
+    pub name: String,
+    /// The row; repeat it for each part of its key
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    pub key: Vec<String>,
+    /// An item or just its key, in plain JSON or in DynamoDB's
+    #[arg(long, value_name = "JSON", conflicts_with = "key")]
+    pub item: Option<String>,
+    /// The item's table, if its key does not tell
+    #[arg(long, value_name = "NAME", requires = "item")]
+    pub table: Option<String>,
+    /// List at most this many of the row's inputs
+    #[arg(long, value_name = "N", default_value_t = 100, conflicts_with = "item")]
+    pub limit: usize,
 }
 
 #[derive(Args)]
@@ -236,11 +323,13 @@ pub(super) struct Rows {
     /// [default: table, or jsonl with --json]
     #[arg(long, value_enum, ignore_case = true)]
     pub format: Option<Format>,
-    /// Print at most this many
+    /// Read and print at most this many
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
-    /// Only the group of a bucketed view, or the partition of an ordered one, with this value; repeat it for
-    /// each column
+    /// Print rows as they are read, in the store's own order
+    #[arg(long)]
+    pub unsorted: bool,
+    /// Only the row or the partition whose key starts with this value; repeat it for each part of the key
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
     pub key: Vec<String>,
     /// Only buckets from the one that holds this time

@@ -12,7 +12,7 @@ use crate::{App, Error, Item, Result, Value};
 /// How long a DynamoDB stream keeps a record.
 const RETENTION: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 
-fn state_name(state: HeldState) -> &'static str {
+pub(super) fn state_name(state: HeldState) -> &'static str {
     match state {
         HeldState::Halted => "halted",
         HeldState::Parked => "parked",

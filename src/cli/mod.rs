@@ -6,21 +6,28 @@ mod backfill;
 mod chart;
 mod check;
 mod deploy;
+mod dev;
 mod exit;
+mod explain;
 mod follow;
 mod held;
 mod jobs;
 mod lanes;
 mod manage;
 mod output;
+mod page;
 mod price;
 mod publishing;
 mod replay;
 mod rows;
+mod scratch;
 mod session;
 mod setup;
 mod signal;
+mod test;
+mod types;
 mod warnings;
+mod why;
 
 use std::process::ExitCode;
 
@@ -67,8 +74,15 @@ async fn dispatch(app: App, Arguments { command, options }: Arguments) -> Result
     let exit = match command {
         Command::Replay(replay) => replay::run(session, app, replay).await,
         Command::Rows(rows) => rows::run(session, app, rows).await,
-        Command::Init { example: true } => setup::example(session),
-        Command::Init { example: false } => manage::init(session, app).await,
+        Command::Dev(dev) => Box::pin(dev::run(session, dev)).await,
+        Command::Test { paths, update } => Box::pin(test::run(session, paths, update)).await,
+        Command::Types(types) => types::run(session, app, types),
+        Command::Why(why) => why::run(session, app, why).await,
+        Command::Explain { name } => explain::run(session, app, name.as_deref()),
+        Command::Ui(page) => page::run(session, app, page.port).await,
+        Command::Init { example: true, .. } => setup::write(session, &setup::EXAMPLE),
+        Command::Init { starter: true, .. } => setup::write(session, &setup::STARTER),
+        Command::Init { .. } => manage::init(session, app).await,
         Command::Completions { shell } => Ok(setup::completions(session, shell)),
         Command::Check { function } => check::run(session, app, function).await,
         Command::Deploy(deploy) => Ok(Box::pin(deploy::run(session, app, deploy)).await),

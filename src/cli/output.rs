@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, BufWriter, Stdout, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -33,9 +35,15 @@ impl Out {
         self.attempt(|out| writeln!(out, "{line}"));
     }
 
+    /// Sends on what has been printed. Gives false once nobody reads it.
+    pub fn flush(&self) -> bool {
+        self.attempt(Write::flush);
+        self.0.borrow().is_ok()
+    }
+
     /// A reader that has seen enough, such as `head`, is no failure.
     pub fn finish(&self) -> Result<()> {
-        self.attempt(Write::flush);
+        self.flush();
         match &*self.0.borrow() {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(Error::unavailable(format_args!("cannot print: {error}")))
@@ -166,6 +174,15 @@ pub(super) fn progress(length: Option<u64>) -> ProgressBar {
         bar.enable_steady_tick(Duration::from_millis(150));
     }
     bar
+}
+
+/// A user's file, in UTF-8 or UTF-16.
+pub(super) fn load(file: &Path) -> io::Result<String> {
+    io::read_to_string(crate::value::utf8(File::open(file)?)?)
+}
+
+pub(super) fn save(file: &Path, text: &str) -> Result<()> {
+    std::fs::write(file, text).map_err(|error| Error::misuse(format_args!("cannot be written: {error}")))
 }
 
 /// As in `1,234 rows`.

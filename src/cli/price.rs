@@ -20,7 +20,7 @@ pub(super) fn decimal(value: f64) -> Value {
 
 /// The units that some records took.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Price {
+pub(in crate::cli) struct Price {
     pub units: Units,
     pub records: u64,
 }

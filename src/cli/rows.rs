@@ -2,24 +2,24 @@
 
 use super::Exit;
 use super::args::{Format, Rows};
-use super::output::{columns_of, tell};
+use super::output::{columns_of, counted, tell};
 use super::session::{Session, Tables, stream_of, warn_unless_live};
 use crate::history::{Fill, Stretch};
-use crate::read::Order;
-use crate::registry::Definition;
+use crate::inspect::{key_names, resolve_key, select};
+use crate::read::{Order, Selection};
 use crate::registry::Role;
 use crate::spool::{Packed, Spool};
 use crate::value::Map;
-use crate::{App, Item, Result, Text, Value};
+use crate::{App, Engine, Item, Result, Text, Value};
 
+const PREVIEW_ROWS: usize = 5;
+/// A preview is not worth a walk through a large store.
+const PREVIEW_PAGES: usize = 2;
 /// A table is aligned in stretches of this many rows, so that memory stays bounded.
 const STRETCH: usize = 10_000;
 
-pub(super) async fn run(
-    session: &Session,
-    app: App,
-    Rows { name, format, limit, key, from, to, fill, chart, stream, at }: Rows,
-) -> Result<Exit> {
+pub(super) async fn run(session: &Session, app: App, options: Rows) -> Result<Exit> {
+    let Rows { name, format, limit, key, from, to, fill, chart, stream, at, unsorted } = options;
     let format = format.unwrap_or(if session.options.json { Format::Jsonl } else { Format::Table });
     if let Some((stream, version)) = stream.zip(at) {
         let engine = session.engine(app, Role::Inspector, Tables::Unread).await?;
@@ -27,90 +27,146 @@ pub(super) async fn run(
         if row.is_none() {
             tell("note", format_args!("there was no row after version {version}"));
         }
-        return print(session, format, None, row.into_iter().map(Ok));
+        return Printer::new(session, format, None).all(row.into_iter().map(Ok));
     }
-    let engine = session.bare_engine(app).await?;
-    let Definition { columns, ranking, series, .. } = engine.registry.definition(&name).await?;
-    let (columns, most) =
-        (columns.map(|names| names.into_iter().map(Text::from).collect()), limit.unwrap_or(usize::MAX));
-    warn_unless_live(&engine, &name).await?;
-    // Text that reads as a number, a boolean or null is taken for one, unless it is quoted as in JSON.
-    let key: Vec<_> = key.iter().map(|text| Value::from_json(text).unwrap_or_else(|_| text.into())).collect();
+    let engine = &session.bare_engine(app).await?;
+    let (definition, most) = (engine.registry.definition(&name).await?, limit.unwrap_or(usize::MAX));
+    let mut printer = Printer::new(session, format, definition.column_names());
+    warn_unless_live(engine, &name).await?;
     let is_by_time = from.is_some() || to.is_some() || fill.is_some() || chart.is_some();
-    let rows = if is_by_time || (!key.is_empty() && ranking.is_none()) {
-        let stretch = Stretch::default()
-            .fill(fill.map_or(if chart.is_some() { Fill::Null } else { Fill::Omit }, Fill::from));
-        let stretch = to.into_iter().fold(from.into_iter().fold(stretch, Stretch::from), Stretch::to);
-        let mut rows = engine.series(&name, &if key.is_empty() { stretch } else { stretch.key(key) }).await?;
-        rows.truncate(most);
-        rows
-    } else if !key.is_empty()
-        || (limit.is_some() && ranking.is_some_and(|ranking| !ranking.is_within_partition))
-    {
-        engine.top(&name, &key, most).await?
-    } else {
-        return print(
-            session,
-            format,
-            columns,
-            engine.reader().list(&name, usize::MAX, Order::Ranked).await?.take(most),
-        );
-    };
-    match chart.zip(series) {
-        Some((column, series)) => {
-            super::chart::draw(&session.out, &series, &rows, column.as_deref()).map(|()| Exit::Done)
-        }
-        None => print(session, format, columns, rows.into_iter().map(Ok)),
+    if key.is_empty() && limit.is_none() && !unsorted && !is_by_time {
+        return printer.all(engine.reader().list(&name, usize::MAX, Order::Ranked).await?);
     }
+    let shape = session.running(engine, &name).await?.find(&name).map(|stage| stage.outline.shape());
+    let view = (&*name, shape.as_ref());
+    if is_by_time {
+        let fill = fill.map_or(if chart.is_some() { Fill::Null } else { Fill::Omit }, Fill::from);
+        let mut stretch = to
+            .into_iter()
+            .fold(from.into_iter().fold(Stretch::default().fill(fill), Stretch::from), Stretch::to);
+        if !key.is_empty() {
+            stretch = stretch.key(resolve_key(engine.reader(), view, &key).await?.values);
+        }
+        let mut rows = engine.series(&name, &stretch).await?;
+        rows.truncate(most);
+        return match chart.zip(definition.series) {
+            Some((column, series)) => {
+                super::chart::draw(&session.out, &series, &rows, column.as_deref()).map(|()| Exit::Done)
+            }
+            None => printer.all(rows.into_iter().map(Ok)),
+        };
+    }
+    let selection = select(engine.reader(), view, &key).await?;
+    let is_whole_key = matches!(&selection, Selection::Key(prefix) if prefix.is_whole);
+    let (mut pages, mut left) = (engine.reader().pages(&name, selection).await?, most);
+    while left > 0
+        && session.out.flush()
+        && let Some(page) = pages.next(left).await?
+    {
+        for (_, row) in page.into_iter().take(left) {
+            left -= 1;
+            printer.row(row)?;
+        }
+    }
+    if left == most && most > 0 && !key.is_empty() {
+        let parts = shape
+            .filter(|_| !is_whole_key)
+            .map(|shape| format!("; the key of `{name}` is {}", key_names(&shape)));
+        tell("note", format_args!("no row has that key{}", parts.unwrap_or_default()));
+    }
+    printer.finish()
 }
 
-fn print(
-    session: &Session,
+/// A projection's first rows under a heading. `more` says where the others are.
+pub(super) async fn preview(session: &Session, engine: &Engine, name: &str, more: &str) -> Result<()> {
+    let mut rows = engine.reader().list(name, PREVIEW_PAGES, Order::Ranked).await?;
+    let shown = rows.by_ref().take(PREVIEW_ROWS).collect::<Result<Vec<_>>>()?;
+    let has_more = !rows.is_whole || rows.count > shown.len() as u64;
+    let (least, more) = (
+        if rows.is_whole { "" } else { "at least " },
+        if has_more { format!(" ({more})") } else { String::new() },
+    );
+    session.out.line(format_args!("\n{name}: {least}{}{more}", counted(rows.count, "row")));
+    if !shown.is_empty() {
+        session.out.table(rows.columns.as_deref(), &shown);
+    }
+    Ok(())
+}
+
+/// Prints each row as soon as its format allows.
+struct Printer<'a> {
+    session: &'a Session,
     format: Format,
     columns: Option<Vec<Text>>,
-    mut rows: impl Iterator<Item = Result<Item>>,
-) -> Result<Exit> {
-    let out = &session.out;
-    match (format, columns) {
-        (Format::Jsonl, _) => rows.try_for_each(|row| row.map(|row| out.line(row)))?,
-        (Format::Table, columns) => {
-            let mut rows = rows.peekable();
-            loop {
-                out.table(columns.as_deref(), &rows.by_ref().take(STRETCH).collect::<Result<Vec<_>>>()?);
-                if rows.peek().is_none() {
-                    break;
-                }
-                out.line("");
-            }
-        }
-        (Format::Csv, Some(columns)) => csv(session, &columns, rows)?,
-        // The header needs every row's names, so the rows wait on disk until all are known.
-        (Format::Csv, None) => {
-            let (spool, mut names) = (Spool::default(), indexmap::IndexSet::new());
-            for row in rows {
-                let row = row?;
-                names.extend(columns_of([&row]));
-                spool.push("", &Packed(row))?;
-            }
-            let mut rows = spool.into_groups()?;
-            rows.next_group()?;
-            csv(
-                session,
-                &Vec::from_iter(names),
-                std::iter::from_fn(|| rows.next_item().transpose()).map(|row| row.map(|Packed(row)| row)),
-            )?;
-        }
-    }
-    Ok(Exit::Done)
+    /// The rows of a table that wait to be aligned.
+    stretch: Vec<Item>,
+    /// With no declared columns, the header of CSV needs every row's names. The rows wait on disk until then.
+    spool: Spool<Packed>,
+    names: indexmap::IndexSet<Text>,
+    has_begun: bool,
 }
 
-fn csv(session: &Session, columns: &[Text], mut rows: impl Iterator<Item = Result<Item>>) -> Result<()> {
-    if !columns.is_empty() {
-        session.out.csv(columns.iter().cloned().map(Value::from).collect::<Vec<_>>().iter());
+impl<'a> Printer<'a> {
+    fn new(session: &'a Session, format: Format, columns: Option<Vec<Text>>) -> Self {
+        let (stretch, spool, names) = Default::default();
+        Self { session, format, columns, stretch, spool, names, has_begun: false }
     }
-    rows.try_for_each(|row| {
-        let row: Map<_, _> = row?.into_iter().collect();
-        session.out.csv(columns.iter().map(|name| row.get(name).unwrap_or(&Value::Null)));
+
+    fn all(mut self, mut rows: impl Iterator<Item = Result<Item>>) -> Result<Exit> {
+        rows.try_for_each(|row| self.row(row?))?;
+        self.finish()
+    }
+
+    fn row(&mut self, row: Item) -> Result<()> {
+        match (self.format, &self.columns) {
+            (Format::Jsonl, _) => self.session.out.line(row),
+            (Format::Table, _) => {
+                if self.stretch.len() == STRETCH {
+                    self.print_stretch();
+                    self.session.out.line("");
+                }
+                self.stretch.push(row);
+            }
+            (Format::Csv, None) => {
+                self.names.extend(columns_of([&row]));
+                self.spool.push("", &Packed(row))?;
+            }
+            (Format::Csv, Some(_)) => {
+                self.begin_csv();
+                let row: Map<_, _> = row.into_iter().collect();
+                self.session
+                    .out
+                    .csv(self.columns.iter().flatten().map(|name| row.get(name).unwrap_or(&Value::Null)));
+            }
+        }
         Ok(())
-    })
+    }
+
+    fn print_stretch(&mut self) {
+        self.session.out.table(self.columns.as_deref(), &std::mem::take(&mut self.stretch));
+    }
+
+    fn begin_csv(&mut self) {
+        if let Some(columns) = self.columns.as_ref().filter(|columns| !self.has_begun && !columns.is_empty())
+        {
+            self.session.out.csv(Vec::from_iter(columns.iter().cloned().map(Value::from)).iter());
+        }
+        self.has_begun = true;
+    }
+
+    fn finish(mut self) -> Result<Exit> {
+        match (self.format, &self.columns) {
+            (Format::Jsonl, _) => {}
+            (Format::Table, _) => self.print_stretch(),
+            (Format::Csv, Some(_)) => self.begin_csv(),
+            (Format::Csv, None) => {
+                let mut rows = self.spool.into_groups()?;
+                rows.next_group()?;
+                let rows =
+                    std::iter::from_fn(|| rows.next_item().transpose()).map(|row| row.map(|Packed(row)| row));
+                return Self::new(self.session, Format::Csv, Some(Vec::from_iter(self.names))).all(rows);
+            }
+        }
+        Ok(Exit::Done)
+    }
 }

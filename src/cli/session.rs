@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,9 @@ use super::output::{Out, ask, escape, tell};
 use super::publishing::Publishing;
 use crate::config::{Config, Settings};
 use crate::history::State;
+use crate::inspect::Running;
 use crate::journal::PostgresJournal;
+use crate::plan::{Outline, ViewDef, outlines};
 use crate::projection::{next_of, replaced_by};
 use crate::registry::Role;
 use crate::store::Store;
@@ -53,6 +56,29 @@ impl Session {
             return Err(Error::misuse("the views file has no CREATE VIEW in it, or none that is stored"));
         }
         app.check().map(|()| app)
+    }
+
+    pub fn views_file(&self) -> PathBuf {
+        self.options.views.as_ref().filter(|path| !path.is_empty()).map_or("views.sql".into(), PathBuf::from)
+    }
+
+    /// The app's SQL views as they are written, whatever any store has.
+    pub fn sql_views(&self, app: App) -> Result<Vec<Arc<Outline>>> {
+        let app = self.with_views(app)?;
+        app.check_doubts()?;
+        let mut views = outlines(app.views);
+        views.retain(|view| !view.stage.is_hidden());
+        if views.is_empty() {
+            return Err(Error::misuse(
+                "this is for views in SQL, and the app has none; name a file with --views",
+            ));
+        }
+        Ok(views)
+    }
+
+    /// One view as the store runs it, with all that it reads.
+    pub async fn running(&self, engine: &Engine, name: &str) -> Result<Running> {
+        Running::load(&engine.records, |view| view == name, || stages_in(&self.views_file())).await
     }
 
     /// An engine that has checked its definitions. Unless it is only to inspect, the store is created.
@@ -137,6 +163,11 @@ impl Session {
         }
         ask(question).then_some(()).ok_or_else(|| Error::misuse("nothing was changed"))
     }
+}
+
+/// For a store that lacks its views' SQL. A file that is missing or broken has no stages to offer.
+pub(super) fn stages_in(file: &Path) -> Vec<ViewDef> {
+    App::new().sql_file(file).map(|app| app.views).unwrap_or_default()
 }
 
 /// A projection's state and the reason for it, or `None` if the store does not have it.

@@ -1,4 +1,4 @@
-//! `init --example` and `completions`: what a new installation starts with.
+//! `init --example`, `init --starter` and `completions`: what a new installation starts with.
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -10,12 +10,33 @@ use super::args::Arguments;
 use super::session::Session;
 use crate::{Error, Item, Result};
 
-const VIEWS: &str = include_str!("../../examples/single-table/views.sql");
-const FEED: &str = include_str!("../../examples/single-table/feed.jsonl");
+/// The files that a project starts with. The first is the views file.
+pub(super) struct Template {
+    /// Each file's name in JSON, its name in the folder, and its text.
+    files: &'static [(&'static str, &'static str, &'static str)],
+    next: &'static str,
+}
 
-pub(super) fn example(session: &Session) -> Result<Exit> {
-    let named = session.options.views.as_ref().filter(|path| !path.is_empty());
-    let files = [(named.map_or("views.sql".into(), PathBuf::from), VIEWS), ("feed.jsonl".into(), FEED)];
+pub(super) const EXAMPLE: Template = Template {
+    files: &[
+        ("views", "views.sql", include_str!("../../examples/single-table/views.sql")),
+        ("feed", "feed.jsonl", include_str!("../../examples/single-table/feed.jsonl")),
+    ],
+    next: "rowfold replay feed.jsonl",
+};
+
+pub(super) const STARTER: Template = Template {
+    files: &[
+        ("views", "views.sql", include_str!("../../examples/starter/views.sql")),
+        ("items", "items.jsonl", include_str!("../../examples/starter/items.jsonl")),
+        ("test", "views.test", include_str!("../../examples/starter/views.test")),
+    ],
+    next: "rowfold dev items.jsonl",
+};
+
+pub(super) fn write(session: &Session, template: &Template) -> Result<Exit> {
+    let mut files = Vec::from_iter(template.files.iter().map(|(_, name, text)| (PathBuf::from(name), *text)));
+    files[0].0 = session.views_file();
     let is_other =
         |(path, text): &&(PathBuf, &str)| std::fs::read(path).is_ok_and(|found| found != text.as_bytes());
     if let Some((path, _)) = files.iter().find(is_other) {
@@ -32,10 +53,14 @@ pub(super) fn example(session: &Session) -> Result<Exit> {
             _ => {}
         }
     }
-    let [views, feed] = files.map(|(path, _)| path.display().to_string());
-    let option = named.map_or(String::new(), |_| format!(" --views {views}"));
-    let sentence = format!("Wrote {views} and {feed}. Next: rowfold replay {feed}{option}");
-    session.say(Item::new().with("views", views).with("feed", feed), sentence);
+    let mut names = Vec::from_iter(files.iter().map(|(path, _)| path.display().to_string()));
+    let result =
+        template.files.iter().zip(&names).map(|((label, ..), name)| (*label, name)).collect::<Item>();
+    let is_named = session.options.views.as_ref().is_some_and(|path| !path.is_empty());
+    let option = if is_named { format!(" --views {}", names[0]) } else { String::new() };
+    let last = names.pop().unwrap_or_default();
+    session
+        .say(result, format_args!("Wrote {} and {last}. Next: {}{option}", names.join(", "), template.next));
     Ok(Exit::Done)
 }
 

@@ -30,14 +30,20 @@ pub(super) fn warn_of_the_text(engine: &Engine) {
         .for_each(|(name, finding)| tell("warning", format_args!("`{name}`: {}", finding.message)));
 }
 
-/// Says what the items so far have shown.
+/// What the items so far have shown, with each view's name. Each thing is given once.
+pub(super) fn of_the_items(engine: &Engine) -> impl Iterator<Item = (&str, String)> {
+    engine.app.views.iter().flat_map(|view| {
+        view.survey.take_warnings(1).into_iter().map(|warning| (view_of(&view.name), warning))
+    })
+}
+
 pub(super) fn warn_of_the_items(engine: &Engine) {
-    for view in &engine.app.views {
-        view.survey
-            .take_warnings(1)
-            .iter()
-            .for_each(|warning| tell("warning", format_args!("`{}`: {warning}", view_of(&view.name))));
-    }
+    of_the_items(engine).for_each(|(name, warning)| tell("warning", format_args!("`{name}`: {warning}")));
+}
+
+pub(super) fn of_an_unread_table(table: &str, records: u64) -> String {
+    let records = counted(records, "record");
+    format!("passed over {records} of `{table}`, which nothing reads; to bind it, add --source NAME={table}")
 }
 
 /// Runs the views over some of their tables' items, and says what that shows.

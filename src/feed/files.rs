@@ -47,7 +47,7 @@ pub(crate) fn open(path: &Path) -> Result<Box<dyn Read>> {
 }
 
 /// Gzip is told by its first bytes, since standard input has no name.
-fn text<'a>(mut bytes: impl Read + 'a) -> io::Result<impl Read + 'a> {
+pub(super) fn text<'a>(mut bytes: impl Read + 'a) -> io::Result<impl Read + 'a> {
     let mut start = Vec::new();
     bytes.by_ref().take(2).read_to_end(&mut start)?;
     let (is_gzip, whole) = (start == b"\x1f\x8b", Cursor::new(start).chain(bytes));

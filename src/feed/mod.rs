@@ -12,6 +12,8 @@ mod input;
 mod position;
 mod record;
 #[cfg(feature = "cli")]
+pub(crate) mod sample;
+#[cfg(feature = "cli")]
 pub(crate) mod shards;
 
 #[cfg(feature = "cli")]

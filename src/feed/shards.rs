@@ -26,8 +26,11 @@ pub(crate) struct Shard {
     pub parent: Option<String>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) enum Start<'a> {
     Oldest,
+    /// After all that the shard has now.
+    Latest,
     At(&'a str),
     After(&'a str),
 }
@@ -75,6 +78,7 @@ impl Stream {
     pub async fn iterator(&self, shard: &str, start: Start<'_>) -> Result<Option<String>> {
         let (kind, sequence) = match start {
             Start::Oldest => (ShardIteratorType::TrimHorizon, None),
+            Start::Latest => (ShardIteratorType::Latest, None),
             Start::At(sequence) => (ShardIteratorType::AtSequenceNumber, Some(sequence.into())),
             Start::After(sequence) => (ShardIteratorType::AfterSequenceNumber, Some(sequence.into())),
         };

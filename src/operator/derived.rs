@@ -66,6 +66,14 @@ pub(crate) struct Source<'a> {
 pub(crate) trait DerivedRows: Sync {
     /// Starts on the rows that these tasks leave out of date. Their commits must have ended.
     fn derive<'a>(&'a self, source: Source<'a>, tasks: &[Outdated]) -> Result<Box<dyn Derivation + 'a>>;
+
+    /// The key of the row that a contribution to this parent has for its own.
+    fn row_of_input(&self, parent: &RowKey, payload: &[u8], item_id: u64) -> Result<RowKey>;
+
+    /// Of all a parent's contributions, each a payload and an item's id, those that one row is worked out from.
+    fn inputs_of_row(&self, _parent: &RowKey, _row: &RowKey, all: &[(&[u8], u64)]) -> Result<Vec<usize>> {
+        Ok(Vec::from_iter(0..all.len()))
+    }
 }
 
 /// Gives the rows that are out of date, in the order of their members.

@@ -114,6 +114,10 @@ impl Accumulator for Parent {
 }
 
 impl DerivedRows for Percentiles {
+    fn row_of_input(&self, parent: &RowKey, _: &[u8], _: u64) -> Result<RowKey> {
+        Ok(results_of(parent))
+    }
+
     fn derive<'a>(&'a self, source: Source<'a>, tasks: &[Outdated]) -> Result<Box<dyn Derivation + 'a>> {
         let mut cache = Cache::read(source.parent.cache).unwrap_or_default();
         if tasks.iter().any(|task| cache.may_have_missed(task)) {

@@ -167,7 +167,7 @@ impl Branch {
         self.with_input(item, |input| self.rejected(0, input, reason))
     }
 
-    fn with_input<T>(
+    pub(super) fn with_input<T>(
         &self,
         DerivedItem { keys, row, right }: DerivedItem<'_>,
         act: impl FnOnce(&Input<'_>) -> T,

@@ -70,6 +70,8 @@ fn of_stage(LoweredStage { stage, branches }: LoweredStage) -> ViewDef {
         correction: correction(&stage),
         sql: None,
         version: Version::Only,
+        plan: Some(stage),
+        declaration: None,
     }
 }
 

@@ -10,6 +10,7 @@
 //!   another.
 //! - A [`ViewDef`] is one stage, for SQL and Rust alike. It does not say what kind of view it is. Other
 //!   modules ask its operator what it needs, such as side state or derived rows.
+//! - An [`Outline`] puts a SQL stage back into its author's terms, for the commands that explain it.
 
 mod aggregate;
 mod branch;
@@ -19,6 +20,7 @@ mod compile;
 mod definition;
 mod each;
 mod eval;
+mod evidence;
 mod expr;
 mod function;
 mod identity;
@@ -28,15 +30,19 @@ mod logical;
 mod lower;
 mod mapper;
 mod optimize;
+mod outline;
+mod readable;
 mod relation;
 mod rust;
 mod scalar;
 mod schema;
 mod select;
+mod shape;
 mod sql_text;
 mod stage;
 mod survey;
 mod timing;
+mod typing;
 mod view;
 
 pub(crate) use aggregate::AggregateCall;
@@ -53,10 +59,12 @@ pub(crate) use logical::{
     built_in,
 };
 pub(crate) use lower::SLOTS_IN_A_PAGE;
+pub(crate) use outline::{Outline, Way, outlines};
 pub(crate) use relation::{Relation, Relations};
 pub(crate) use rust::{rust_view, rust_view_over};
 pub(crate) use schema::{KeyNames, KeyTest, Series};
 pub(crate) use select::{Rows, Select, WindowSpec};
+pub(crate) use shape::{Declaration, Field, FieldType, Shape, Top};
 pub(crate) use sql_text::{IsTable, Recompile, SqlText, Statement};
 pub(crate) use view::Version;
 pub(crate) use view::{Prepare, ViewDef};

@@ -131,6 +131,8 @@ fn stage<V: View>(view: Arc<V>) -> ViewDef {
         correction: 0,
         sql: None,
         version: Version::Only,
+        plan: None,
+        declaration: None,
         name,
         table,
         definition,

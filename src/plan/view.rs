@@ -7,7 +7,9 @@ use super::branch::Branch;
 use super::expr::RECORD_TIME;
 use super::lint::Finding;
 use super::schema::{KeyTest, Schema};
+use super::shape::Declaration;
 use super::sql_text::SqlText;
+use super::stage::Stage;
 use super::survey::Survey;
 use super::timing::{Times, Timing};
 use crate::operator::{Contribution, Emitter, Mapped, Mapper, Operator};
@@ -51,6 +53,10 @@ pub(crate) struct ViewDef {
     /// On the last stage of a SQL view.
     pub sql: Option<SqlText<Self>>,
     pub version: Version,
+    /// For a stage of a SQL view: what it was compiled from.
+    pub(super) plan: Option<Arc<Stage>>,
+    /// For a stage that reads a table, if the SQL declares that.
+    pub declaration: Option<Arc<Declaration>>,
 }
 
 /// While a view is replaced, an app has the stages of both definitions, under the same names.
@@ -135,6 +141,8 @@ impl ViewDef {
 
     /// Has the view see each item as `prepare` gives it. Nothing is then known of what it reads.
     pub fn prepared(mut self, revision: u32, prepare: Prepare) -> Self {
+        // The SQL then speaks of what `prepare` gives, and no longer of the table's items.
+        self.plan = None;
         self.definition = format!("(prepared (revision {revision}) {})", self.definition);
         self.input =
             ViewInput { attributes: None, key_tests: Vec::new(), prepare: Some(prepare), ..self.input };

@@ -1,5 +1,6 @@
 //! The engine's methods for reading.
 
+use super::pages::Selection;
 use super::rows::{Order, RowReader};
 use super::series::Stretch;
 use crate::{Engine, Item, Result, Value};
@@ -18,7 +19,8 @@ impl Engine {
     /// The first rows of a view with `ORDER BY`, read from its index. `partition` is the values of its
     /// partition columns if it is ordered within those, and otherwise empty.
     pub async fn top(&self, name: &str, partition: &[Value], limit: usize) -> Result<Vec<Item>> {
-        self.reader().top(name, partition, limit).await
+        let rows = self.reader().pages(name, Selection::Top(partition.into())).await?.take(limit).await?;
+        Ok(rows.into_iter().map(|(_, row)| row).collect())
     }
 
     /// A bucketed view's rows in a stretch of time, group by group. The app need not have the view.

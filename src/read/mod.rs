@@ -5,9 +5,11 @@
 
 mod api;
 mod fill;
+mod pages;
 mod rows;
 mod series;
 
 pub use fill::Fill;
-pub(crate) use rows::Order;
+pub(crate) use pages::{KeyPrefix, Selection};
+pub(crate) use rows::{Order, RowReader};
 pub use series::Stretch;

@@ -4,11 +4,9 @@ use crate::projection::is_internal;
 use crate::records::{Pause, Records, format};
 use crate::registry::Registry;
 use crate::spool::{Groups, Packed, Spool};
-use crate::store::{Range, Space};
-use crate::value::{encode_parts, natural_order};
-use crate::{Error, Item, Result, Text, Value};
-
-const LARGEST_PAGE: usize = 1000;
+use crate::store::Space;
+use crate::value::natural_order;
+use crate::{Item, Result, Text};
 
 #[derive(Clone, Copy)]
 pub(crate) struct RowReader<'a> {
@@ -94,33 +92,5 @@ impl RowReader<'_> {
             is_whole: listing.has_ended(),
             sorted: spool.into_groups()?,
         }))
-    }
-
-    pub async fn top(self, name: &str, partition: &[Value], limit: usize) -> Result<Vec<Item>> {
-        let definition = self.registry.definition(name).await?;
-        let ranking = definition
-            .ranking
-            .as_ref()
-            .ok_or_else(|| Error::misuse(format_args!("`{name}` has no ORDER BY")))?;
-        if !ranking.is_within_partition && !partition.is_empty() {
-            return Err(Error::misuse(format_args!(
-                "`{name}` is ordered overall, and not within partitions"
-            )));
-        }
-        let copies = ranking.partition(name, &encode_parts(name, partition)?);
-        let (mut pages, columns, mut rows) = (
-            self.records.range(Range::new(Space::Rows, copies)),
-            definition.column_names().filter(|_| !definition.is_mixed),
-            Vec::new(),
-        );
-        while rows.len() < limit {
-            pages.range.limit = (limit - rows.len()).min(LARGEST_PAGE);
-            let Some(page) = pages.next().await? else { break };
-            for (address, row) in page {
-                format::refuse_newer(&address, &row)?;
-                rows.push(declared(row.columns.clone(), columns.as_deref()));
-            }
-        }
-        Ok(rows)
     }
 }

@@ -8,9 +8,8 @@ use sqlparser::tokenizer::{Location, TokenWithSpan};
 
 use super::location::refuse;
 use super::scope::Outer;
-use super::table::Declaration;
 use super::words::Words;
-use crate::plan::{Finding, Node, Relation, StoredView};
+use crate::plan::{Declaration, Finding, Node, Relation, StoredView};
 use crate::value::Map;
 use crate::{Error, Result, Text};
 
@@ -18,7 +17,7 @@ const MOST_NESTED_QUERIES: usize = 32;
 
 /// What an earlier statement has made of a name.
 pub(super) enum Definition {
-    Table(Declaration),
+    Table(Arc<Declaration>),
     Stored(Arc<StoredView>),
     /// It is bound anew wherever it is read.
     Unstored(Box<ast::CreateView>, Vec<TokenWithSpan>),

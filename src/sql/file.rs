@@ -42,7 +42,7 @@ pub(crate) fn compile_file(text: &str) -> Result<(Vec<Compiled>, Vec<plan::State
                         format_args!("the table `{name}` is declared twice"),
                     ));
                 }
-                (name, Some(Definition::Table(declaration)))
+                (name, Some(Definition::Table(declaration.into())))
             }
             _ => {
                 return Err(refuse(
@@ -104,8 +104,14 @@ fn define_view(
             .ok()?;
         stages.pop().filter(|own| !own.is_derived())
     });
+    let declared = |mut stage: ViewDef| {
+        if let Some((Definition::Table(table), _)) = definitions.before().find(&stage.table) {
+            stage.declaration = Some(table.clone());
+        }
+        stage
+    };
     let (stages, stored) = match result {
-        Ok((stages, stored)) => (Ok(stages), Some(stored)),
+        Ok((stages, stored)) => (Ok(Vec::from_iter(stages.into_iter().map(declared))), Some(stored)),
         Err(error) if of_a_table.is_some() => (Err(error), None),
         Err(error) => return Err(error),
     };

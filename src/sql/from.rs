@@ -330,7 +330,8 @@ impl Env<'_> {
                 (table, Vec::new(), true, None)
             }
             Some((Definition::Table(declared), _)) => {
-                (table, untyped(&declared.columns), false, declared.key.as_deref().map(untyped))
+                let names = Vec::from_iter(declared.columns.iter().map(|column| Text::from(&column.name)));
+                (table, untyped(&names), false, declared.key.as_deref().map(untyped))
             }
             Some((Definition::Unstored(view, tokens), earlier)) => {
                 let env = Env { depth: self.depth, ..Env::new(self.shared, earlier, Words(tokens)) };

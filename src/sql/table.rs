@@ -5,12 +5,8 @@ use sqlparser::ast::{self, Spanned};
 use super::clauses::single_name;
 use super::location::{known_or, refuse};
 use super::words::Words;
+use crate::plan::{Declaration, Field, FieldType};
 use crate::{Result, Text};
-
-pub(super) struct Declaration {
-    pub columns: Vec<Text>,
-    pub key: Option<Vec<Text>>,
-}
 
 pub(super) fn declare(table: &ast::CreateTable, words: Words<'_>) -> Result<(Text, Declaration)> {
     const ONLY: &str = "CREATE TABLE only declares a source, by its columns, their types and a PRIMARY KEY";
@@ -61,8 +57,30 @@ pub(super) fn declare(table: &ast::CreateTable, words: Words<'_>) -> Result<(Tex
         "PRIMARY",
         "a table has one PRIMARY KEY; list its columns, as in PRIMARY KEY (a, b)",
     )])?;
-    Ok((
-        single_name(&table.name, words.start())?.into(),
-        Declaration { columns: Vec::from_iter(columns), key: keys.pop() },
-    ))
+    let key = keys.pop();
+    let field = |ast::ColumnDef { name, data_type, options }: &ast::ColumnDef| {
+        let is_required = options.iter().any(|option| option.option == ast::ColumnOption::NotNull)
+            || key.iter().flatten().any(|part| *part == name.value);
+        Field { is_nullable: !is_required, ..Field::new(&name.value, field_type(data_type)) }
+    };
+    let columns = table.columns.iter().map(field).collect();
+    Ok((single_name(&table.name, words.start())?.into(), Declaration { columns, key }))
+}
+
+/// How DynamoDB holds a value of a SQL type. A time is a string in the spelling of whoever wrote it.
+fn field_type(declared: &ast::DataType) -> FieldType {
+    let written = declared.to_string().to_ascii_uppercase();
+    match written.split(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default() {
+        _ if matches!(declared, ast::DataType::Array(_)) => FieldType::List,
+        "TEXT" | "STRING" | "VARCHAR" | "CHAR" | "CHARACTER" | "NVARCHAR" | "UUID" | "DATE" | "TIME"
+        | "DATETIME" | "TIMESTAMP" | "TIMESTAMPTZ" => FieldType::String,
+        "TINYINT" | "SMALLINT" | "INT" | "INTEGER" | "INT2" | "INT4" => FieldType::Integer,
+        "BIGINT" | "INT8" | "HUGEINT" | "DECIMAL" | "NUMERIC" | "NUMBER" | "FLOAT" | "FLOAT4" | "FLOAT8"
+        | "REAL" | "DOUBLE" => FieldType::Number,
+        "BOOL" | "BOOLEAN" => FieldType::Boolean,
+        "BYTEA" | "BYTES" | "BLOB" | "BINARY" | "VARBINARY" => FieldType::Binary,
+        "LIST" | "ARRAY" => FieldType::List,
+        "MAP" | "STRUCT" => FieldType::Map,
+        _ => FieldType::Any,
+    }
 }

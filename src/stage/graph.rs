@@ -10,7 +10,7 @@ use crate::store::{Action, Address, Write};
 use crate::{App, Result};
 
 /// The partition of an index whose join key is NULL. Its rows match none.
-pub(super) const NO_JOIN_KEY: &str = "#!";
+pub(crate) const NO_JOIN_KEY: &str = "#!";
 
 /// Stages are known by their places in the app, where each comes after those that it reads.
 pub(crate) struct Graph {

@@ -33,6 +33,7 @@ pub(crate) use derived::{DerivedItems, Page};
 pub(crate) use failures::FailurePolicy;
 pub use failures::OnPoison;
 pub(crate) use folds::Stream;
+pub(crate) use graph::NO_JOIN_KEY;
 pub(crate) use pending::{PendingWork, discard_dead_work};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use registrar::Registrar;

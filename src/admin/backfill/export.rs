@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -46,8 +46,10 @@ enum Place {
     S3 { client: aws_sdk_s3::Client, bucket: String, prefix: String },
 }
 
-pub(super) struct Export {
+pub(crate) struct Export {
     pub id: String,
+    /// The real name of its table.
+    pub table: String,
     time: Timestamp,
     place: Place,
     key_names: Vec<String>,
@@ -117,7 +119,15 @@ impl Place {
 }
 
 impl Export {
-    pub async fn open(location: &str, table: &str, key_names: Vec<String>) -> Result<Self> {
+    /// Whether a path is meant as an export's.
+    pub fn is_at(location: &str) -> bool {
+        location.starts_with("s3://")
+            || location.ends_with(SUMMARY)
+            || Path::new(location).join(SUMMARY).exists()
+    }
+
+    /// With `table`, an export of any other is refused.
+    pub async fn open(location: &str, table: Option<&str>, key_names: Vec<String>) -> Result<Self> {
         let place = Place::new(location).await?;
         let hint = |error: Error| {
             Error::new(
@@ -141,9 +151,8 @@ impl Export {
         if summary.output_format.is_some_and(|format| format != "DYNAMODB_JSON") {
             return refuse("only the format DYNAMODB_JSON can be read; export again in that");
         }
-        if let Some(other) =
-            crate::feed::split_arn(&summary.table_arn).0.filter(|exported| *exported != table)
-        {
+        let exported = crate::feed::split_arn(&summary.table_arn).0;
+        if let Some((other, table)) = exported.zip(table).filter(|(exported, table)| exported != table) {
             return refuse(&format!(
                 "this is an export of `{other}`, and the view reads `{table}`; bind it with --source"
             ));
@@ -158,7 +167,8 @@ impl Export {
                 place.fault(FILES, format_args!("it lists {listed} items, and the summary says {count}"))
             );
         }
-        Ok(Self { id: summary.export_arn, time, place, key_names, files, open: None })
+        let table = exported.unwrap_or_default().into();
+        Ok(Self { id: summary.export_arn, table, time, place, key_names, files, open: None })
     }
 
     /// Changes from before a view was added, or from before it missed some, may never come by the

@@ -23,6 +23,8 @@ mod stages;
 mod steps;
 mod switch;
 
+#[cfg(feature = "cli")]
+pub(crate) use export::Export;
 #[cfg(feature = "lambda")]
 pub(crate) use options::Steps;
 pub use options::{Backfill, Backfilled};

@@ -57,7 +57,7 @@ impl<'a> Run<'a> {
         let (upstream, table) = (self.parts.upstream, self.parts.router.table_of(view));
         let tables = upstream.tables()?;
         let key_names = upstream.env.retry(|| tables.key_names(&table.real_name)).await?;
-        let export = super::export::Export::open(location, &table.real_name, key_names).await?;
+        let export = super::export::Export::open(location, Some(&table.real_name), key_names).await?;
         for Stage { generation, .. } in stages {
             let flags =
                 self.parts.registry.flags(*generation, &[Flag::Incomplete, Flag::NeedsRepair]).await?;

@@ -7,14 +7,11 @@ use indicatif::HumanCount;
 
 use crate::cli::output::{counted, tell};
 use crate::cli::price::{Price, by_projection, decimal, dollars, total, units_item};
+use crate::cli::rows::preview;
 use crate::cli::session::{Session, warn_unless_live};
-use crate::read::Order;
+use crate::cli::warnings::of_an_unread_table;
 use crate::store::Bill;
 use crate::{Counts, Engine, Item, Report, Result, Text};
-
-const PREVIEW_ROWS: usize = 5;
-/// A preview is not worth a walk through a large store.
-const PREVIEW_PAGES: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Totals {
@@ -46,13 +43,7 @@ pub(super) async fn print(
     let (out, Counts { applied, duplicate, overtaken, ignored, rejected, parked, failed, edited_events, .. }) =
         (&session.out, totals.counts);
     for (table, count) in &totals.unread {
-        let records = counted(*count, "record");
-        tell(
-            "warning",
-            format_args!(
-                "passed over {records} of `{table}`, which nothing reads; to bind it, add --source NAME={table}"
-            ),
-        );
+        tell("warning", of_an_unread_table(table, *count));
     }
     if let count @ 1.. = totals.counts.ordered_by_time {
         let items = counted(count, "item");
@@ -150,18 +141,7 @@ pub(super) async fn print(
         }
     }
     for name in engine.app.names() {
-        let mut rows = engine.reader().list(name, PREVIEW_PAGES, Order::Ranked).await?;
-        let shown = rows.by_ref().take(PREVIEW_ROWS).collect::<Result<Vec<_>>>()?;
-        let has_more = !rows.is_whole || rows.count > shown.len() as u64;
-        let hint = if has_more { format!(" (`rowfold rows {name}` prints them all)") } else { String::new() };
-        out.line(format_args!(
-            "\n{name}: {}{}{hint}",
-            if rows.is_whole { "" } else { "at least " },
-            counted(rows.count, "row")
-        ));
-        if !shown.is_empty() {
-            out.table(rows.columns.as_deref(), &shown);
-        }
+        preview(session, engine, name, &format!("`rowfold rows {name}` prints them all")).await?;
     }
     Ok(())
 }

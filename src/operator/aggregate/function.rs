@@ -8,6 +8,7 @@ use super::state::AggregateState;
 use super::sum::{self, Sum, SumResult};
 use super::variance::{self, Variance};
 use crate::value::codec::{self, Reader};
+use crate::value::decode_parts;
 use crate::{Error, Result, Text, Value};
 
 /// One aggregate of a view, as its operator sees it.
@@ -121,6 +122,17 @@ impl AggregateFunction {
             }
         }
         Ok(())
+    }
+
+    /// The value that an input was made of, for people to read. A count's is 1.
+    pub fn value_of_input(self, input: Value) -> Value {
+        match (self, input) {
+            (Self::CountDistinct, Value::String(key)) => decode_parts("", &key).pop().unwrap_or_default(),
+            (Self::Count, Value::Null) => 0.into(),
+            (_, Value::Bool(true)) => 1.into(),
+            (_, Value::List(parts)) => parts.into_iter().next().unwrap_or_default(),
+            (_, number) => number,
+        }
     }
 
     pub(in crate::operator) fn has_side_state(self) -> bool {

@@ -13,6 +13,7 @@ use crate::operator::interface::{Accumulator, Context, Operator, Output, Propert
 use crate::operator::outdated::Outdated;
 use crate::operator::row::{RowState, StoredRow};
 use crate::operator::side_state::SideKey;
+use crate::value::RowKey;
 use crate::{Item, Result, Text, Value};
 
 impl Operator for Window {
@@ -49,6 +50,25 @@ impl Operator for Window {
 impl DerivedRows for Window {
     fn derive<'a>(&'a self, source: Source<'a>, tasks: &[Outdated]) -> Result<Box<dyn Derivation + 'a>> {
         Ok(Box::new(Walk::new(self, source, tasks)))
+    }
+
+    fn row_of_input(&self, parent: &RowKey, payload: &[u8], item_id: u64) -> Result<RowKey> {
+        self.row_of(&self.member_of(payload, item_id)?, parent)
+    }
+
+    /// The row's own member, and then the others in its frames, in order.
+    fn inputs_of_row(&self, parent: &RowKey, row: &RowKey, all: &[(&[u8], u64)]) -> Result<Vec<usize>> {
+        let mut members = Vec::new();
+        for (index, (payload, item_id)) in all.iter().enumerate() {
+            let member = self.member_of(payload, *item_id)?;
+            members.push((self.row_of(&member, parent)? == *row, member.key, index));
+        }
+        members.sort_by(|(_, a, _), (_, b, _)| a.cmp(b));
+        let Some(own) = members.iter().position(|(is_own, ..)| *is_own) else { return Ok(Vec::new()) };
+        let keys = Vec::from_iter(members.iter().map(|(_, key, _)| &**key));
+        let frames = Vec::from_iter(self.calls.iter().map(|(_, frame)| self.places_in(frame, &keys, own)));
+        let others = (0..keys.len()).filter(|at| *at != own && frames.iter().any(|frame| frame.contains(at)));
+        Ok([own].into_iter().chain(others).map(|at| members[at].2).collect())
     }
 }
 

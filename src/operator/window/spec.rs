@@ -163,6 +163,24 @@ impl Window {
         }
     }
 
+    /// The places that a frame covers from one of a partition's members, whose keys are in order.
+    pub(super) fn places_in(&self, frame: &Frame, keys: &[&str], own: usize) -> std::ops::Range<usize> {
+        let place = |offset: &Number, is_end: bool| match frame.unit {
+            FrameUnit::Rows => {
+                let offset =
+                    offset.to_i64().unwrap_or(if offset.is_negative() { i64::MIN } else { i64::MAX });
+                (own + usize::from(is_end)).saturating_add_signed(offset as isize)
+            }
+            FrameUnit::Range => {
+                let bound = if is_end { Layout::after_peers } else { Layout::before_peers };
+                let bound = bound(self.layout, keys[own], offset);
+                keys.partition_point(|key| **key < *bound)
+            }
+        };
+        let start = frame.start.as_ref().map_or(0, |offset| place(offset, false));
+        start..frame.end.as_ref().map_or(keys.len(), |offset| place(offset, true))
+    }
+
     pub(super) fn rolling_row_of(&self, member: &Member) -> Result<RowKey> {
         Contribution::parse(&member.row)?.row(&self.view)
     }

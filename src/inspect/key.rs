@@ -1,0 +1,145 @@
+//! From a key as a person types it to the values that rows are keyed by.
+
+use crate::plan::{Field, FieldType, Shape};
+use crate::read::{KeyPrefix, RowReader, Selection};
+use crate::time;
+use crate::{Error, Number, Result, Value};
+
+/// Each reading of a key takes a request to try.
+const MOST_READINGS: usize = 32;
+
+/// As in `customer, day`.
+pub(crate) fn key_names(shape: &Shape) -> String {
+    Vec::from_iter(shape.key.iter().map(|part| &*part.name)).join(", ")
+}
+
+/// The rows that a key means, in the order of their rank if the view has one for just those. No key means all.
+pub(crate) async fn select(
+    reader: RowReader<'_>,
+    (name, shape): (&str, Option<&Shape>),
+    texts: &[String],
+) -> Result<Selection> {
+    let ranking = reader.definition(name).await?.ranking;
+    if texts.is_empty() {
+        let is_one_partition = shape.is_some_and(|shape| shape.partition == 0);
+        return Ok(match ranking {
+            Some(ranking) if !ranking.is_within_partition || is_one_partition => Selection::Top(Vec::new()),
+            _ if is_one_partition => Selection::of_prefix(Vec::new(), 0),
+            _ => Selection::All,
+        });
+    }
+    let prefix = resolve_key(reader, (name, shape), texts).await?;
+    let is_ranked =
+        ranking.is_some_and(|ranking| ranking.is_within_partition) && prefix.values.len() == prefix.partition;
+    Ok(if is_ranked { Selection::Top(prefix.values) } else { Selection::Key(prefix) })
+}
+
+/// Where the SQL does not show a part's type, `42` may be a number or a string. With no SQL, it is not even known
+/// which parts make up `pk`. This gives the first reading that has a row, or else the first of all.
+pub(crate) async fn resolve_key(
+    reader: RowReader<'_>,
+    (name, shape): (&str, Option<&Shape>),
+    texts: &[String],
+) -> Result<KeyPrefix> {
+    let mut readings = readings(shape, texts)?;
+    if readings.len() > 1 {
+        for reading in &readings {
+            if !reader.pages(name, Selection::Key(reading.clone())).await?.take(1).await?.is_empty() {
+                return Ok(reading.clone());
+            }
+        }
+    }
+    Ok(readings.swap_remove(0))
+}
+
+/// At least one.
+fn readings(shape: Option<&Shape>, texts: &[String]) -> Result<Vec<KeyPrefix>> {
+    let parts = shape.map_or(&[][..], |shape| &shape.key);
+    // After a part that has several values, nothing tells which value is whose.
+    let known = parts.iter().position(|part| part.ty == FieldType::Several).unwrap_or(parts.len());
+    let is_counted = shape.is_some() && known == parts.len();
+    if let Some(shape @ Shape { name, partition, .. }) = shape {
+        let names = key_names(shape);
+        if parts.is_empty() && !texts.is_empty() {
+            return Err(Error::misuse(format_args!("`{name}` has just one row, and takes no key")));
+        } else if is_counted && texts.len() > parts.len() {
+            return Err(Error::misuse(format_args!("too many values: the key of `{name}` is {names}")));
+        } else if texts.len() < *partition {
+            return Err(Error::misuse(format_args!(
+                "the key of `{name}` is {names}; give at least the first {partition}, which pick the partition"
+            )));
+        }
+    }
+    let mut all = vec![Vec::new()];
+    for (index, text) in texts.iter().enumerate() {
+        let values = meanings(parts[..known].get(index), text)?;
+        let longer = all
+            .iter()
+            .flat_map(|start| values.iter().map(|last| [start, std::slice::from_ref(last)].concat()));
+        all = longer.take(MOST_READINGS).collect();
+    }
+    let splits = shape.map_or(Vec::from_iter((0..=texts.len()).rev()), |shape| vec![shape.partition]);
+    let is_whole = is_counted && texts.len() == parts.len();
+    let split = |values: &Vec<Value>| {
+        Vec::from_iter(splits.iter().map(|partition| KeyPrefix {
+            values: values.clone(),
+            partition: *partition,
+            is_whole,
+        }))
+    };
+    Ok(all.iter().flat_map(split).take(MOST_READINGS).collect())
+}
+
+/// Text in quotes, as in JSON, is always a string.
+fn meanings(part: Option<&Field>, text: &str) -> Result<Vec<Value>> {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let json = Value::from_json(text).ok().filter(|value| !matches!(value, Value::List(_) | Value::Map(_)));
+    let plain = json.as_ref().and_then(Value::as_str).unwrap_or(text);
+    let Some(part @ Field { name, ty, .. }) = part else { return Ok(either(json.clone(), text)) };
+    let refuse = |cause: &dyn std::fmt::Display| {
+        Error::misuse(format_args!("`{text}` is no value of `{name}`: {cause}"))
+    };
+    Ok(match (ty, &json) {
+        (FieldType::String, Some(Value::Null)) => vec![Value::Null, text.into()],
+        (FieldType::String, _) => vec![plain.into()],
+        (_, Some(Value::Null)) if *ty != FieldType::Any => vec![Value::Null],
+        (FieldType::Number | FieldType::Integer, _) => {
+            vec![plain.trim().parse::<Number>().map_err(|_| refuse(&"it is a number"))?.into()]
+        }
+        (FieldType::Boolean, _) => {
+            vec![
+                plain
+                    .trim()
+                    .to_lowercase()
+                    .parse::<bool>()
+                    .map_err(|_| refuse(&"it is true or false"))?
+                    .into(),
+            ]
+        }
+        (FieldType::Binary, _) => {
+            vec![Value::Binary(
+                BASE64_STANDARD.decode(plain).map_err(|_| refuse(&"write its bytes in base64"))?,
+            )]
+        }
+        (FieldType::Microseconds, Some(Value::Number(count))) => vec![count.clone().into()],
+        (FieldType::Time | FieldType::Microseconds, _) => {
+            vec![time_part(part, plain).map_err(|error| refuse(&error))?]
+        }
+        _ => either(json.clone(), text),
+    })
+}
+
+fn either(json: Option<Value>, text: &str) -> Vec<Value> {
+    let is_quoted = matches!(json, Some(Value::String(_)));
+    json.into_iter().chain((!is_quoted).then(|| text.into())).collect()
+}
+
+/// Any time stands for the bucket that holds it.
+fn time_part(Field { ty, buckets, .. }: &Field, text: &str) -> Result<Value> {
+    let time = time::parse_loosely(text.trim(), buckets.as_ref())?;
+    Ok(match (ty, buckets) {
+        (FieldType::Microseconds, _) => time::micros(time).into(),
+        (_, Some(buckets)) => buckets.key(time)?.into(),
+        (_, None) => time.to_string().into(),
+    })
+}
