@@ -348,7 +348,8 @@ interface Digits {
 }
 
 function parseNumber(text: string): Digits {
-  const [, sign, whole = "", fraction = "", exponent = "0"] = /^([-+]?)(\d*)\.?(\d*)(?:e([-+]?\d+))?$/i.exec(text) ?? [];
+  const match = /^([-+]?)(\d*)(?:\.(\d*))?(?:e([-+]?\d+))?$/i.exec(text);
+  const [, sign, whole = "", fraction = "", exponent = "0"] = match ?? [];
   if (!whole && !fraction) throw new ReadError(`${describe(text)} is not a finite number`);
   const trimmed = (whole + fraction).replace(/^0+/, "");
   if (!trimmed) return { sign: "", digits: "", magnitude: 0 };
@@ -408,7 +409,7 @@ function parseOffset(text: string): bigint {
 }
 
 function offsetAt(time: bigint, timeZone: string): bigint {
-  const format = zoneFormats.get(timeZone) ?? new Intl.DateTimeFormat("en-US", { timeZone, timeZoneName: "longOffset" });
+  const format = zoneFormats.get(timeZone) ?? new Intl.DateTimeFormat("en", { timeZone, timeZoneName: "longOffset" });
   zoneFormats.set(timeZone, format);
   return parseOffset(format.format(toDate(time)).split("GMT")[1] ?? "");
 }
@@ -487,10 +488,13 @@ function decodeRow(shape: Shape, item: Item): Record<string, Value> | undefined 
   return Object.fromEntries([...shape.columns.map((name) => [name, null]), ...shown]);
 }
 
-function decode(value: AttributeValue): Value {
+function decode(value: AttributeValue | undefined): Value {
+  // The AWS SDK can lose the value of an attribute that is named `__proto__`.
+  if (!value) return null;
   if (value.N !== undefined) return decodeNumber(value.N);
   if (value.M) return Object.fromEntries(Object.entries(value.M).map(([name, member]) => [name, decode(member)]));
-  return value.S ?? value.BOOL ?? value.B ?? value.SS ?? value.BS ?? value.NS?.map(decodeNumber) ?? value.L?.map(decode) ?? null;
+  const list = value.L?.map(decode) ?? value.SS ?? value.BS ?? value.NS?.map(decodeNumber);
+  return list ?? value.S ?? value.BOOL ?? value.B ?? null;
 }
 
 function isRecord(value: unknown): value is Record<string, unknown> {

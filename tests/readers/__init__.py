@@ -1,0 +1,1 @@
+"""Tests of the readers that `rowfold types` generates."""
