@@ -28,7 +28,7 @@ function masthead() {
   const { overview, failure } = live;
   const isDev = overview?.mode === "dev";
   const pace = isDev ? "Updates as you save" : `Read-only, updates every ${UI_INTERVAL_MS / 1000} s`;
-  const trouble = failure ? "Not updating" : overview?.problem && "The SQL has an error";
+  const trouble = failure ? "Not updating" : overview?.problem && "The last save failed";
   return h(
     "header",
     { class: "masthead" },
@@ -46,8 +46,8 @@ function noViews({ mode, problem, file }) {
   if (mode === "ui") {
     return empty("This store has no views", prose("`rowfold replay` and `rowfold deploy` add those of a SQL file."));
   }
-  const cure = problem ? ["Correct the error in "] : prose("Write a `CREATE VIEW` in ");
-  return empty("There are no views yet", cure, names([file ?? "the SQL file"]), " and save it. They will appear here.");
+  const cure = problem ? "Correct the error above, and save " : prose("Write a `CREATE VIEW`, and save it in ");
+  return empty("There are no views yet", cure, names([file ?? "the SQL file"]), ".");
 }
 
 /** @param {Overview} overview */

@@ -51,13 +51,16 @@ function excerpt({ line, column, source }) {
 function broken(problem, { file, views }) {
   const place = [problem.line && `line ${problem.line}`, problem.column && `column ${problem.column}`];
   const where = place.filter(Boolean).join(", ");
+  // A problem with no place may lie in the data, and not in the SQL.
+  const title = where ? [text(file ?? "The SQL"), ` has an error at ${where}`] : "The views cannot be run";
+  const message = where ? problem.message.replace(/^.*?line \d+, column \d+: /, "") : problem.message;
   return h(
     "section",
     { key: "problem", class: "notice bad", role: "alert" },
-    h("h2", {}, text(file ?? "The SQL"), " has an error", where && ` at ${where}`),
-    h("p", {}, prose(problem.message)),
+    h("h2", {}, title),
+    h("p", {}, prose(message)),
     excerpt(problem),
-    views.length > 0 && h("p", { class: "muted" }, "The views below are those of the last save that compiled."),
+    views.length > 0 && h("p", { class: "muted" }, "The views below are those of the last save that worked."),
   );
 }
 

@@ -149,7 +149,7 @@ export class Rows {
         ? [this.#nothing(view, page)]
         : [
             this.#table(view, page),
-            view.traceable && h("p", { class: "footnote" }, "Click a row to see the items behind it."),
+            view.traceable && !this.#trace && h("p", { class: "footnote" }, "Click a row to see the items behind it."),
           ],
     );
     /** @param {KeyboardEvent} event */

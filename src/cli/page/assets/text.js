@@ -89,9 +89,9 @@ export function shown(value, limit = 120) {
 /**
  * Names with their values, side by side.
  * @param {Values} values
- * @param {number} [limit]
+ * @param {number} limit
  */
-export function pairs(values, limit) {
+export function pairs(values, limit = 400) {
   const entries = Object.entries(values);
   const list = entries.map(([name, value]) => h("div", {}, h("dt", {}, text(name)), h("dd", {}, shown(value, limit))));
   return list.length > 0 && h("dl", { class: "pairs" }, list);

@@ -16,11 +16,12 @@ const MOST_UNFOLDED = 3;
 /** @param {Source} source @returns {Element} */
 function origin(source) {
   if ("table" in source) {
+    const attributes = Object.entries(source.values).filter(([name]) => !Object.hasOwn(source.keys, name));
     return h(
       "div",
       { class: "item" },
       h("div", { class: "heading" }, h("span", { class: "tag" }, text(source.table)), pairs(source.keys)),
-      pairs(source.values),
+      pairs(Object.fromEntries(attributes)),
     );
   }
   return h(

@@ -55,7 +55,7 @@ export function answered(query, draw) {
       "div",
       { key: "failure", class: "notice bad failure", role: "alert" },
       h("p", {}, prose(failure.message)),
-      button("Try again", () => query.reload()),
+      failure.status !== 400 && button("Try again", () => query.reload()),
     );
   const waiting = !failure && h("p", { key: "loading", class: "empty loading", role: "status" }, "Loading…");
   const content = data === undefined ? [waiting] : draw(data);
