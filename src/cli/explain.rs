@@ -20,7 +20,7 @@ pub(super) fn run(session: &Session, app: App, name: Option<&str>) -> Result<Exi
     }
     all.iter().for_each(|view| print(session, view));
     session.out.line(
-        "The write units are for one change that comes alone and reaches one row of each stage, with records under 1 KB.\n\
+        "The write units are for one change that comes alone and reaches one row of each stage, with small values.\n\
          Changes in a batch share rows, and cost less. `rowfold replay` prices your own feed.",
     );
     Ok(Exit::Done)

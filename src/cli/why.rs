@@ -82,13 +82,14 @@ pub(super) fn behind_item(Behind { stage, row, count, inputs }: &Behind, kind: &
 
 /// As in `status = "OPEN", total = 30`.
 fn spelled(values: &Item) -> String {
-    Vec::from_iter(values.iter().map(|(name, value)| format!("{name} = {value}"))).join(", ")
+    let all = Vec::from_iter(values.iter().map(|(name, value)| format!("{name} = {value}")));
+    if all.is_empty() { "one input".into() } else { all.join(", ") }
 }
 
 fn print_behind(session: &Session, behind @ Behind { stage, row, count, .. }: &Behind) {
     let inputs = counted(*count, "input");
     session.out.line(escape(&match row {
-        Some(row) => format!("{stage}: {}\u{20}({inputs})", spelled(row)),
+        Some(row) => format!("{stage}: {} ({inputs})", spelled(row)),
         None if *count > 0 => format!("{stage}: the group has {inputs}, and HAVING leaves it without a row"),
         None => {
             format!("{stage} has no such row; `rowfold why {stage} --item JSON` says what became of an item")
@@ -100,7 +101,7 @@ fn print_behind(session: &Session, behind @ Behind { stage, row, count, .. }: &B
 fn print_inputs(session: &Session, Behind { count, inputs, .. }: &Behind, indent: &str) {
     let line = |text: String| session.out.line(escape(&format!("{indent}{text}")));
     for Input { gives, from } in inputs {
-        line(if gives.is_empty() { "- one input".into() } else { format!("- {}", spelled(gives)) });
+        line(format!("- {}", spelled(gives)));
         for (index, source) in from.iter().enumerate() {
             let word = if index == 0 { "from" } else { " and" };
             match source {
@@ -126,7 +127,7 @@ fn print_inputs(session: &Session, Behind { count, inputs, .. }: &Behind, indent
     }
 }
 
-fn fate_item(name: &str, subject: &Subject, Fate { steps, is_stored, is_cut_short }: &Fate) -> Item {
+fn fate_item(name: &str, subject: &Subject, fate @ Fate { steps, is_stored, is_cut_short }: &Fate) -> Item {
     let step = |step: &Step| {
         let start = |stage: &str, outcome: &str| Item::new().with("stage", stage).with("outcome", outcome);
         Value::from(match step {
@@ -142,15 +143,18 @@ fn fate_item(name: &str, subject: &Subject, Fate { steps, is_stored, is_cut_shor
         .with("view", name)
         .with("table", subject.table.clone())
         .with("keys", subject.keys.clone());
-    item.with("is_in_view", rows_reached(name, steps) > 0)
+    item.with("is_in_view", rows_reached(name, fate) > 0)
         .with("is_stored", *is_stored)
         .with("is_cut_short", *is_cut_short)
         .with("steps", Vec::from_iter(steps.iter().map(step)))
 }
 
-fn rows_reached(name: &str, steps: &[Step]) -> usize {
+/// A group that `HAVING` hides is no row. An item that the store lacks may yet make one.
+fn rows_reached(name: &str, Fate { steps, is_stored, .. }: &Fate) -> usize {
     let keys = steps.iter().filter_map(|step| match step {
-        Step::Gives { stage, key, .. } if stage == name => Some(Value::from(key.clone()).to_string()),
+        Step::Gives { stage, key, row, .. } if stage == name && (row.is_some() || !is_stored) => {
+            Some(Value::from(key.clone()).to_string())
+        }
         _ => None,
     });
     std::collections::HashSet::<_>::from_iter(keys).len()
@@ -158,7 +162,7 @@ fn rows_reached(name: &str, steps: &[Step]) -> usize {
 
 fn print_fate(session: &Session, name: &str, Subject { table, keys, .. }: &Subject, fate: &Fate) {
     let line = |text: String| session.out.line(escape(&text));
-    line(match rows_reached(name, &fate.steps) {
+    line(match rows_reached(name, fate) {
         0 => format!("{table} {keys} is not in {name}"),
         rows => format!("{table} {keys} goes to {} of {name}", counted(rows as u64, "row")),
     });

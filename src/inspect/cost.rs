@@ -1,17 +1,20 @@
 //! The write units of one change on DynamoDB, worked out from a view's stages alone.
 //!
-//! The change comes alone, passes the conditions, and reaches one row of each stage. Every record is under 1 KB,
-//! and the groups are not small. An edit alters the values that the view reads, and none that make a key.
+//! The change comes alone, passes the conditions, and reaches one row of each stage. Its values are small, and
+//! its groups are large. An edit alters the values that the view reads, and none that make a key.
 
 use serde::Serialize;
 
-use crate::operator::{AggregateFunction, Layout};
+use crate::operator::{AggregateFunction, KEPT_BYTES, Layout};
 use crate::plan::{Outline, Rows};
+use crate::store::WRITE_UNIT_BYTES;
 use crate::value::Map;
 
 /// A write takes this many units in a transaction. A pending record is written in one, and deleted alone.
 const WRITE: u64 = 2;
 const PENDING: u64 = WRITE + 1;
+/// A usual row with its bookkeeping.
+const ROW_BYTES: usize = 200;
 
 #[derive(Serialize)]
 pub(crate) struct Cost {
@@ -35,7 +38,8 @@ pub(super) fn costs(stages: &[&Outline]) -> Vec<Cost> {
     let mut sources = indexmap::IndexMap::<_, Vec<&str>>::new();
     for outline in stages {
         if !outline.stage.is_derived() {
-            let conditions = outline.ways()[0].conditions();
+            let mut conditions = outline.ways()[0].conditions();
+            conditions.retain(|condition| !condition.ends_with(" IS NOT NULL"));
             sources.entry((&outline.stage.table, conditions)).or_default().push(&outline.stage.name);
         }
         for view in outline.stage.views_read() {
@@ -101,13 +105,18 @@ fn of_rows(outline: &Outline, change: Change, is_read: bool) -> u64 {
     let derived_row = 2 * WRITE + if is_read { PENDING } else { 0 };
     let side_state = match &select.rows {
         Rows::Items => 0,
+        Rows::Groups { .. } if outline.merges_results() => 0,
         Rows::Groups { .. } => {
             let has_records = |function: AggregateFunction| {
                 function.is_extreme() || function == AggregateFunction::CountDistinct
             };
-            select.aggregates.iter().filter(|call| has_records(call.function)).count() as u64
-                * moved(change)
-                * WRITE
+            let count = |is_counted: fn(AggregateFunction) -> bool| {
+                select.aggregates.iter().filter(|call| is_counted(call.function)).count()
+            };
+            // The best values of each extreme are on the row itself, and take it past 1 KB.
+            let larger_row =
+                (ROW_BYTES + count(AggregateFunction::is_extreme) * KEPT_BYTES) / WRITE_UNIT_BYTES;
+            (count(has_records) as u64 * moved(change) + larger_row as u64) * WRITE
         }
         Rows::Percentiles => moved(change) * WRITE + derived_row,
         Rows::Windows(window) if window.layout == Layout::Rolling && change == Change::Delete => 2 * WRITE,

@@ -112,6 +112,7 @@ fn stores(outline: &Outline) -> Vec<String> {
     ];
     match &select.rows {
         Rows::Items => {}
+        Rows::Groups { .. } if outline.merges_results() => {}
         Rows::Percentiles => {
             all.push("a record for each value, in order, and a hidden row for each group".into())
         }

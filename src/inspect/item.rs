@@ -19,6 +19,8 @@ use crate::{Item, Result, Text, Value};
 
 /// How many rows of one stage are followed. A customer may be joined to a million orders.
 const MOST_FOLLOWED: usize = 50;
+const GIVES_NOTHING: &str =
+    "it was deleted or rejected, or fails a condition; give the whole item to see which";
 
 pub(crate) struct Fate {
     pub steps: Vec<Step>,
@@ -75,6 +77,13 @@ pub(crate) async fn why_item(running: &Running, name: &str, item: &Subject) -> R
             }
         }
     }
+    // With only its key, nothing is known of why the stages for other kinds of item have left it out.
+    if tracer.fate.steps.iter().any(|step| matches!(step, Step::Gives { .. })) {
+        tracer
+            .fate
+            .steps
+            .retain(|step| !matches!(step, Step::LeftOut { reason, .. } if reason == GIVES_NOTHING));
+    }
     Ok(tracer.fate)
 }
 
@@ -123,7 +132,7 @@ impl Tracer<'_> {
     ) -> Result<()> {
         let reason = match contribution {
             None => "the store has had no item with this key; give the whole item to see what it would do",
-            Some([]) => "it was deleted or rejected, or fails a condition; give the whole item to see which",
+            Some([]) => GIVES_NOTHING,
             Some(bytes) => return self.arrive(stage, bytes, item_id, None).await,
         };
         self.leave_out(stage, Some(reason.into()));

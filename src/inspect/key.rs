@@ -65,8 +65,9 @@ fn readings(shape: Option<&Shape>, texts: &[String]) -> Result<Vec<KeyPrefix>> {
         } else if is_counted && texts.len() > parts.len() {
             return Err(Error::misuse(format_args!("too many values: the key of `{name}` is {names}")));
         } else if texts.len() < *partition {
+            let needed = Vec::from_iter(parts.iter().take(*partition).map(|part| &*part.name)).join(", ");
             return Err(Error::misuse(format_args!(
-                "the key of `{name}` is {names}; give at least the first {partition}, which pick the partition"
+                "the key of `{name}` is {names}; give a value at least for {needed}"
             )));
         }
     }
@@ -79,12 +80,14 @@ fn readings(shape: Option<&Shape>, texts: &[String]) -> Result<Vec<KeyPrefix>> {
         all = longer.take(MOST_READINGS).collect();
     }
     let splits = shape.map_or(Vec::from_iter((0..=texts.len()).rev()), |shape| vec![shape.partition]);
-    let is_whole = is_counted && texts.len() == parts.len();
+    // A full join adds a part to the keys that have a NULL, to say which side they are of.
+    let is_whole =
+        |values: &[Value]| is_counted && values.len() == parts.len() && !values.contains(&Value::Null);
     let split = |values: &Vec<Value>| {
         Vec::from_iter(splits.iter().map(|partition| KeyPrefix {
             values: values.clone(),
             partition: *partition,
-            is_whole,
+            is_whole: is_whole(values),
         }))
     };
     Ok(all.iter().flat_map(split).take(MOST_READINGS).collect())

@@ -59,7 +59,9 @@ impl Subject {
             None => return Err(Error::misuse(format_args!("--item lacks its key: {}", keys.join("; ")))),
             Some((table, keys, _)) if fitting.is_empty() => (table.clone(), keys),
             Some(_) => {
-                return Err(Error::misuse(format_args!("say with --table which table the item is of: {all}")));
+                return Err(Error::misuse(format_args!(
+                    "say with --table which table the item is of: {all}"
+                )));
             }
         };
         let item = match sources {

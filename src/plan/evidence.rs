@@ -7,6 +7,7 @@ use super::eval::{Beside, Input, Scope, passes};
 use super::expr::Expr;
 use super::logical::built_in;
 use super::outline::{Outline, Way};
+use super::readable::ITS_KEY;
 use super::scalar::elements;
 use super::select::Rows;
 use crate::operator::{Cut, Layout};
@@ -18,6 +19,7 @@ impl Outline {
     /// What a payload holds: an input for each aggregate, or else the row. Empty where it is only a digest.
     pub fn gives(&self, payload: &[u8]) -> Result<Item> {
         let (mut reader, select) = (Reader(payload), &self.plan.select);
+        let (way, mut gives) = (self.first_way(), Item::new());
         match &select.rows {
             Rows::Items if self.plan.identity.is_none() => return Ok(Item::new()),
             Rows::Items => return reader.item().map(|row| self.shown(&row)),
@@ -27,12 +29,28 @@ impl Outline {
                     reader.value()?;
                 }
                 reader.bytes()?;
-                window.carried.iter().try_for_each(|_| reader.value().map(drop))?;
+                let carried = if let Rows::Windows(own) = &way.plan.select.rows {
+                    &own.carried
+                } else {
+                    &window.carried
+                };
+                for part in carried {
+                    gives.insert(way.text(part), reader.value()?);
+                }
+                ["TRUE", ITS_KEY].into_iter().for_each(|of_the_planner| drop(gives.remove(of_the_planner)));
             }
         }
-        let mut gives = Item::new();
         for call in &select.aggregates {
-            gives.insert(&*call.label, call.function.value_of_input(reader.value()?));
+            let (value, mut label) = (call.function.value_of_input(reader.value()?), call.label.clone());
+            // Two long calls may be cut to the same label.
+            while gives.get(&label).is_some() {
+                label.push('.');
+            }
+            // Where several kinds of item feed one row, each has a part in only some of the aggregates.
+            let is_anothers = value.is_null() && self.inputs.len() > 1;
+            if !call.function.is_rank() && !is_anothers {
+                gives.insert(label, value);
+            }
         }
         Ok(gives)
     }
@@ -40,9 +58,10 @@ impl Outline {
     /// Why a contribution may have no row to show for it.
     pub fn why_no_row(&self) -> Option<String> {
         match &self.plan.select.rows {
-            Rows::Windows(window) => window
-                .cut
-                .map(|Cut { skipped, last, .. }| format!("its rank is not from {} to {last}", skipped + 1)),
+            Rows::Windows(window) => window.cut.map(|Cut { skipped, last, .. }| match skipped {
+                0 => format!("it is not among the first {last} of its partition"),
+                _ => format!("its rank is not from {} to {last}", skipped + 1),
+            }),
             _ => self.first_way().having().map(|having| format!("its group does not meet `{having}`")),
         }
     }
@@ -50,8 +69,9 @@ impl Outline {
     /// For the index of one side of a join, which has no row with the join key of this row of the other side.
     pub fn why_no_partner(&self, row: &RowKey) -> String {
         let (way, table) = (self.first_way(), &self.stage.table);
-        let conditions =
-            String::from_iter(way.conditions().iter().map(|condition| format!(" and `{condition}`")));
+        let is_implied = |condition: &String| *condition == way.first_key() + " IS NOT NULL";
+        let conditions = way.conditions().into_iter().filter(|condition| !is_implied(condition));
+        let conditions = String::from_iter(conditions.map(|condition| format!(" and `{condition}`")));
         match decode_parts(&row.pk, "#").first().and_then(Value::as_str).filter(|key| !key.is_empty()) {
             Some(key) => {
                 let values =

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::branch::{Action, Branch};
 use super::carried::EXISTS;
 use super::expr::Expr;
+use super::function::Function;
 use super::logical::built_in;
-use super::readable::{identifier, readable};
+use super::readable::{ITS_KEY, identifier, readable};
 use super::select::{Rows, Select};
 use super::shape::Field;
 use super::stage::Stage;
@@ -93,6 +94,12 @@ impl Outline {
         matches!(self.plan.select.rows, Rows::Items)
     }
 
+    /// Whether it only puts the results of earlier stages side by side, so that each group has just a few inputs.
+    pub fn merges_results(&self) -> bool {
+        let has_results = |left: &Self| left.stage.is_hidden() && !left.has_a_row_for_each_item();
+        self.inputs.len() > 1 && self.inputs.iter().all(|(left, right)| has_results(left) && right.is_none())
+    }
+
     /// What kind of rows it makes, and the aggregates that those have.
     pub fn select(&self) -> &Select {
         &self.plan.select
@@ -112,7 +119,9 @@ impl Outline {
 
     /// A stored row as people should see it.
     pub fn shown(&self, row: &Item) -> Item {
-        let is_shown = |name: &str| !(is_internal(name) || (self.stage.is_hidden() && name == EXISTS));
+        let is_a_key = |name: &str| self.columns.get(name).is_some_and(|field| field.name == ITS_KEY);
+        let is_the_planners = |name: &str| self.stage.is_hidden() && (name == EXISTS || is_a_key(name));
+        let is_shown = |name: &str| !is_internal(name) && !is_the_planners(name);
         let declared = self.plan.select.columns.iter().map(|(name, _)| &**name);
         let names = indexmap::IndexSet::<_>::from_iter(declared.chain(row.iter().map(|(name, _)| name)));
         let values: Map<_, _> = row.iter().collect();
@@ -134,7 +143,7 @@ impl Way<'_> {
     fn name(self, leaf: &Expr) -> String {
         let of_row =
             |outline: Option<&Outline>, name: &Text| match outline.filter(|row| row.stage.is_hidden()) {
-                Some(_) if name == EXISTS => "there is a match".into(),
+                Some(_) if name == EXISTS => "EXISTS (...)".into(),
                 hidden => (hidden.and_then(|outline| outline.columns.get(name)))
                     .map_or_else(|| identifier(name), |field| field.name.clone()),
             };
@@ -150,9 +159,11 @@ impl Way<'_> {
                 Expr::Key { .. } => String::new(),
                 part => self.text(part),
             },
-            Expr::Aggregate { index, .. } => {
-                self.plan.select.aggregates.get(*index).map(|call| call.label.clone()).unwrap_or_default()
-            }
+            Expr::Aggregate { index, .. } => match self.plan.select.aggregates.get(*index) {
+                // A standard deviation is stored as its square.
+                Some(call) if call.function.is_variance() => format!("the variance for {}", call.label),
+                call => call.map(|call| call.label.clone()).unwrap_or_default(),
+            },
             Expr::Literal(_) | Expr::Call(..) => String::new(),
         }
     }
@@ -176,7 +187,9 @@ impl Way<'_> {
         let of_a_join = self.branch.and_then(Branch::lookup).map(|lookup| &lookup.condition);
         let all =
             self.plan.filter.iter().chain(of_a_join).chain(of_actions).cloned().flat_map(Expr::conjuncts);
-        all.filter(|condition| *condition != Expr::TRUE).map(|condition| self.text(&condition)).collect()
+        let is_the_planners =
+            |condition: &Expr| *condition == Expr::TRUE || condition.calls(Function::HasKey);
+        all.filter(|condition| !is_the_planners(condition)).map(|condition| self.text(&condition)).collect()
     }
 
     /// The condition that a group must meet to have a row.

@@ -1,11 +1,15 @@
 //! Expressions as a person would read them. This is close to SQL, and nothing parses it.
 
+use super::carried::EXISTS;
 use super::expr::{Expr, PathStep, RECORD_TIME};
 use super::function::Function as F;
 use crate::Value;
 
 /// Text goes from stage to stage inside other text, and could double with each.
 const LONGEST: usize = 300;
+
+/// Stands for all of an item's key attributes.
+pub(super) const ITS_KEY: &str = "its key";
 
 /// Gives the text of a column, a key or an aggregate, without any way down from it.
 pub(super) type Names<'a> = &'a dyn Fn(&Expr) -> String;
@@ -18,6 +22,7 @@ pub(super) fn readable(expr: &Expr, names: Names<'_>) -> String {
         Expr::Path(_, steps) => with_steps(names(expr), steps),
         Expr::Column(column) => with_steps(names(expr), &column.steps),
         Expr::Key { .. } | Expr::Aggregate { .. } => names(expr),
+        Expr::Call(..) if !std::ptr::eq(written(expr), expr) => readable(written(expr), names),
         Expr::Call(function, arguments) => call(*function, arguments, names),
     };
     if text.len() > LONGEST {
@@ -51,6 +56,11 @@ fn written(expr: &Expr) -> &Expr {
         Expr::Call(F::Instant | F::Chronology | F::SortableTime | F::PlainTime | F::AsDate, arguments) => {
             arguments.first().map_or(expr, written)
         }
+        Expr::Call(F::IsTrue, only)
+            if only.iter().all(|only| only.reads(EXISTS)) && matches!(only[..], [Expr::Column(_)]) =>
+        {
+            &only[0]
+        }
         _ => expr,
     }
 }
@@ -71,7 +81,7 @@ fn precedence(function: F) -> Option<u8> {
 }
 
 fn call(function: F, arguments: &[Expr], names: Names<'_>) -> String {
-    let whole = |expr: &Expr| readable(written(expr), names);
+    let whole = |expr: &Expr| readable(expr, names);
     let operand = |expr: &Expr| match written(expr) {
         Expr::Call(inner, _) if precedence(*inner).is_some_and(|own| Some(own) <= precedence(function)) => {
             format!("({})", whole(expr))
@@ -80,7 +90,6 @@ fn call(function: F, arguments: &[Expr], names: Names<'_>) -> String {
     };
     let list = |all: &[Expr]| Vec::from_iter(all.iter().map(whole)).join(", ");
     match (function, arguments) {
-        (F::Instant | F::Chronology | F::SortableTime | F::PlainTime | F::AsDate, [only, ..]) => whole(only),
         (F::Not, [Expr::Call(F::IsNull, inner)]) => format!("{} IS NOT NULL", list(inner)),
         (F::Not, [only]) => format!("NOT {}", operand(only)),
         (F::Negate, [only]) => format!("-{}", operand(only)),
@@ -114,9 +123,8 @@ fn call(function: F, arguments: &[Expr], names: Names<'_>) -> String {
         }
         (F::JoinKey, _) => list(arguments),
         (F::OrderKey, _) => Vec::from_iter(arguments.iter().step_by(2).map(whole)).join(", "),
-        (F::ItemKeys | F::KeyParts, _) => "its key".into(),
+        (F::ItemKeys | F::KeyParts, _) => ITS_KEY.into(),
         (F::ItemAttributes, _) => "*".into(),
-        (F::HasKey, [_, declared @ ..]) => format!("the item's key is {}", list(declared)),
         (F::InSubquery, [is_found, _]) => whole(is_found),
         (F::List | F::ListValue, _) => format!("[{}]", list(arguments)),
         (_, [_, _, ..]) if precedence(function).is_some() => Vec::from_iter(arguments.iter().map(operand))

@@ -13,7 +13,7 @@ pub(crate) struct Shape {
     pub is_open: bool,
     /// The parts of a row's key, in order. Their names are distinct, and are those of the columns that show them.
     pub key: Vec<Field>,
-    /// How many of the key's values make up `pk`. A part of the type [`Several`](FieldType::Several) has one or more.
+    /// How many of the key's values make up `pk`. A part of the type [`Several`](FieldType::Several) has any number.
     pub partition: usize,
     pub top: Option<Top>,
 }

@@ -1,15 +1,15 @@
 //! The types of a view's columns and of its key's parts, from its SQL and from `CREATE TABLE`.
 
-use super::branch::Pairing;
+use super::branch::{Action, Pairing};
 use super::expr::Expr;
 use super::function::{Function as F, Type};
 use super::identity::PartKind;
-use super::logical::built_in;
+use super::logical::{Unnest, built_in};
 use super::outline::{Outline, Way};
 use super::select::Rows;
 use super::shape::{Field, FieldType, Shape, Top};
 use super::stage::Stage;
-use crate::operator::AggregateFunction;
+use crate::operator::{AggregateFunction, Layout};
 use crate::projection::is_internal;
 use crate::{Text, Value};
 
@@ -152,13 +152,18 @@ impl Outline {
             true => Top::WithinPartition,
             false => Top::Overall,
         });
-        let key = with_distinct_names(self.key());
+        let key = if self.stage.is_hidden() { self.key() } else { with_distinct_names(self.key()) };
+        let most = if matches!(select.rows, Rows::Windows(_)) { select.key.len() } else { usize::MAX };
         let is_counted = key.iter().all(|part| part.ty != FieldType::Several);
         Shape {
             name: self.stage.name.to_string(),
             columns: columns.collect(),
             is_open: select.all_of.is_some(),
-            partition: self.plan.partition_parts.min(if is_counted { key.len() } else { usize::MAX }),
+            partition: self.plan.partition_parts.min(most).min(if is_counted {
+                key.len()
+            } else {
+                usize::MAX
+            }),
             key,
             top,
         }
@@ -173,18 +178,27 @@ impl Outline {
             name.map(Text::to_string)
         };
         let own = |(index, part): (usize, &Expr)| {
-            let is_grouping = matches!(part, Expr::Column(column) if column.name == built_in::unnamed(0));
-            let name = showing(part).unwrap_or_else(|| match way.plan.select.key.get(index) {
-                _ if is_grouping && !self.stage.is_hidden() && index + 1 == select.key.len() && index > 0 => {
-                    "grouping".into()
-                }
-                lowered => way.text(lowered.unwrap_or(part)),
-            });
+            let is_of_grouping_sets = |action: &Action| matches!(action, Action::Unnest(unnest) if unnest.width().is_some() && *part == Unnest::element(unnest.relation, 0));
+            let is_grouping = way.branch.is_some_and(|branch| branch.actions.iter().any(is_of_grouping_sets));
+            // Grouping sets are a list that the planner unnests, and end the key with its element.
+            if is_grouping
+                && showing(part).is_none()
+                && !self.stage.is_hidden()
+                && index > 0
+                && index + 1 == select.key.len()
+            {
+                return Field::new("grouping", FieldType::Integer).never_null();
+            }
+            let name =
+                showing(part).unwrap_or_else(|| way.text(way.plan.select.key.get(index).unwrap_or(part)));
             self.field(name, |plan| plan.select.key.get(index).cloned())
         };
         let mut key = Vec::from_iter(select.key.iter().enumerate().map(own));
         match &select.rows {
             Rows::Groups { .. } | Rows::Percentiles => return key,
+            Rows::Windows(window) if window.layout == Layout::Ordered => {
+                return [key, vec![Field::new("the window's order", FieldType::String)]].concat();
+            }
             Rows::Windows(_) => key.push(Field::new("time", FieldType::Microseconds)),
             Rows::Items => {}
         }

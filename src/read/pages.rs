@@ -75,7 +75,7 @@ impl<'a> RowReader<'a> {
 impl RowPages<'_> {
     /// Goes on from where an earlier reading of the same selection stopped, with the same pages as that had.
     pub fn restart_at(&mut self, cursor: Cursor) {
-        (self.cursor, self.pages_read) = (cursor, 1);
+        (self.cursor, self.pages_read) = (cursor, 0);
     }
 
     /// Some rows, each with its key. A page may be empty and still not be the last. Only a page of
@@ -89,7 +89,8 @@ impl RowPages<'_> {
             Selection::All => self.list(after, wanted.saturating_mul(growth)).await?,
             Selection::Top(partition) => self.range(self.copies(&partition)?, after, wanted).await?,
             Selection::Key(prefix) => {
-                self.by_prefix(&prefix, after, wanted, FIRST_PAGE.saturating_mul(growth)).await?
+                self.by_prefix(&prefix, after, wanted, FIRST_PAGE.saturating_mul((growth / GROWTH).max(1)))
+                    .await?
             }
         };
         let mut rows = Vec::new();

@@ -34,7 +34,8 @@ pub(super) fn known_or(at: Location, fallback: Location) -> Location {
 
 /// The start of a node's text, to quote in a message.
 pub(super) fn brief(node: &impl ToString) -> String {
-    node.to_string().chars().take(60).collect()
+    let text = node.to_string();
+    text.char_indices().nth(60).map_or(text.clone(), |(end, _)| format!("{}...", &text[..end]))
 }
 
 /// Where an expression starts. The parser's own answer recurses, and a long chain would overflow it.

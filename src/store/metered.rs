@@ -11,11 +11,10 @@ use hashlink::LruCache;
 
 use super::{
     Action, Address, Commit, Exposure, Limits, Page, READ_UNIT_BYTES, Range, Record, Space, Store, Units,
-    Write,
+    WRITE_UNIT_BYTES, Write,
 };
 use crate::{Result, Text};
 
-const WRITE_UNIT_BYTES: usize = 1024;
 /// A write costs this many times as much in a transaction.
 const IN_TRANSACTION: usize = 2;
 const MOST_REMEMBERED_SIZES: usize = 100_000;

@@ -162,6 +162,7 @@ impl Limits {
 }
 
 pub(crate) const READ_UNIT_BYTES: usize = 4096;
+pub(crate) const WRITE_UNIT_BYTES: usize = 1024;
 
 /// DynamoDB capacity units.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -14,6 +14,7 @@ mod command_line;
 mod commands;
 mod conformance;
 mod costs;
+mod developing;
 mod docs;
 mod faults;
 mod feeds;

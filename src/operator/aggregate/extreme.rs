@@ -13,7 +13,7 @@ use crate::value::sortable;
 use crate::{Item, Result, Text, Value};
 
 /// How much of the row the best inputs may take. The very best is kept whatever its size.
-const KEPT_BYTES: usize = 1500;
+pub(crate) const KEPT_BYTES: usize = 1500;
 /// Together these must fit a sort key. A longer one would be cut short, and lose its place in the order.
 const LONGEST_ORDER: usize = 800;
 const LONGEST_TIE_BREAK: usize = 150;

@@ -77,6 +77,10 @@ impl AggregateFunction {
         self.is_extreme() || matches!(self, Self::FirstValue | Self::LastValue)
     }
 
+    pub fn is_variance(self) -> bool {
+        matches!(self, Self::SampleVariance | Self::PopulationVariance)
+    }
+
     pub fn is_rank(self) -> bool {
         matches!(self, Self::RowNumber | Self::Rank | Self::DenseRank)
     }

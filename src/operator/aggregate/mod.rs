@@ -12,6 +12,7 @@ mod state;
 mod sum;
 mod variance;
 
+pub(crate) use extreme::KEPT_BYTES;
 pub(super) use extreme::order_of_extreme;
 pub(crate) use fraction::Fraction;
 pub(crate) use function::{Aggregate, AggregateFunction};

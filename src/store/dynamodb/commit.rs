@@ -12,7 +12,7 @@ use aws_sdk_dynamodb::types::{
 use super::DynamoDbStore;
 use super::item::{condition, decode, encode, key};
 use crate::aws::{self, Attributes};
-use crate::store::{Action, Commit, Found, Write};
+use crate::store::{Action, Commit, Found, WRITE_UNIT_BYTES, Write};
 use crate::{Error, Result};
 
 /// Sets what every kind of write has in common. The SDK's builders share no trait.
@@ -135,9 +135,9 @@ impl DynamoDbStore {
         found: impl IntoIterator<Item = (usize, Option<&'a Attributes>)>,
     ) -> Result<Commit> {
         // A failed write is billed too, but its reply does not say how much.
-        let units = writes
-            .iter()
-            .map(|write| write.record().map_or(1, |record| record.size(&write.address).div_ceil(1024)));
+        let units = writes.iter().map(|write| {
+            write.record().map_or(1, |record| record.size(&write.address).div_ceil(WRITE_UNIT_BYTES))
+        });
         self.count(0.0, (units.sum::<usize>() * writes.len().min(2)) as f64);
         let found = found.into_iter().map(|(index, item)| {
             let record = item

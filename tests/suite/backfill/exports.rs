@@ -16,7 +16,7 @@ use crate::support::{assert_has, gzip, item, items, record, typed};
 
 /// Writes the folder `export`: a data file for each item, and then an empty one. The fields of `summary`
 /// override those of a valid manifest.
-fn write_export(project: &Project, things: &[Item], summary: Json) {
+pub fn write_export(project: &Project, things: &[Item], summary: Json) {
     let mut listed = String::new();
     for (index, things) in things.chunks(1).chain([&[][..]]).enumerate() {
         let lines: String =

@@ -5,3 +5,5 @@ mod flags_that_race;
 mod missed_changes;
 mod scans;
 mod setup;
+
+pub use exports::write_export;
