@@ -55,7 +55,7 @@ pub(super) enum Command {
     Dev(Dev),
     /// Run the test files beside the SQL
     Test {
-        /// Files or folders [default: the *.test files beside the views file, and in tests/ there]
+        /// Files or folders [default: the *.test files beside the views file, and under tests/ there]
         #[arg(value_name = "PATH")]
         paths: Vec<PathBuf>,
         /// Write the rows that the views have into the files, as the expected ones
@@ -229,6 +229,9 @@ pub(super) struct Why {
     /// The item's table, if its key does not tell
     #[arg(long, value_name = "NAME", requires = "item")]
     pub table: Option<String>,
+    /// Run the views over this file as `dev` does, and leave the store alone; repeat it for more
+    #[arg(long, value_name = "PATH")]
+    pub data: Vec<PathBuf>,
     /// List at most this many of the row's inputs
     #[arg(long, value_name = "N", default_value_t = 100, conflicts_with = "item")]
     pub limit: usize,

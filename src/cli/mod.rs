@@ -5,6 +5,7 @@ mod audit;
 mod backfill;
 mod chart;
 mod check;
+mod data;
 mod deploy;
 mod dev;
 mod exit;

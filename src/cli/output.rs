@@ -181,8 +181,18 @@ pub(super) fn load(file: &Path) -> io::Result<String> {
     io::read_to_string(crate::value::utf8(File::open(file)?)?)
 }
 
+/// A file that is there already is replaced whole or not at all, so that a full disk loses none of it.
 pub(super) fn save(file: &Path, text: &str) -> Result<()> {
-    std::fs::write(file, text).map_err(|error| Error::misuse(format_args!("cannot be written: {error}")))
+    let write = || {
+        let Some(file) = file.canonicalize().ok().filter(|file| file.is_file()) else {
+            return std::fs::write(file, text);
+        };
+        let mut new = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
+        new.write_all(text.as_bytes())?;
+        new.as_file().set_permissions(file.metadata()?.permissions())?;
+        Ok(new.persist(&file).map(drop)?)
+    };
+    write().map_err(|error: io::Error| Error::misuse(format_args!("cannot be written: {error}")))
 }
 
 /// As in `1,234 rows`.

@@ -20,7 +20,7 @@ pub(super) fn decimal(value: f64) -> Value {
 
 /// The units that some records took.
 #[derive(Clone, Copy, Default)]
-pub(in crate::cli) struct Price {
+pub(crate) struct Price {
     pub units: Units,
     pub records: u64,
 }
@@ -45,8 +45,9 @@ pub(super) fn units_item(units: Units) -> Item {
 }
 
 pub(super) fn total<'a>(all: impl IntoIterator<Item = &'a Units>) -> Units {
-    let add = |sum: Units, one: &Units| Units { read: sum.read + one.read, write: sum.write + one.write };
-    all.into_iter().fold(Units::default(), add)
+    let mut sum = Units::default();
+    all.into_iter().for_each(|units| sum.add_part(*units, 1.0));
+    sum
 }
 
 /// Splits a bill among the projections, so that their parts add up to it.
@@ -71,18 +72,13 @@ pub(super) fn by_projection(engine: &Engine, bill: &Bill) -> IndexMap<String, Un
                 .collect(),
         };
         for payer in &payers {
-            add_part(parts.entry((*payer).into()).or_default(), *units, 1.0 / payers.len() as f64);
+            parts.entry((*payer).into()).or_default().add_part(*units, 1.0 / payers.len() as f64);
         }
-        add_part(&mut rest, *units, f64::from(payers.is_empty()));
+        rest.add_part(*units, f64::from(payers.is_empty()));
     }
     let (written, count) = (total(parts.values()).write, parts.len() as f64);
     for part in parts.values_mut() {
-        add_part(part, rest, if written > 0.0 { part.write / written } else { 1.0 / count });
+        part.add_part(rest, if written > 0.0 { part.write / written } else { 1.0 / count });
     }
     parts
-}
-
-fn add_part(sum: &mut Units, units: Units, fraction: f64) {
-    sum.read += units.read * fraction;
-    sum.write += units.write * fraction;
 }

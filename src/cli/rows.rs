@@ -7,6 +7,7 @@ use super::session::{Session, Tables, stream_of, warn_unless_live};
 use crate::history::{Fill, Stretch};
 use crate::inspect::{key_names, resolve_key, select};
 use crate::read::{Order, Selection};
+use crate::records::Cursor;
 use crate::registry::Role;
 use crate::spool::{Packed, Spool};
 use crate::value::Map;
@@ -57,6 +58,7 @@ pub(super) async fn run(session: &Session, app: App, options: Rows) -> Result<Ex
         };
     }
     let selection = select(engine.reader(), view, &key).await?;
+    let is_a_listing = matches!(selection, Selection::All);
     let is_whole_key = matches!(&selection, Selection::Key(prefix) if prefix.is_whole);
     let (mut pages, mut left) = (engine.reader().pages(&name, selection).await?, most);
     while left > 0
@@ -67,6 +69,12 @@ pub(super) async fn run(session: &Session, app: App, options: Rows) -> Result<Ex
             left -= 1;
             printer.row(row)?;
         }
+    }
+    if is_a_listing && !unsorted && (pages.cursor != Cursor::End || pages.pages_read > 1) {
+        tell(
+            "note",
+            "these are the first rows that the store gave; without --limit, all are read and put in order",
+        );
     }
     if left == most && most > 0 && !key.is_empty() {
         let parts = shape

@@ -1,13 +1,17 @@
 //! An engine for trying views out. Its store is in memory, and it has no way to reach a queue or a bus.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::warnings::of_an_unread_table;
 use crate::feed::{Position, StreamName};
 use crate::registry::Role;
 use crate::source::SourceItem;
 use crate::store::{MemoryStore, MeteredStore};
 use crate::time::{self, Timestamp};
-use crate::{App, Change, ChangeKind, Engine, Error, Item, OnPoison, Result, Text, Value};
+use crate::{App, Change, ChangeKind, Engine, Error, Input, Item, OnPoison, Result, Text, Value};
+
+const BATCH: usize = 1000;
 
 pub(super) struct Scratch {
     pub engine: Arc<Engine>,
@@ -23,6 +27,22 @@ impl Scratch {
         builder = now.into_iter().fold(builder, |builder, now| builder.clock(move || now));
         builder.role = Role::Replay;
         Ok(Self { engine: builder.start().await?.into(), store })
+    }
+
+    /// Applies inputs at the present time, and gives a warning for each table of theirs that no view reads. The
+    /// store's bill is then theirs alone.
+    pub async fn run(&self, inputs: &[Input]) -> Result<Vec<String>> {
+        let mut unread = BTreeMap::<_, u64>::new();
+        self.engine.advance_clock(self.engine.records.env.now()).await?;
+        self.store.take_bill();
+        for batch in inputs.chunks(BATCH) {
+            for (table, count) in self.engine.apply_batch(batch.iter().cloned()).await.unread_tables {
+                *unread.entry(table).or_default() += count;
+            }
+            // Memory never keeps a task waiting, so the page would get no turn.
+            tokio::task::yield_now().await;
+        }
+        Ok(unread.iter().map(|(table, count)| of_an_unread_table(table, *count)).collect())
     }
 
     /// Refuses a table that no view reads.

@@ -33,7 +33,13 @@ pub(super) fn warn_of_the_text(engine: &Engine) {
 /// What the items so far have shown, with each view's name. Each thing is given once.
 pub(super) fn of_the_items(engine: &Engine) -> impl Iterator<Item = (&str, String)> {
     engine.app.views.iter().flat_map(|view| {
-        view.survey.take_warnings(1).into_iter().map(|warning| (view_of(&view.name), warning))
+        view.branches
+            .iter()
+            .flat_map(|branch| &branch.surveys)
+            .map(|(_, survey)| survey)
+            .chain([&view.survey])
+            .flat_map(|survey| survey.take_warnings(1))
+            .map(|warning| (view_of(&view.name), warning))
     })
 }
 

@@ -1,8 +1,13 @@
 //! `why`: the items behind a row, or what became of an item.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use super::Exit;
 use super::args::Why;
+use super::data::Data;
 use super::output::{counted, escape, tell};
+use super::scratch::Scratch;
 use super::session::{Session, warn_unless_live};
 use crate::feed::sample;
 use crate::inspect::{
@@ -17,9 +22,13 @@ use crate::{App, Engine, Error, Item, Result, Value};
 pub(super) async fn run(
     session: &Session,
     app: App,
-    Why { name, key, item, table, limit }: Why,
+    Why { name, key, item, table, limit, data }: Why,
 ) -> Result<Exit> {
-    let engine = &session.bare_engine(app).await?;
+    let engine = &if data.is_empty() {
+        session.bare_engine(app).await?.into()
+    } else {
+        over_files(session, app, &data).await?
+    };
     engine.registry.definition(&name).await?;
     warn_unless_live(engine, &name).await?;
     let running = &session.running(engine, &name).await?;
@@ -32,7 +41,11 @@ pub(super) async fn run(
         return Ok(Exit::Done);
     };
     let given = sample::item(&item).map_err(|error| error.context("--item"))?;
-    let tables = if session.names_tables() { Some(session.config.source_tables().await?) } else { None };
+    let tables = if session.names_tables() && data.is_empty() {
+        Some(session.config.source_tables().await?)
+    } else {
+        None
+    };
     let tables = tables.as_ref().map(|tables| tables as &dyn SourceTables);
     let subject = Subject::find(running, &name, (given, table.as_deref()), tables, &|table| {
         engine.router.real_name(table).into()
@@ -44,6 +57,19 @@ pub(super) async fn run(
         false => print_fate(session, &name, &subject, &fate),
     }
     Ok(Exit::Done)
+}
+
+/// The views as they are written, run over these files in memory.
+async fn over_files(session: &Session, app: App, paths: &[PathBuf]) -> Result<Arc<Engine>> {
+    let data = Data::read(paths).await?;
+    let scratch = Scratch::start(session.with_views(app)?, &session.config.sources, None).await?;
+    scratch
+        .run(&data.inputs(&scratch)?)
+        .await?
+        .iter()
+        .chain(&data.caveat())
+        .for_each(|warning| tell("warning", warning));
+    Ok(scratch.engine)
 }
 
 /// A group that `HAVING` hides has no row, and still has items.
@@ -127,7 +153,11 @@ fn print_inputs(session: &Session, Behind { count, inputs, .. }: &Behind, indent
     }
 }
 
-fn fate_item(name: &str, subject: &Subject, fate @ Fate { steps, is_stored, is_cut_short }: &Fate) -> Item {
+fn fate_item(
+    name: &str,
+    subject: &Subject,
+    fate @ Fate { steps, is_stored, is_certain, is_cut_short }: &Fate,
+) -> Item {
     let step = |step: &Step| {
         let start = |stage: &str, outcome: &str| Item::new().with("stage", stage).with("outcome", outcome);
         Value::from(match step {
@@ -143,7 +173,7 @@ fn fate_item(name: &str, subject: &Subject, fate @ Fate { steps, is_stored, is_c
         .with("view", name)
         .with("table", subject.table.clone())
         .with("keys", subject.keys.clone());
-    item.with("is_in_view", rows_reached(name, fate) > 0)
+    item.with("is_in_view", is_certain.then(|| rows_reached(name, fate) > 0))
         .with("is_stored", *is_stored)
         .with("is_cut_short", *is_cut_short)
         .with("steps", Vec::from_iter(steps.iter().map(step)))
@@ -163,6 +193,9 @@ fn rows_reached(name: &str, Fate { steps, is_stored, .. }: &Fate) -> usize {
 fn print_fate(session: &Session, name: &str, Subject { table, keys, .. }: &Subject, fate: &Fate) {
     let line = |text: String| session.out.line(escape(&text));
     line(match rows_reached(name, fate) {
+        _ if !fate.is_certain => {
+            format!("{table} {keys} gets this far. Whether it is in {name} shows only once the store has it")
+        }
         0 => format!("{table} {keys} is not in {name}"),
         rows => format!("{table} {keys} goes to {} of {name}", counted(rows as u64, "row")),
     });

@@ -282,6 +282,6 @@ fn what_it_is(object: &Object<'_>) -> &'static str {
     } else if has("KinesisBatchInfo") {
         "this failure message points into a Kinesis stream and holds no records; use an S3 failure destination"
     } else {
-        "this is no stream record: expected a `Records` list, a `dynamodb` member, or an event that a fold reads"
+        "this is no stream record: expected a `Records` list, a `dynamodb` member, or an event that a fold reads; to try views on plain items, use `rowfold dev`"
     }
 }

@@ -25,7 +25,7 @@ pub(crate) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn collect(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result<()> {
+pub(crate) fn collect(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result<()> {
     if path == Path::new("-") || !path.metadata()?.is_dir() {
         files.push(path.into());
         return Ok(());

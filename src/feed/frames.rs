@@ -20,6 +20,8 @@ pub(super) struct Frames<R> {
     within: Within,
     /// The line on which the unread text starts.
     pub line: u64,
+    /// Whether a `Records` list is entered. An item may have an attribute of that name.
+    pub enters_records: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +46,15 @@ pub(super) struct Frame<'a> {
 
 impl<R: Read> Frames<R> {
     pub fn new(reader: R) -> Self {
-        Self { reader, buffer: Vec::new(), start: 0, at_end: false, within: Within::Nothing, line: 1 }
+        Self {
+            reader,
+            buffer: Vec::new(),
+            start: 0,
+            at_end: false,
+            within: Within::Nothing,
+            line: 1,
+            enters_records: true,
+        }
     }
 
     /// The rest of the line, if it looks like one whole object. Trying to decode it is quicker than
@@ -146,7 +156,7 @@ impl<R: Read> Frames<R> {
 
     /// Finds where the brackets close, starting this deep in them.
     fn scan(&mut self, mut depth: usize) -> Result<Scanned> {
-        let may_enter = depth == 0 && self.within == Within::Nothing;
+        let may_enter = self.enters_records && depth == 0 && self.within == Within::Nothing;
         let (mut at, mut string_start, mut after_records) = (0, None, false);
         loop {
             let rest = &self.buffer[self.start..];

@@ -38,11 +38,21 @@ struct Reply<'a> {
     response_metadata: Option<IgnoredAny>,
 }
 
-/// One item, in DynamoDB's JSON if every attribute has a type's tag, and otherwise in plain JSON.
+/// Whether every attribute has the tag of a type, as in DynamoDB's JSON.
+fn is_tagged(json: &str) -> bool {
+    const TAGS: [&str; 10] = ["S", "N", "B", "BOOL", "NULL", "L", "M", "SS", "NS", "BS"];
+    let has_a_tag = |value: &BTreeMap<String, IgnoredAny>| {
+        value.len() == 1 && value.keys().all(|tag| TAGS.contains(&&**tag))
+    };
+    serde_json::from_str::<BTreeMap<String, _>>(json)
+        .is_ok_and(|attributes| attributes.values().all(has_a_tag))
+}
+
+/// One item, in DynamoDB's JSON or in plain JSON.
 pub(crate) fn item(json: &str) -> Result<Item> {
-    let item = match Item::from_typed_json(json) {
-        Ok(typed) => typed,
-        Err(_) => {
+    let item = match is_tagged(json) {
+        true => Item::from_typed_json(json)?,
+        false => {
             Value::from_json(json)?.into_item().ok_or_else(|| Error::input("an item is a JSON object"))?
         }
     };
@@ -53,6 +63,7 @@ pub(crate) fn item(json: &str) -> Result<Item> {
 pub(crate) fn read(bytes: impl Read, mut take: impl FnMut(Sample, u64) -> ControlFlow<()>) -> Result<()> {
     let mut frames =
         Frames::new(text(bytes).map_err(|error| Error::input(format_args!("cannot be read: {error}")))?);
+    frames.enters_records = false;
     loop {
         let next = frames
             .value()
@@ -89,7 +100,9 @@ fn samples(json: &[u8]) -> Result<Vec<Sample>> {
     let mut pieces = Vec::new();
     let decoded = Decoder::default().decode(json, &mut pieces);
     let is_a_change = |piece: &Piece| !matches!(piece, Piece::Record { input: Input::Unreadable(_), .. });
-    if members.contains_key("dynamodb") || pieces.iter().any(is_a_change) {
+    let is_a_record =
+        members.get("dynamodb").is_some_and(|body| body.get().starts_with('{')) && !is_tagged(json);
+    if is_a_record || members.keys().eq(["Records"]) || pieces.iter().any(is_a_change) {
         return decoded.and(pieces.into_iter().map(|piece| piece.into_input().map(Sample::Record)).collect());
     }
     Ok(vec![Sample::Item(item(json)?)])

@@ -73,7 +73,11 @@ fn items_of(outline: &Outline, way: Way<'_>) -> String {
                 Pairing::SingleMatch => "with its only match in",
             };
             let [left, right] = [left, right].map(|side| side.ways()[0].first_key());
-            let on = if left.is_empty() { String::new() } else { format!(" on {left} = {right}") };
+            let on = match left.is_empty() {
+                true => String::new(),
+                false if left == right => format!(" by {left}"),
+                false => format!(" on {left} = {right}"),
+            };
             format!(" {how} {}{on}", lookup.right)
         }
     };

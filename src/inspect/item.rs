@@ -26,6 +26,8 @@ pub(crate) struct Fate {
     pub steps: Vec<Step>,
     /// Whether the ledger has the item with the very contributions that it is worked out to have.
     pub is_stored: bool,
+    /// Whether all of its way could be followed. For an item that the store lacks, a group's totals and a rank are not known.
+    pub is_certain: bool,
     /// Whether it reaches more rows than were followed.
     pub is_cut_short: bool,
 }
@@ -51,6 +53,7 @@ pub(crate) enum Step {
 
 struct Tracer<'a> {
     running: &'a Running,
+    view: &'a str,
     /// The rows that the item has reached, by stage.
     reached: Map<Text, IndexMap<RowKey, Item>>,
     fate: Fate,
@@ -65,8 +68,8 @@ struct Pair {
 }
 
 pub(crate) async fn why_item(running: &Running, name: &str, item: &Subject) -> Result<Fate> {
-    let fate = Fate { steps: Vec::new(), is_stored: true, is_cut_short: false };
-    let mut tracer = Tracer { running, reached: Map::default(), fate };
+    let fate = Fate { steps: Vec::new(), is_stored: true, is_certain: true, is_cut_short: false };
+    let mut tracer = Tracer { running, view: name, reached: Map::default(), fate };
     for stage in running.feeding(name)? {
         if !stage.def().is_derived() && stage.def().table == item.table {
             tracer.take_item(stage, item).await?;
@@ -172,10 +175,13 @@ impl Tracer<'_> {
                 .map_or_else(|| outline.gives(contribution.payload), |row| Ok(outline.shown(row)))?,
             row: stored.as_ref().map(|row| outline.shown(row)),
         });
+        if whole.is_none() && !self.fate.is_stored {
+            self.fate.is_certain &= def.name == self.view && outline.why_no_row().is_none();
+            return Ok(());
+        }
         match whole.or(stored) {
             Some(row) => drop(self.reached.entry(def.name.clone()).or_default().insert(key, row)),
-            None if self.fate.is_stored => self.leave_out(stage, outline.why_no_row()),
-            None => {}
+            None => self.leave_out(stage, outline.why_no_row()),
         }
         Ok(())
     }

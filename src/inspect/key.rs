@@ -1,5 +1,7 @@
 //! From a key as a person types it to the values that rows are keyed by.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::plan::{Field, FieldType, Shape};
 use crate::read::{KeyPrefix, RowReader, Selection};
 use crate::time;
@@ -41,7 +43,9 @@ pub(crate) async fn resolve_key(
     (name, shape): (&str, Option<&Shape>),
     texts: &[String],
 ) -> Result<KeyPrefix> {
-    let mut readings = readings(shape, texts)?;
+    let of_series = if shape.is_none() { reader.definition(name).await?.series } else { None };
+    let of_series = of_series.map(|series| Shape::of_series(name, series));
+    let mut readings = readings(shape.or(of_series.as_ref()), texts)?;
     if readings.len() > 1 {
         for reading in &readings {
             if !reader.pages(name, Selection::Key(reading.clone())).await?.take(1).await?.is_empty() {
@@ -93,48 +97,36 @@ fn readings(shape: Option<&Shape>, texts: &[String]) -> Result<Vec<KeyPrefix>> {
     Ok(all.iter().flat_map(split).take(MOST_READINGS).collect())
 }
 
-/// Text in quotes, as in JSON, is always a string.
+/// What the part's type makes of the text comes first. Nothing holds items to their declared types, so the text
+/// is also read as JSON, and as it stands. In quotes it is only a string.
 fn meanings(part: Option<&Field>, text: &str) -> Result<Vec<Value>> {
-    use base64::prelude::{BASE64_STANDARD, Engine};
     let json = Value::from_json(text).ok().filter(|value| !matches!(value, Value::List(_) | Value::Map(_)));
-    let plain = json.as_ref().and_then(Value::as_str).unwrap_or(text);
-    let Some(part @ Field { name, ty, .. }) = part else { return Ok(either(json.clone(), text)) };
-    let refuse = |cause: &dyn std::fmt::Display| {
-        Error::misuse(format_args!("`{text}` is no value of `{name}`: {cause}"))
+    let quoted = json.as_ref().and_then(Value::as_str);
+    let typed = match part.filter(|_| json != Some(Value::Null)) {
+        Some(part @ Field { name, ty: FieldType::Time | FieldType::Microseconds, .. })
+            if json.as_ref().and_then(Value::as_number).is_none() || part.ty == FieldType::Time =>
+        {
+            let time = time_part(part, quoted.unwrap_or(text));
+            return time
+                .map(|time| vec![time])
+                .map_err(|error| Error::misuse(format_args!("`{text}` is no value of `{name}`: {error}")));
+        }
+        _ if quoted.is_some() => return Ok(Vec::from_iter(json)),
+        Some(Field { ty: FieldType::String, .. }) => Some(text.into()),
+        Some(Field { ty: FieldType::Number | FieldType::Integer, .. }) => {
+            text.trim().parse::<Number>().ok().map(Value::from)
+        }
+        Some(Field { ty: FieldType::Boolean, .. }) => {
+            text.to_lowercase().parse::<bool>().ok().map(Value::from)
+        }
+        Some(Field { ty: FieldType::Binary, .. }) => BASE64_STANDARD.decode(text).ok().map(Value::Binary),
+        _ => None,
     };
-    Ok(match (ty, &json) {
-        (FieldType::String, Some(Value::Null)) => vec![Value::Null, text.into()],
-        (FieldType::String, _) => vec![plain.into()],
-        (_, Some(Value::Null)) if *ty != FieldType::Any => vec![Value::Null],
-        (FieldType::Number | FieldType::Integer, _) => {
-            vec![plain.trim().parse::<Number>().map_err(|_| refuse(&"it is a number"))?.into()]
-        }
-        (FieldType::Boolean, _) => {
-            vec![
-                plain
-                    .trim()
-                    .to_lowercase()
-                    .parse::<bool>()
-                    .map_err(|_| refuse(&"it is true or false"))?
-                    .into(),
-            ]
-        }
-        (FieldType::Binary, _) => {
-            vec![Value::Binary(
-                BASE64_STANDARD.decode(plain).map_err(|_| refuse(&"write its bytes in base64"))?,
-            )]
-        }
-        (FieldType::Microseconds, Some(Value::Number(count))) => vec![count.clone().into()],
-        (FieldType::Time | FieldType::Microseconds, _) => {
-            vec![time_part(part, plain).map_err(|error| refuse(&error))?]
-        }
-        _ => either(json.clone(), text),
-    })
-}
-
-fn either(json: Option<Value>, text: &str) -> Vec<Value> {
-    let is_quoted = matches!(json, Some(Value::String(_)));
-    json.into_iter().chain((!is_quoted).then(|| text.into())).collect()
+    let mut all = Vec::new();
+    for value in typed.into_iter().chain(json).chain([text.into()]) {
+        all.extend((!all.contains(&value)).then_some(value));
+    }
+    Ok(all)
 }
 
 /// Any time stands for the bucket that holds it.

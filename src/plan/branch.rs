@@ -11,16 +11,22 @@ use super::logical::{Unnest, built_in};
 use super::relation::Relation;
 use super::scalar::{MOST_FAN_OUT, Refusal, elements, too_many_rows};
 use super::stage::Stage;
+use super::survey::Survey;
 use crate::{Item, Text, Value};
 
 /// The column in which a hidden row of a Rust view lists its item's contributions.
 pub(super) const CONTRIBUTIONS: &str = "contributions";
+
+/// A field that no element has keeps its survey going for ever, so that must cost little.
+const SURVEYED_ELEMENTS: usize = 100;
 
 pub(crate) struct Branch {
     pub source: BranchSource,
     pub(super) actions: Vec<Action>,
     /// `None` if each row lists its contributions itself.
     pub(super) stage: Option<Arc<Stage>>,
+    /// One for the elements of each list that it unnests.
+    pub surveys: Vec<(Relation, Survey)>,
 }
 
 #[derive(Clone)]
@@ -75,6 +81,10 @@ pub(super) enum Action {
 }
 
 impl Action {
+    pub fn condition(&self) -> Option<&Expr> {
+        if let Self::Filter(condition) = self { Some(condition) } else { None }
+    }
+
     pub fn into_conditions(self) -> Vec<Expr> {
         if let Self::Filter(condition) = self { condition.conjuncts() } else { Vec::new() }
     }
@@ -118,6 +128,16 @@ impl Lookup {
 }
 
 impl Branch {
+    pub(super) fn new(source: BranchSource, actions: Vec<Action>, stage: Stage) -> Self {
+        let conditions = || actions.iter().filter_map(Action::condition);
+        let survey = |action: &Action| match action {
+            Action::Unnest(list) => Some((list.relation, Survey::of_elements(&stage, list, conditions()))),
+            Action::Filter(_) => None,
+        };
+        let surveys = actions.iter().filter_map(survey).collect();
+        Self { source, actions, stage: Some(stage.into()), surveys }
+    }
+
     /// The stage whose rows are its items, or their left sides.
     pub fn left(&self) -> &Text {
         let (BranchSource::Rows(name) | BranchSource::Join(name, _) | BranchSource::Timed(name, _)) =
@@ -236,6 +256,17 @@ impl Expansion<'_> {
 
     fn unnest(&mut self, unnest: &Unnest, lists: &[Cow<'_, [Value]>], rest: &[Action], input: &Input<'_>) {
         let (length, mut has_a_row) = (lists.iter().map(|list| list.len()).max().unwrap_or(0), false);
+        let survey = self
+            .branch
+            .surveys
+            .iter()
+            .find(|(list, survey)| *list == unnest.relation && survey.misses_an_attribute());
+        for ((_, survey), list) in survey.into_iter().zip(lists) {
+            for element in list.iter().take(SURVEYED_ELEMENTS) {
+                let named = Item::new().with(unnest.alias.clone(), element.clone());
+                survey.observe(&named, &named);
+            }
+        }
         for index in 0..length {
             if self.count > MOST_FAN_OUT {
                 return;

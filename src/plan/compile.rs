@@ -46,8 +46,7 @@ pub(crate) fn compile(plan: Plan) -> Result<(Vec<ViewDef>, StoredView)> {
 }
 
 fn of_stage(LoweredStage { stage, branches }: LoweredStage) -> ViewDef {
-    let branch =
-        |(source, actions, stage): (_, _, Stage)| Branch { source, actions, stage: Some(stage.into()) };
+    let branch = |(source, actions, stage)| Branch::new(source, actions, stage);
     let (stage, branches) = (Arc::new(stage), Vec::from_iter(branches.into_iter().map(branch)));
     let permanent =
         if let Rows::Groups { permanent, .. } = &stage.select.rows { permanent.as_ref() } else { None };

@@ -37,6 +37,9 @@ pub(crate) mod built_in {
     }
 }
 
+/// The alias of the list that the planner makes of `ROLLUP`, `CUBE` and `GROUPING SETS`.
+pub(crate) const GROUPING_SETS: &str = "the grouping sets";
+
 /// One view's plan.
 pub(crate) struct Plan {
     pub name: Text,

@@ -55,8 +55,8 @@ pub(crate) use function::{Function, Type};
 pub(crate) use identity::equated;
 pub(crate) use lint::Finding;
 pub(crate) use logical::{
-    EventTime, Join, JoinKind, Node, Plan, Scan, Source, StoredView, Timed, Unnest, ViewOptions, Windows,
-    built_in,
+    EventTime, GROUPING_SETS, Join, JoinKind, Node, Plan, Scan, Source, StoredView, Timed, Unnest,
+    ViewOptions, Windows, built_in,
 };
 pub(crate) use lower::SLOTS_IN_A_PAGE;
 pub(crate) use outline::{Outline, Way, outlines};

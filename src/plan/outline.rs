@@ -7,7 +7,7 @@ use super::branch::{Action, Branch};
 use super::carried::EXISTS;
 use super::expr::Expr;
 use super::function::Function;
-use super::logical::built_in;
+use super::logical::{GROUPING_SETS, built_in};
 use super::readable::{ITS_KEY, identifier, readable};
 use super::select::{Rows, Select};
 use super::shape::Field;
@@ -151,6 +151,7 @@ impl Way<'_> {
             Expr::Path(name, _) => of_row(self.left, name),
             Expr::Column(column) if column.name == built_in::NOW => "now()".into(),
             Expr::Column(column) => match self.list_of(leaf) {
+                Some(alias) if alias == GROUPING_SETS => "grouping".into(),
                 Some(alias) if column.name == built_in::POSITION => format!("position in {alias}"),
                 Some(alias) => identifier(alias),
                 None => of_row(self.right, &column.name),
@@ -180,10 +181,7 @@ impl Way<'_> {
     /// What an item must meet, one by one.
     pub fn conditions(self) -> Vec<String> {
         let of_actions =
-            self.branch.into_iter().flat_map(|branch| &branch.actions).filter_map(|action| match action {
-                Action::Filter(condition) => Some(condition),
-                Action::Unnest(_) => None,
-            });
+            self.branch.into_iter().flat_map(|branch| &branch.actions).filter_map(Action::condition);
         let of_a_join = self.branch.and_then(Branch::lookup).map(|lookup| &lookup.condition);
         let all =
             self.plan.filter.iter().chain(of_a_join).chain(of_actions).cloned().flat_map(Expr::conjuncts);

@@ -37,8 +37,12 @@ pub(crate) fn rust_view_over<V: View, From: DeserializeOwned + 'static>(
         own.problem = Some("a view that splits its items cannot keep expired ones".into());
     }
     own.input.attributes = Some(Vec::new());
-    own.branches =
-        vec![Branch { source: BranchSource::Rows(name.clone()), actions: Vec::new(), stage: None }];
+    own.branches = vec![Branch {
+        source: BranchSource::Rows(name.clone()),
+        actions: Vec::new(),
+        stage: None,
+        surveys: Vec::new(),
+    }];
     let mapper = Splitter { view: RustView(view), split: Box::new(move |item| split(item.parse()?)) };
     let hidden = ViewDef {
         name,

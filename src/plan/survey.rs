@@ -12,6 +12,7 @@ use super::eval::Scope;
 use super::expr::{Expr, PathStep, RECORD_TIME};
 use super::function::Function as F;
 use super::lint::as_written;
+use super::logical::{Unnest, built_in};
 use super::stage::Stage;
 use crate::value::Map;
 use crate::{Item, Text, Value};
@@ -76,12 +77,35 @@ impl Survey {
             stage.filter.iter().chain(stage.select.aggregates.iter().flat_map(|call| &call.filter));
         conditions.for_each(|condition| doubts.condition(condition));
         stage.expressions().into_iter().for_each(|expr| doubts.collect(expr, false));
-        let has_doubts = !doubts.all.is_empty();
-        Self {
-            has_doubts: has_doubts.into(),
-            misses_an_attribute: has_doubts.into(),
-            doubts: doubts.all.into(),
+        Self::with(doubts.all)
+    }
+
+    /// For the fields of a list's elements. It is to be shown each element as an attribute with the list's alias.
+    pub(super) fn of_elements<'a>(
+        stage: &'a Stage,
+        list: &Unnest,
+        conditions: impl Iterator<Item = &'a Expr>,
+    ) -> Self {
+        let mut doubts = Doubts { stage, all: Vec::new() };
+        for mut expr in conditions.chain(stage.expressions()).cloned() {
+            expr.rewrite(&mut |inner| match inner {
+                Expr::Column(column)
+                    if column.relation == list.relation && column.name == built_in::unnamed(0) =>
+                {
+                    Some(Expr::Path(list.alias.clone(), column.steps.clone()))
+                }
+                Expr::Column(_) | Expr::Path(..) => Some(Expr::NULL),
+                _ => None,
+            });
+            doubts.collect(&expr, false);
         }
+        doubts.all.retain(|doubt| matches!(doubt.kind, Kind::Missing { .. }));
+        Self::with(doubts.all)
+    }
+
+    fn with(doubts: Vec<Doubt>) -> Self {
+        let has_doubts = !doubts.is_empty();
+        Self { has_doubts: has_doubts.into(), misses_an_attribute: has_doubts.into(), doubts: doubts.into() }
     }
 
     fn doubts(&self) -> MutexGuard<'_, Vec<Doubt>> {

@@ -1,11 +1,12 @@
 //! The types of a view's columns and of its key's parts, from its SQL and from `CREATE TABLE`.
 
-use super::branch::{Action, Pairing};
+use super::branch::Pairing;
 use super::expr::Expr;
 use super::function::{Function as F, Type};
 use super::identity::PartKind;
-use super::logical::{Unnest, built_in};
+use super::logical::{GROUPING_SETS, built_in};
 use super::outline::{Outline, Way};
+use super::schema::Series;
 use super::select::Rows;
 use super::shape::{Field, FieldType, Shape, Top};
 use super::stage::Stage;
@@ -48,6 +49,15 @@ impl Field {
     }
 }
 
+impl Shape {
+    /// As much as a store's registry tells of a bucketed view whose SQL it lacks.
+    pub fn of_series(name: &str, Series { buckets, time, keys, partition, .. }: Series) -> Self {
+        let time = Field { buckets: Some(buckets), ..Field::new(time, FieldType::Time) };
+        let key = keys.into_iter().map(|name| Field::new(name, FieldType::Any)).chain([time]).collect();
+        Self { name: name.into(), columns: Vec::new(), is_open: true, key, partition, top: None }
+    }
+}
+
 impl FieldType {
     fn of(ty: Type) -> Self {
         match ty {
@@ -78,6 +88,9 @@ impl Way<'_> {
                 }
                 (None, None) => unknown(),
             },
+            Expr::Column(_) if self.list_of(expr).is_some_and(|list| list == GROUPING_SETS) => {
+                Field::of(FieldType::Integer).never_null()
+            }
             Expr::Column(column) if column.name == built_in::POSITION => Field::of(FieldType::Integer),
             Expr::Column(column) => match self.right.zip(self.branch.and_then(|branch| branch.lookup())) {
                 Some((right, lookup)) if lookup.relation == column.relation && column.steps.is_empty() => {
@@ -178,17 +191,6 @@ impl Outline {
             name.map(Text::to_string)
         };
         let own = |(index, part): (usize, &Expr)| {
-            let is_of_grouping_sets = |action: &Action| matches!(action, Action::Unnest(unnest) if unnest.width().is_some() && *part == Unnest::element(unnest.relation, 0));
-            let is_grouping = way.branch.is_some_and(|branch| branch.actions.iter().any(is_of_grouping_sets));
-            // Grouping sets are a list that the planner unnests, and end the key with its element.
-            if is_grouping
-                && showing(part).is_none()
-                && !self.stage.is_hidden()
-                && index > 0
-                && index + 1 == select.key.len()
-            {
-                return Field::new("grouping", FieldType::Integer).never_null();
-            }
             let name =
                 showing(part).unwrap_or_else(|| way.text(way.plan.select.key.get(index).unwrap_or(part)));
             self.field(name, |plan| plan.select.key.get(index).cloned())
@@ -210,7 +212,10 @@ impl Outline {
             key.extend(match part.kind {
                 PartKind::Rare => None,
                 PartKind::Several => Some(Field::new(name, FieldType::Several).never_null()),
-                PartKind::Branch => Some(Field::new(name, FieldType::Any)),
+                PartKind::Branch if part.expr.reads(built_in::HAS_LEFT) => {
+                    Some(Field::new("has_left", FieldType::Boolean))
+                }
+                PartKind::Branch => Some(Field::new(name, FieldType::Integer).never_null()),
                 PartKind::Value => {
                     Some(self.field(name, |plan| Some(plan.identity.as_ref()?.get(index)?.expr.clone())))
                 }

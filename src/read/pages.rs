@@ -48,7 +48,9 @@ pub(crate) struct RowPages<'a> {
     /// `None` when they differ from row to row.
     pub columns: Option<Vec<Text>>,
     pub cursor: Cursor,
-    pages_read: u32,
+    pub pages_read: u32,
+    /// It may be set before the first page. A listing of all rows has no order to reverse.
+    pub is_descending: bool,
 }
 
 impl<'a> RowReader<'a> {
@@ -68,6 +70,7 @@ impl<'a> RowReader<'a> {
             definition,
             cursor: Cursor::Start,
             pages_read: 0,
+            is_descending: false,
         })
     }
 }
@@ -146,7 +149,12 @@ impl RowPages<'_> {
     }
 
     async fn range(&mut self, pk: Text, after: Option<Text>, wanted: usize) -> Result<Vec<Listed>> {
-        let range = Range { after, limit: wanted.clamp(1, LARGEST_PAGE), ..Range::new(Space::Rows, pk) };
+        let range = Range {
+            after,
+            descending: self.is_descending,
+            limit: wanted.clamp(1, LARGEST_PAGE),
+            ..Range::new(Space::Rows, pk)
+        };
         let page = self.records.range(range).next().await?.unwrap_or_default();
         self.cursor = page.last().map_or(Cursor::End, |(last, _)| Cursor::At(last.sk.to_string()));
         Ok(page)
@@ -164,6 +172,8 @@ impl RowPages<'_> {
         if values.len() <= *partition && !is_whole {
             return self.range(key.pk, after, wanted).await;
         }
+        // This sorts just after every key that goes on from these values.
+        let after = after.or((self.is_descending && !is_whole).then(|| key.sk.clone() + "$"));
         if after.is_none() {
             let address = Address::row(key);
             let row = self.records.get_one(&address).await?;

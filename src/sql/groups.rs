@@ -56,7 +56,7 @@ impl Groups {
             permanent = total.map(|set| keys.iter().map(|_| Value::Null).chain([number(set)]).collect());
             keys.push(which);
             let lists = vec![Expr::Literal(Value::List(sets.iter().map(number).collect()))];
-            let unnest = Unnest { relation, alias: "the grouping sets".into(), lists, outer: None };
+            let unnest = Unnest { relation, alias: crate::plan::GROUPING_SETS.into(), lists, outer: None };
             input = Node::Unnest { input: input.into(), unnest };
         }
         Ok(Self { input, inside, written, keys, aggregates, permanent })

@@ -4,6 +4,7 @@
 //! work needs a formula of its own, and none can be left out of the price.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
@@ -22,6 +23,7 @@ const MOST_REMEMBERED_SIZES: usize = 100_000;
 pub(crate) struct MeteredStore {
     pub inner: Arc<dyn Store>,
     meter: Mutex<Meter>,
+    is_metering: AtomicBool,
 }
 
 /// Units by the kind of record that they were spent on.
@@ -94,7 +96,23 @@ impl Meter {
 impl MeteredStore {
     pub fn new(inner: Arc<dyn Store>) -> Self {
         let meter = Meter { bill: Bill::new(), sizes: LruCache::new(MOST_REMEMBERED_SIZES) };
-        Self { inner, meter: meter.into() }
+        Self { inner, meter: meter.into(), is_metering: true.into() }
+    }
+
+    pub fn is_metering(&self) -> bool {
+        self.is_metering.load(Relaxed)
+    }
+
+    /// Without the meter it is just its inner store. Call this only between batches, since it changes the limits.
+    /// A store that has DynamoDB's anyway is always metered.
+    pub fn set_metering(&self, is_wanted: bool) {
+        self.is_metering.store(is_wanted || self.inner.limits() == Limits::DYNAMODB, Relaxed);
+    }
+
+    fn count(&self, count: impl FnOnce(&mut Meter)) {
+        if self.is_metering() {
+            count(&mut self.meter());
+        }
     }
 
     fn meter(&self) -> MutexGuard<'_, Meter> {
@@ -107,15 +125,16 @@ impl MeteredStore {
     }
 
     fn count_gets<'a>(&self, found: impl Iterator<Item = (&'a Address, &'a Option<Arc<Record>>)>) {
-        let mut meter = self.meter();
-        found.for_each(|(at, record)| meter.read((at.space, &at.pk), [(at, record.as_ref())]));
+        self.count(|meter| {
+            found.for_each(|(at, record)| meter.read((at.space, &at.pk), [(at, record.as_ref())]))
+        });
     }
 }
 
 #[async_trait]
 impl Store for MeteredStore {
     fn limits(&self) -> Limits {
-        Limits::DYNAMODB
+        if self.is_metering() { Limits::DYNAMODB } else { self.inner.limits() }
     }
 
     async fn provision(&self) -> Result<()> {
@@ -144,12 +163,14 @@ impl Store for MeteredStore {
 
     /// The reads with which the engine waits for a commit to end are part of the price.
     fn commits_appear_whole(&self) -> bool {
-        false
+        !self.is_metering() && self.inner.commits_appear_whole()
     }
 
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
         let found = self.inner.range(range).await?;
-        self.meter().read((range.space, &range.pk), found.iter().map(|(at, record)| (at, Some(record))));
+        self.count(|meter| {
+            meter.read((range.space, &range.pk), found.iter().map(|(at, record)| (at, Some(record))))
+        });
         Ok(found)
     }
 
@@ -160,7 +181,9 @@ impl Store for MeteredStore {
         cursor: Option<&str>,
     ) -> Result<Page<(Address, Arc<Record>)>> {
         let page = self.inner.list(space, owner, cursor).await?;
-        self.meter().read((space, owner), page.items.iter().map(|(at, record)| (at, Some(record))));
+        self.count(|meter| {
+            meter.read((space, owner), page.items.iter().map(|(at, record)| (at, Some(record))))
+        });
         Ok(page)
     }
 
@@ -168,8 +191,9 @@ impl Store for MeteredStore {
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
         let outcome = self.inner.commit(writes).await?;
         let is_plain = matches!(writes, [Write { action: Action::Put(_) | Action::Delete, .. }]);
-        let mut meter = self.meter();
-        writes.iter().for_each(|write| meter.write(write, if is_plain { 1 } else { IN_TRANSACTION }));
+        self.count(|meter| {
+            writes.iter().for_each(|write| meter.write(write, if is_plain { 1 } else { IN_TRANSACTION }))
+        });
         Ok(outcome)
     }
 

@@ -174,6 +174,13 @@ pub struct Units {
     pub write: f64,
 }
 
+impl Units {
+    pub(crate) fn add_part(&mut self, units: Self, fraction: f64) {
+        self.read += units.read * fraction;
+        self.write += units.write * fraction;
+    }
+}
+
 /// The two halves of a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Space {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::data::Part;
+use crate::cli::data::Part;
 use crate::config::Config;
 use crate::feed::sample::Sample;
 use crate::feed::shards::{Read, Start, Stream};

@@ -1,17 +1,15 @@
 //! `dev`: runs the views over sample data in memory, again whenever the SQL is saved, and serves the page.
 
-mod data;
 mod live;
 mod report;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use data::{Data, MOST_SAMPLES};
 use live::LiveTable;
 
 use super::args::Dev;
+use super::data::{Data, MOST_SAMPLES, Part};
 use super::output::{counted, load, tell};
 use super::page::{self, Mode, Problem, Shown, Site, Warning};
 use super::price::{Price, by_projection};
@@ -26,7 +24,6 @@ use crate::{App, Engine, Error, Input, Result};
 /// Editors save in many ways, some by replacing the file. Reading it again sees all of them.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 const BETWEEN_CLOCK_MOVES: Duration = Duration::from_secs(60);
-const BATCH: usize = 1000;
 
 struct Watcher<'a> {
     session: &'a Session,
@@ -46,7 +43,8 @@ pub(super) async fn run(session: &Session, options: Dev) -> Result<Exit> {
             file.display()
         ))
     })?;
-    let data = Data::read(&options).await?;
+    let mut data = Data::read(&options.paths).await?;
+    (data.table, data.keys) = (options.table.clone(), options.key.clone());
     let nothing: Arc<dyn Store> = Arc::new(MemoryStore::new());
     let shown = Shown::new(Engine::builder(App::new(), nothing).build()?.into());
     let site = Site::new(Mode::Dev, "memory:".into(), file, shown);
@@ -66,12 +64,12 @@ pub(super) async fn run(session: &Session, options: Dev) -> Result<Exit> {
 impl Watcher<'_> {
     /// `seen` is the views file as it was before it was last compiled.
     async fn watch(&mut self, mut seen: Option<Vec<u8>>) -> Result<()> {
-        let mut clock_moved = tokio::time::Instant::now();
+        let (mut clock_moved, mut last_look) = (tokio::time::Instant::now(), seen.clone());
         loop {
             tokio::time::sleep(BETWEEN_LOOKS).await;
-            // An editor may leave no file, or an empty one, for a moment.
-            let now = std::fs::read(self.session.views_file()).ok().filter(|text| !text.is_empty());
-            if now.is_some() && now != seen {
+            // An editor may leave no file, or half of one, for a moment. So it must look the same twice.
+            let now = std::fs::read(self.session.views_file()).ok();
+            if std::mem::replace(&mut last_look, now.clone()) == now && now != seen {
                 seen = now;
                 self.recompute().await;
                 self.report().await?;
@@ -107,21 +105,10 @@ impl Watcher<'_> {
             warnings::findings(engine).map(|(view, finding)| Warning::of(view, finding.message)),
         );
         self.sample_new_tables(engine).await?;
-        let (inputs, mut unread) = (self.data.inputs(&scratch)?, BTreeMap::<_, u64>::new());
-        engine.advance_clock(engine.records.env.now()).await?;
-        scratch.store.take_bill();
-        for batch in inputs.chunks(BATCH) {
-            let report = engine.apply_batch(batch.iter().cloned()).await;
-            report
-                .unread_tables
-                .into_iter()
-                .for_each(|(table, count)| *unread.entry(table).or_default() += count);
-            // Memory never keeps a task waiting, so the page would get no turn.
-            tokio::task::yield_now().await;
-        }
+        let inputs = self.data.inputs(&scratch)?;
+        let passed_over = scratch.run(&inputs).await?.into_iter();
         let (units, records) = (by_projection(engine, &scratch.store.take_bill()), inputs.len() as u64);
         warnings.extend(warnings::of_the_items(engine).map(|(view, message)| Warning::of(view, message)));
-        let passed_over = unread.iter().map(|(table, count)| warnings::of_an_unread_table(table, *count));
         warnings.extend(passed_over.chain(self.caveats()).map(|message| Warning { view: None, message }));
         let prices = units.into_iter().map(|(view, units)| (view, Price { units, records })).collect();
         self.site.update(|shown| {
@@ -155,7 +142,7 @@ impl Watcher<'_> {
             Vec::from_iter(without_stream.map(|table| {
                 format!("`{}` has no stream, so its changes are not followed", table.real_name)
             }));
-        let is_sampled = |part: &&data::Part| {
+        let is_sampled = |part: &&Part| {
             part.key.is_some()
                 && part.samples.iter().filter(|(sample, _)| matches!(sample, Sample::Item(_))).count()
                     >= self.options.sample as usize
@@ -167,15 +154,8 @@ impl Watcher<'_> {
                 part.name
             )
         }));
-        all.extend(self.data.is_cut_short.then(Self::limit_reached));
+        all.extend(self.data.caveat());
         all
-    }
-
-    fn limit_reached() -> String {
-        format!(
-            "only the first {} are taken; `rowfold replay` takes any number",
-            counted(MOST_SAMPLES as u64, "record")
-        )
     }
 
     /// Applies the live tables' new changes, and keeps them for the next save.
@@ -183,13 +163,11 @@ impl Watcher<'_> {
         for (index, table) in self.tables.iter_mut().enumerate() {
             let mut changes: Vec<Input> = Vec::new();
             if self.data.len() >= MOST_SAMPLES {
-                if !std::mem::replace(&mut self.data.is_cut_short, true) {
-                    self.site.update(|shown| {
-                        shown.warnings.push(Warning { view: None, message: Self::limit_reached() })
-                    });
-                    return Err(Error::input(Self::limit_reached()));
-                }
-                return Ok(());
+                let was_told = std::mem::replace(&mut self.data.is_cut_short, true);
+                let Some(message) = self.data.caveat().filter(|_| !was_told) else { return Ok(()) };
+                self.site
+                    .update(|shown| shown.warnings.push(Warning { view: None, message: message.clone() }));
+                return Err(Error::input(message));
             }
             let outcome = table.read(&mut changes).await;
             self.data.parts[index]

@@ -104,6 +104,8 @@ impl Question<'_> {
             other => other,
         };
         let (mut pages, mut rows) = (engine.reader().pages(&view, selection).await?, Vec::new());
+        // If there are too many buckets, the newest matter most.
+        pages.is_descending = true;
         for _ in 0..2 * MOST_READS {
             let Some(page) = pages.next(MOST_POINTS).await?.filter(|_| rows.len() <= MOST_POINTS) else {
                 break;

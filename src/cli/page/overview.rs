@@ -52,7 +52,7 @@ pub(super) async fn overview(site: &Site, shown: &Shown) -> Result<Json> {
         "revision": is_dev.then_some(revision),
         "problem": problem,
         "warnings": warnings,
-        "tables": Vec::from_iter(tables.iter().map(|name| json!({ "name": name, "items": null }))),
+        "tables": Vec::from_iter(tables.iter().map(|name| json!({ "name": name }))),
         "views": views,
     }))
 }

@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Item, Result};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-pub(in crate::cli) struct Server {
+pub(crate) struct Server {
     listener: TcpListener,
     gate: Arc<Gate>,
 }

@@ -13,12 +13,12 @@ use crate::{Engine, Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(in crate::cli) enum Mode {
+pub(crate) enum Mode {
     Dev,
     Ui,
 }
 
-pub(in crate::cli) struct Site {
+pub(crate) struct Site {
     pub(super) mode: Mode,
     pub(super) store: String,
     pub(super) views_file: PathBuf,
@@ -26,7 +26,7 @@ pub(in crate::cli) struct Site {
 }
 
 #[derive(Clone)]
-pub(in crate::cli) struct Shown {
+pub(crate) struct Shown {
     pub engine: Arc<Engine>,
     pub problem: Option<Problem>,
     pub warnings: Vec<Warning>,
@@ -40,7 +40,7 @@ pub(in crate::cli) struct Shown {
 
 /// Why the saved SQL does not run.
 #[derive(Clone, Serialize)]
-pub(in crate::cli) struct Problem {
+pub(crate) struct Problem {
     pub message: String,
     /// These count from 1.
     pub line: Option<usize>,
@@ -50,7 +50,7 @@ pub(in crate::cli) struct Problem {
 }
 
 #[derive(Clone, Serialize)]
-pub(in crate::cli) struct Warning {
+pub(crate) struct Warning {
     pub view: Option<String>,
     pub message: String,
 }

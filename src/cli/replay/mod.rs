@@ -1,6 +1,7 @@
 //! `replay`: one thread reads and routes, while this one commits the batch before.
 
 mod flusher;
+mod pricing;
 mod reader;
 mod summary;
 
@@ -9,6 +10,7 @@ use std::time::Instant;
 
 use flusher::Flusher;
 use indicatif::ProgressBar;
+use pricing::Pricing;
 use reader::{Message, Places, Reader};
 use summary::Totals;
 
@@ -34,6 +36,7 @@ struct Run<'a> {
     engine: &'a Engine,
     bar: ProgressBar,
     totals: Totals,
+    pricing: Pricing,
     /// Events that came before their turn, by fold, stream and version.
     early: Spool<EarlyEvent>,
     /// How many of each have been shown, so that a flood of rejections hides no failure.
@@ -75,8 +78,6 @@ pub(super) async fn run(
             "--now: the store's clock is at {shown}, and never goes back; use a new store"
         )));
     }
-    // What is done once for a store, or once a minute, is no part of the price of a record.
-    store.take_bill();
     let length = files
         .iter()
         .map(|file| file.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| file.len()))
@@ -85,6 +86,7 @@ pub(super) async fn run(
         engine,
         bar: progress(length),
         totals: Totals::default(),
+        pricing: Pricing::start(store),
         early: Spool::default(),
         failures_told: 0,
         rejections_told: 0,
@@ -101,13 +103,17 @@ pub(super) async fn run(
             .await?
             .ok_or_else(|| Error::unavailable("the reading thread stopped early"))?
         {
-            Message::Batch(batch, places) => run.commit(*batch, Some((&reader, &places))).await.map(Ok),
+            Message::Batch(batch, places) => {
+                run.commit(*batch, places.len(), Some((&reader, &places))).await.map(Ok)
+            }
             Message::Pointer(pointer, place) => {
                 match shards::reread(&pointer, engine.records.env.now()).await {
                     Ok(inputs) => {
-                        run.totals.records += inputs.len() as u64;
+                        let count = inputs.len();
+                        run.totals.records += count as u64;
                         run.commit(
                             engine.router.route(inputs.into_iter().map(|input| reader.relabel(input))),
+                            count,
                             None,
                         )
                         .await
@@ -126,7 +132,7 @@ pub(super) async fn run(
         }
     }
     run.feed_early_events(reader.batch_size).await?;
-    run.totals.bill = store.take_bill();
+    run.totals.bill = std::mem::take(&mut run.pricing.bill);
     engine.pipeline().pending_work().finish_linked().await?;
     flusher.flush()?;
     for view in &engine.app.views {
@@ -140,7 +146,12 @@ pub(super) async fn run(
 }
 
 impl Run<'_> {
-    async fn commit(&mut self, mut batch: Batch, origin: Option<(&Reader, &Places)>) -> Result<()> {
+    async fn commit(
+        &mut self,
+        mut batch: Batch,
+        inputs: usize,
+        origin: Option<(&Reader, &Places)>,
+    ) -> Result<()> {
         if origin.is_some() && self.engine.upstream.journal.is_none() {
             batch = batch.with_policy(FailurePolicy::ReturnEarlyEvents);
         }
@@ -149,6 +160,7 @@ impl Run<'_> {
         if let Some((_, error)) = report.failures().find(|(_, error)| error.is_transient()) {
             return Err(error.clone().context("the replay stopped, and is safe to run again"));
         }
+        self.pricing.add_batch(inputs as u64);
         self.keep_early_events(&mut report)?;
         self.tell_problems(&report, origin);
         self.totals.add(origin.map_or(0, |(_, places)| places.len()), report);
@@ -226,7 +238,7 @@ impl Run<'_> {
             for of_one_fold in events.chunk_by(|(_, a), (_, b)| a.fold == b.fold) {
                 let events = of_one_fold.iter().filter_map(|(_, early)| Event::from_item(&early.event.0));
                 let batch = engine.router.route(events.map(Input::Event));
-                self.commit(batch.for_folds(&[of_one_fold[0].1.fold]), None).await?;
+                self.commit(batch.for_folds(&[of_one_fold[0].1.fold]), of_one_fold.len(), None).await?;
             }
         }
         Ok(())

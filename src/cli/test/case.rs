@@ -60,8 +60,8 @@ pub(super) async fn run(app: App, script: &Script, case: &Case) -> Result<(Vec<F
     Ok((run.failures, hints.collect()))
 }
 
-fn written(rows: &[Item]) -> String {
-    rows.iter().map(|row| format!("\n{row}")).collect()
+fn written(lines: &[impl std::fmt::Display]) -> String {
+    lines.iter().map(|line| format!("\n{line}")).collect()
 }
 
 impl Run {
@@ -95,9 +95,9 @@ impl Run {
                     )),
                 }
             }
-            Action::Expect { view, rows, place } => {
+            Action::Expect { view, rows, place, comments } => {
                 self.check_view(view).map_err(at(*line))?;
-                self.expect(*line, view, rows, place).await?;
+                self.expect(*line, view, rows, (place, comments)).await?;
             }
         }
         Ok(())
@@ -118,14 +118,12 @@ impl Run {
         self.sequence += 1;
         let change =
             self.scratch.change((table, &key), (kind, item.clone()), (self.sequence, Some(self.now)))?;
-        let report = self.scratch.engine.apply(change).await;
+        let (keys, report) = (change.keys.to_string(), self.scratch.engine.apply(change).await);
         for verdict in report.verdicts() {
             if let Some((_, reason)) = verdict.outcome.problem() {
-                let message = format!(
-                    "`{}` rejects {}: {reason}",
-                    verdict.projection.unwrap_or_default(),
-                    verdict.subject
-                );
+                let subject = if verdict.input.is_some() { &keys } else { verdict.subject };
+                let message =
+                    format!("`{}` rejects {subject}: {reason}", verdict.projection.unwrap_or_default());
                 self.rejections.push(Failure::new(line, verdict.projection, message));
             }
         }
@@ -137,14 +135,13 @@ impl Run {
         line: usize,
         view: &str,
         expected: &[Item],
-        place: &Range<usize>,
+        (place, comments): (&Range<usize>, &[String]),
     ) -> Result<()> {
         let engine = &self.scratch.engine;
-        let (found, is_ordered) =
-            (engine.rows(view).await?, engine.registry.definition(view).await?.ranking.is_some());
-        self.failures.extend(diff(expected, &found, is_ordered).map(|diff| Failure {
+        let (found, definition) = (engine.rows(view).await?, engine.registry.definition(view).await?);
+        self.failures.extend(diff(expected, &found, &definition).map(|diff| Failure {
             diff,
-            update: Some((place.clone(), written(&found))),
+            update: Some((place.clone(), written(comments) + &written(&found))),
             ..Failure::new(line, Some(view), format!("the rows of `{view}` differ"))
         }));
         Ok(())

@@ -13,7 +13,7 @@ use super::Exit;
 use super::output::{counted, escape, load, save};
 use super::price::decimal;
 use super::session::Session;
-use crate::{App, Error, Item, Result, Value};
+use crate::{App, Error, Item, Result, Value, feed};
 
 const EXTENSION: &str = "test";
 
@@ -54,30 +54,21 @@ pub(super) async fn run(session: &Session, paths: Vec<PathBuf>, update: bool) ->
     Ok(Exit::failed_if(failed > 0))
 }
 
-/// By default, those in the folder of the views file and in `tests` there.
+/// By default, those in the folder of the views file, and at any depth in `tests` there.
 fn files(session: &Session, mut paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     if paths.is_empty() {
         let folder = session.views_file().parent().map(Path::to_path_buf).unwrap_or_default();
-        paths = [Path::new(".").join(&folder), folder.join("tests")]
-            .into_iter()
-            .filter(|path| path.is_dir())
-            .collect();
+        let entries = Path::new(".").join(&folder).read_dir().map_err(Error::input)?;
+        paths = entries.flatten().map(|entry| folder.join(entry.file_name())).collect();
+        paths.retain(|path| if path.is_dir() { path.ends_with("tests") } else { is_a_test(path) });
+        paths.sort();
     }
     let mut files = Vec::new();
     for path in paths {
-        let is_a_test = |file: &PathBuf| {
-            let is_hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-            file.is_file()
-                && !is_hidden
-                && file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION))
-        };
-        let Ok(entries) = path.read_dir() else {
-            files.push(path);
-            continue;
-        };
-        let mut found = Vec::from_iter(entries.flatten().map(|entry| entry.path()).filter(is_a_test));
-        found.sort();
-        files.extend(found.iter().map(|file| file.strip_prefix(".").unwrap_or(file).to_path_buf()));
+        let mut found = Vec::new();
+        feed::files::collect(&path, 0, &mut found)
+            .map_err(|error| Error::input(error).context(path.display()))?;
+        files.extend(found.into_iter().filter(|file| *file == path || is_a_test(file)));
     }
     if files.is_empty() {
         return Err(Error::misuse(format_args!(
@@ -85,6 +76,12 @@ fn files(session: &Session, mut paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
         )));
     }
     Ok(files)
+}
+
+/// Editors keep their own copies under names that start with a dot.
+fn is_a_test(file: &Path) -> bool {
+    let is_hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    !is_hidden && file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION))
 }
 
 async fn run_file(session: &Session, file: &Path, update: bool) -> Result<Vec<Ran>> {

@@ -44,16 +44,17 @@ pub(super) enum Action {
         items: Vec<(usize, Item)>,
     },
     Now(Timestamp),
-    /// Since the last `expect`, this view has rejected something for a reason that holds this text.
+    /// This view has rejected one more thing so far, for a reason that holds this text.
     Rejected {
         view: Text,
         reason: String,
     },
-    /// `place` is the bytes from the end of the view's name to the end of the rows.
+    /// `place` is the bytes from the end of the view's name to the end of the rows, and `comments` are those among them.
     Expect {
         view: Text,
         rows: Vec<Item>,
         place: Range<usize>,
+        comments: Vec<String>,
     },
 }
 
@@ -61,10 +62,12 @@ struct Parser<'a> {
     text: &'a str,
     at: usize,
     line: usize,
+    /// Those that have been skipped, each with the byte at which it starts.
+    comments: Vec<(usize, &'a str)>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Script> {
-    let mut parser = Parser { text, at: 0, line: 1 };
+    let mut parser = Parser { text, at: 0, line: 1, comments: Vec::new() };
     parser.script().map_err(|error| error.context(format_args!("line {}", parser.line)))
 }
 
@@ -122,7 +125,11 @@ impl<'a> Parser<'a> {
                 let rows =
                     self.objects(|json| Ok(Value::from_json(json)?.into_item().unwrap_or_default()))?;
                 let rows = rows.into_iter().map(|(_, row)| row).collect();
-                return Ok(Action::Expect { view, rows, place: start..self.at });
+                let place = start..self.at;
+                let comments =
+                    std::mem::take(&mut self.comments).into_iter().filter(|(at, _)| place.contains(at));
+                let comments = comments.map(|(_, comment)| comment.into()).collect();
+                return Ok(Action::Expect { view, rows, place, comments });
             }
             _ => return Err(Error::input(STEPS)),
         };
@@ -155,7 +162,8 @@ impl<'a> Parser<'a> {
             if !["#", "--", "//"].iter().any(|mark| self.rest().starts_with(mark)) {
                 return !self.rest().is_empty();
             }
-            self.rest_of_line();
+            let comment = (self.at, self.rest_of_line());
+            self.comments.push(comment);
         }
     }
 

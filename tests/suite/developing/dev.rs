@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value as Json, json};
 
-use super::setup::{Served, inserts};
+use super::setup::{Served, inserts, starter};
 use crate::backfill::write_export;
 use crate::support::dynamo::Dynamo;
 use crate::support::program::{Project, eventually};
@@ -14,7 +14,7 @@ use crate::support::{assert_has, gzip, item, items, typed};
 const TOTAL: &str = "CREATE VIEW v WITH (publish = 'sqs:out') AS\nSELECT sum(total) AS total FROM things";
 
 fn things() -> Json {
-    json!([{ "id": "a", "total": 1, "body": "{\"eventID\": 1}" }, { "id": "b", "total": 20, "eventID": "x" }])
+    json!([{ "id": "a", "total": 1, "body": "{\"eventID\": 1}" }, { "id": "b", "total": 20, "eventID": "x", "Records": [], "dynamodb": "yes" }])
 }
 
 /// As an editor does it, so that `dev` never sees half of the file.
@@ -89,14 +89,16 @@ fn items_that_cannot_be_told_apart_or_placed_are_named() {
     project.write("things.json", "{\"id\": 1, \"n\": 1}\n{\"id\": 1, \"n\": 2}\n");
     project.write("data.json", things().to_string());
     for (words, cause) in [
-        ("things.json", "add --key things=ATTRIBUTE"),
+        ("things.json", "--key things=ATTRIBUTE"),
         ("things.json --key things=id", "things.json: line 2: an earlier item of `things` has the key"),
         ("things.json --key things=pk", "line 1: an item of `things` needs"),
-        ("data.json --key things=id", "name the file after its own"),
+        ("data.json --key things=id", "name the file after one"),
         ("data.json --table thing", "no view reads `thing`"),
     ] {
         assert_has(&Served::start(&project, &format!("dev {words}")).report()["problem"]["message"], cause);
     }
+    project.write("number.json", r#"{"id": {"N": "x"}}"#);
+    assert_has(project.run("dev number.json").exits(2).stderr, "number");
     project.write("bad.json", "{\"id\": 1}\n{\"id\": }\n");
     assert_has(project.run("dev bad.json").exits(2).stderr, "bad.json: line 2");
 }
@@ -128,4 +130,22 @@ fn a_live_table_is_sampled_and_followed_and_nothing_is_written_or_published() {
     assert_eq!(dev.values("v"), json!([{ "total": 302 }]));
     let reads = ["DescribeStream", "DescribeTable", "GetRecords", "GetShardIterator", "Scan"];
     assert_eq!(Vec::from_iter(actions.lock().unwrap().iter().cloned()), reads);
+}
+
+#[test]
+fn a_typo_in_the_field_of_a_line_item_gets_a_hint_too() {
+    let project = starter();
+    let mut dev = Served::start(&project, "dev items.jsonl");
+    assert_eq!(dev.report()["warnings"], json!([]));
+    save(
+        &project,
+        &std::fs::read_to_string(project.path("views.sql"))
+            .unwrap()
+            .replace("sum(line.quantity)", "sum(line.quantty)"),
+    );
+    let hint = &dev.report()["warnings"][0];
+    assert_has(&hint["message"], "no item has `line.quantty`");
+    assert_has(&hint["message"], "have `quantity`");
+    save(&project, "");
+    assert_has(&dev.report()["problem"]["message"], "no CREATE VIEW");
 }

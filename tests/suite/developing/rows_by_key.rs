@@ -112,3 +112,34 @@ fn on_dynamodb_a_key_takes_no_scan_and_a_limit_reads_no_more_than_it_prints() {
     assert_eq!(requests("groups", &["all", "4", "9"], 1), []);
     assert_eq!(requests("groups --unsorted", &[], 60), [("Scan".into(), 60)]);
 }
+
+#[test]
+fn an_item_that_is_not_of_its_declared_type_is_still_found() {
+    let sql = "CREATE TABLE t (id INT PRIMARY KEY, n INT, s TEXT);
+        CREATE VIEW v AS SELECT n, s, min(id) AS id FROM t GROUP BY n, s";
+    let project = replayed(
+        Project::views(sql),
+        &inserts("t", json!([{ "id": 1, "n": "7", "s": 8 }, { "id": 2, "n": 7, "s": "9" }])),
+    );
+    assert_eq!(
+        [["\"7\"", "8"], ["7", "9"], ["7", "8"]].map(|key| ids(&project, "v", &key)),
+        [json!([1]), json!([2]), json!([1])]
+    );
+}
+
+#[test]
+fn a_limit_says_when_its_rows_may_not_be_the_first_by_key() {
+    for (count, is_in_order) in [(900, true), (1100, false)] {
+        let feed = inserts("t", (0..count).rev().map(|id| json!({ "id": id })).collect());
+        let printed = replayed(Project::views("CREATE VIEW v AS SELECT id FROM t"), &feed)
+            .ok("rows v --limit 1 --json");
+        assert_eq!([printed.json()["id"] == 0, printed.stderr.is_empty()], [is_in_order; 2]);
+    }
+}
+
+#[test]
+fn a_date_finds_its_bucket_in_a_store_of_release_0_1_which_has_no_sql() {
+    let project = Project::views("");
+    project.write("rowfold.db", include_bytes!("../../stores/0.1/sqlite.db"));
+    assert_has(project.ok("rows days --key 2026-01-01 --json").stdout, "2026-01-01T00:00:00Z");
+}

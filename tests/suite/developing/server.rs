@@ -104,3 +104,14 @@ fn a_folds_rows_are_shown_and_searched_though_not_traced() {
     );
     assert_eq!(page.get("rows", &[("view", "balance"), ("key", "a")])["rows"][0]["values"]["balance"], 5);
 }
+
+#[test]
+fn a_chart_with_too_many_buckets_has_the_newest() {
+    let sql = "CREATE VIEW v WITH (partition = '') AS
+        SELECT g, date_trunc('second', to_timestamp(id, 'seconds')) AS at, max(id) AS id FROM t GROUP BY 1, 2";
+    let things = (0..2110).map(|id| json!({ "id": id, "g": if id < 2100 { "a" } else { "ab" } })).collect();
+    let project = replayed(Project::views(sql), &inserts("t", things));
+    let series = Served::start(&project, "ui").get("series", &[("view", "v"), ("key", "a")]);
+    let ids = series["rows"].as_array().unwrap().iter().map(|row| row["id"].as_u64().unwrap());
+    assert!(series["is_whole"] == false && ids.eq((100..2100).rev()));
+}

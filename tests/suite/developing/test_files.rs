@@ -55,7 +55,7 @@ fn a_rejection_fails_a_case_unless_it_is_expected_and_update_does_not_hide_it() 
     let rows = r#"expect totals {"kind": "a", "total": 2}"#;
     let run =
         |steps: &str, words: &str| with_test(TOTALS, &format!("{SETUP}test one\n{steps}\n{rows}")).run(words);
-    assert_has(run(bad, "test").exits(1).stdout, "views.test:4: `totals` rejects");
+    assert_has(run(bad, "test").exits(1).stdout, "views.test:4: `totals` rejects {\"id\":2}");
     run(bad, "test --update").exits(1);
     run(&format!("{bad}\nrejected totals sum(x)"), "test").exits(0);
     assert_has(run(&format!("{bad}\nrejected totals avg(x)"), "test").exits(1).stdout, "no such rejection");
@@ -90,7 +90,7 @@ fn the_clock_moves_only_when_a_step_moves_it() {
 #[test]
 fn update_writes_the_rows_and_leaves_all_else_as_it_was() {
     let before = format!(
-        "# Mine.\n{SETUP}\ntest stale\nexpect totals\n{{\"kind\": \"z\"}}\n\n# Kept.\ntest right\nexpect totals {{ \"kind\": \"a\", \"total\": 2.0 }}\n\ntest empty\n"
+        "# Mine.\n{SETUP}\ntest stale\nexpect totals\n# Why.\n{{\"kind\": \"z\"}}\n\n# Kept.\ntest right\nexpect totals {{ \"kind\": \"a\", \"total\": 2.0 }}\n\ntest empty\n"
     );
     let row = r#"{"kind":"a","total":2}"#;
     let after = before
@@ -125,4 +125,14 @@ fn a_file_that_cannot_run_is_refused_with_its_line() {
         assert_has(with_test(TOTALS, text).run("test").exits(2).stderr, cause);
     }
     assert_has(Project::views(TOTALS).run("test").exits(2).stderr, "found no file");
+}
+
+#[test]
+fn a_misspelt_column_fails_even_if_it_is_null_and_so_does_a_file_in_a_subfolder() {
+    let project = Project::views(TOTALS);
+    project.write(
+        "tests/orders/more.test",
+        format!("{SETUP}test one\nexpect totals {}", json!({ "kind": "a", "total": 2, "totl": null })),
+    );
+    assert_has(project.run("test").exits(1).stdout, "more.test:4: the rows of `totals` differ");
 }

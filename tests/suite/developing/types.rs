@@ -48,10 +48,24 @@ fn declared_types_come_through_joins_groups_unions_and_windows() {
             "day:time? c:string",
             "c:string day:time?",
         ),
+        (
+            "SELECT name, median(length(id)) AS m FROM c GROUP BY ROLLUP (name)",
+            "name:string? m:number?",
+            "name:string? grouping:integer",
+        ),
         ("SELECT line AS x FROM o UNION SELECT total FROM o", "x:number?", "x:number?"),
         ("SELECT id AS x FROM o UNION SELECT line FROM o", "x:any", "x:any"),
         ("SELECT id, rank() OVER (ORDER BY name) AS place FROM c", "id:string place:integer", "id:string"),
     ] {
         assert_eq!(shape(query), [columns, key], "{query}");
     }
+}
+
+#[test]
+fn it_writes_over_its_own_reader_and_no_other_file() {
+    let project = Project::views("CREATE VIEW v AS SELECT id FROM t");
+    project.ok("types --lang typescript --out views.ts");
+    project.ok("types --lang typescript --out views.ts");
+    project.run("types --lang typescript --out views.sql").exits(2);
+    project.ok("types --lang typescript --check views.ts");
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rowfold::Item;
 use serde_json::{Value as Json, json};
 
-use super::setup::{Served, inserts, replayed, run};
+use super::setup::{Served, inserts, replayed, run, starter};
 use crate::stages::shop;
 use crate::support::dynamo::Dynamo;
 use crate::support::program::Project;
@@ -188,4 +188,30 @@ fn it_goes_by_the_sql_that_the_store_runs_and_reads_an_item_from_its_table() {
         project.ok(r#"why v --item {"id":{"S":"a"}}"#).stdout,
         r#"`kind = 'y'` does not hold, since kind is "x\u001b[2J""#,
     );
+}
+
+#[test]
+fn of_an_item_that_the_store_lacks_no_more_is_claimed_than_is_known() {
+    let sql = "CREATE VIEW sums AS SELECT g, sum(x) AS x FROM t GROUP BY g;
+        CREATE VIEW over_sums AS SELECT g FROM sums;
+        CREATE VIEW large AS SELECT g FROM t GROUP BY g HAVING count(*) > 5;
+        CREATE VIEW best AS SELECT id FROM t ORDER BY x DESC LIMIT 1";
+    let project = replayed(Project::views(sql), &inserts("t", json!([{ "id": 1, "g": 1, "x": 3 }])));
+    let verdict = |view| {
+        project.ok(&format!(r#"why {view} --json --item {{"id":2,"g":2,"x":9}}"#)).json()["is_in_view"]
+            .clone()
+    };
+    assert_eq!(json!(["sums", "over_sums", "large", "best"].map(verdict)), json!([true, null, null, null]));
+}
+
+#[test]
+fn it_traces_the_data_that_dev_runs_on_with_no_store() {
+    let project = starter();
+    let items = std::fs::read_to_string(project.path("items.jsonl")).unwrap();
+    let orders = items.lines().filter(|line| {
+        line.contains("CUSTOMER#dev") && line.contains("ORDER#") && !line.contains("CANCELLED")
+    });
+    let why = project.ok("why revenue_by_tier --key bronze --data items.jsonl --json").json();
+    assert_eq!([&why["count"], &why["row"]["orders"]], [&json!(orders.count()); 2]);
+    assert!(!project.path("rowfold.db").exists());
 }

@@ -79,3 +79,21 @@ fn each_view_has_its_own_price_and_they_add_up() {
     assert!(dear[1] > 5.0 * cheap[1] && cheap[1] > 300.0, "{estimate}");
     assert!((0..2).all(|side| (cheap[side] + dear[side] - units(estimate)[side]).abs() < 0.01), "{estimate}");
 }
+
+#[test]
+fn a_long_feed_is_priced_from_some_of_its_batches() {
+    let project = Project::views("CREATE VIEW v AS SELECT g, count(*) AS n FROM t GROUP BY g")
+        .on(&Dynamo::embedded(), &[]);
+    // From the 12,000th on, records change no row, and so cost less.
+    let thing = |id: u64| {
+        record("t", if id < 12_000 { "INSERT" } else { "REMOVE" }, 1, &item(json!({ "id": id, "g": id % 7 })))
+    };
+    project.write("feed.jsonl", lines(&Vec::from_iter((0..16_000).map(thing))));
+    let replay =
+        |words: &str| project.ok(&format!("replay feed.jsonl --batch-size 100 --json {words}")).json();
+    let (counted, priced) = (units(&replay("")["consumed"]), units(&replay("--store memory:")["estimate"]));
+    assert!(
+        (0..2).all(|side| (priced[side] - counted[side]).abs() <= 0.05 * counted[side]),
+        "{priced:?}, {counted:?}"
+    );
+}

@@ -13,7 +13,7 @@ import { redraw } from "./dom.js";
  * @property {number | null} revision In `dev`, it changes whenever rows may have.
  * @property {Problem | null} problem
  * @property {{view: string | null, message: string}[]} warnings
- * @property {{name: string, items: number | null}[]} tables
+ * @property {{name: string}[]} tables
  * @property {View[]} views
  */
 /** @typedef {{message: string, line: number | null, column: number | null, source: string | null}} Problem */

@@ -78,8 +78,7 @@ function card(box, boxes, grid, { isSelected, isTabStop }) {
   const shared = { key: box.id, style: `left: ${x}px; top: ${y}px; width: ${grid.width}px; height: ${HEIGHT}px;` };
   const name = h("span", { class: "name", title: printable(box.name) }, text(box.name));
   if (!view) {
-    const items = box.items !== null && h("span", {}, counted(box.items, "item"));
-    const summary = h("span", { class: "facts" }, h("span", {}, "table"), items);
+    const summary = h("span", { class: "facts" }, h("span", {}, "table"));
     return h("div", { ...shared, class: "node source" }, name, summary);
   }
   const others = facts(view);

@@ -7,7 +7,6 @@
  * @property {string} id
  * @property {string} name
  * @property {View | null} view It is null for a table.
- * @property {number | null} items
  * @property {Box[]} inputs
  * @property {number} column
  * @property {number} row
@@ -23,11 +22,11 @@ function connect({ tables, views }) {
   /** @param {string} kind @param {string} name */
   const box = (kind, name) => {
     const id = `${kind} ${name}`;
-    const found = boxes.get(id) ?? { id, name, view: null, items: null, inputs: [], column: 0, row: 0 };
+    const found = boxes.get(id) ?? { id, name, view: null, inputs: [], column: 0, row: 0 };
     boxes.set(id, found);
     return found;
   };
-  for (const table of tables) box("table", table.name).items = table.items;
+  for (const table of tables) box("table", table.name);
   for (const view of views) box("view", view.name).view = view;
   for (const view of views) {
     box("view", view.name).inputs = [...new Set(view.reads.map(({ kind, name }) => box(kind, name)))];

@@ -1,11 +1,11 @@
-//! The data that `dev` runs the views over. It is kept as it was read, since the SQL decides what it means.
+//! The data that `dev` and `why --data` run the views over. It is kept as it was read, since the SQL decides what it means.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use crate::admin::Export;
-use crate::cli::args::Dev;
+use crate::cli::output::counted;
 use crate::cli::scratch::Scratch;
 use crate::feed::files;
 use crate::feed::sample::{self, Sample};
@@ -23,9 +23,9 @@ pub(super) struct Data {
     /// Whether there was more than the limit.
     pub is_cut_short: bool,
     /// The table of all the files, as views call it.
-    table: Option<String>,
+    pub table: Option<String>,
     /// The key attributes that the user has named, each with its table.
-    keys: Vec<(String, String)>,
+    pub keys: Vec<(String, String)>,
 }
 
 /// A file, an export, or a live table.
@@ -41,8 +41,8 @@ pub(super) struct Part {
 }
 
 impl Data {
-    pub async fn read(Dev { paths, table, key, .. }: &Dev) -> Result<Self> {
-        let mut data = Self { table: table.clone(), keys: key.clone(), ..Self::default() };
+    pub async fn read(paths: &[PathBuf]) -> Result<Self> {
+        let mut data = Self::default();
         for path in paths {
             match path.to_str().filter(|path| Export::is_at(path)) {
                 Some(location) => data.read_export(location).await?,
@@ -52,6 +52,13 @@ impl Data {
             }
         }
         Ok(data)
+    }
+
+    /// What to tell the user if there was more than the limit.
+    pub fn caveat(&self) -> Option<String> {
+        let most = counted(MOST_SAMPLES as u64, "record");
+        self.is_cut_short
+            .then(|| format!("only the first {most} are taken; `rowfold replay` takes a feed of any length"))
     }
 
     pub fn len(&self) -> usize {
@@ -136,10 +143,10 @@ impl Data {
             _ if part.key.is_some() => own.into(),
             (Some(table), _) => table.into(),
             (None, _) if scratch.check_table(own).is_ok() => own.into(),
-            (None, [only]) => (*only).clone(),
+            (None, [only]) if self.parts.iter().all(|other| other.table != **only) => (*only).clone(),
             (None, _) => {
                 return Err(Error::input(
-                    "the views read several tables; name the file after its own, as in orders.jsonl, or add --table",
+                    "it is not clear which table this is; name the file after one that the views read, as in orders.jsonl, or give `dev` --table",
                 ));
             }
         };
@@ -152,7 +159,7 @@ impl Data {
             .or_else(|| scratch.declared_key(&table));
         let cure = || {
             format!(
-                "the key of `{table}` is not known; add --key {table}=ATTRIBUTE for each of its attributes, or give the table a PRIMARY KEY in the SQL"
+                "the key of `{table}` is not known; give it a PRIMARY KEY in the SQL, or give `dev` --key {table}=ATTRIBUTE for each of its attributes"
             )
         };
         Ok((table.clone(), key.ok_or_else(|| Error::input(cure()))?))
