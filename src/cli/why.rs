@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Exit;
 use super::args::Why;
 use super::data::Data;
 use super::output::{counted, escape, tell};
 use super::scratch::Scratch;
 use super::session::{Session, warn_unless_live};
+use super::{Exit, warnings};
 use crate::feed::sample;
 use crate::inspect::{
     Behind, Fate, Input, Running, Source, Step, Subject, key_names, resolve_key, why_item, why_row,
@@ -37,6 +37,15 @@ pub(super) async fn run(
         match session.options.json {
             true => session.out.line(behind_item(&behind, "view")),
             false => print_behind(session, &behind),
+        }
+        if let count @ 1.. = warnings::rejected(engine, &name).await? {
+            let (inputs, listing) = (counted(count, "input"), if data.is_empty() { "parked" } else { "dev" });
+            tell(
+                "note",
+                format_args!(
+                    "`{name}` has rejected {inputs}, which no row has; `rowfold {listing}` says why"
+                ),
+            );
         }
         return Ok(Exit::Done);
     };

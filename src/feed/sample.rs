@@ -15,6 +15,7 @@ use crate::value::typed_json::cause;
 use crate::{Error, Item, Result, Value};
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a box would only add to what a record takes")]
 pub(crate) enum Sample {
     Record(Input),
     /// Nothing says which table it is of, or which of its attributes are the key.

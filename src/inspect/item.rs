@@ -59,6 +59,8 @@ struct Tracer<'a> {
     fate: Fate,
 }
 
+type Row<'a> = (&'a RowKey, &'a Item);
+
 /// A row of the left side, and the one that it is joined to.
 struct Pair {
     left: (RowKey, Item),
@@ -248,7 +250,7 @@ impl Tracer<'_> {
         &mut self,
         stage: &RunningStage,
         (way, lookup): (Way<'_>, &Lookup),
-        candidates: &[((&RowKey, &Item), (&RowKey, &Item))],
+        candidates: &[(Row<'_>, Row<'_>)],
         (own, other): (&RowKey, &Outline),
     ) -> Vec<Pair> {
         let matched =

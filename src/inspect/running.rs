@@ -37,14 +37,13 @@ impl Running {
         let is_visible = |name: &str| !is_hidden(name) && replaced_by(name).is_none() && is_picked(name);
         let views = catalog.live().filter(|(name, entry)| entry.is_view() && is_visible(name));
         for (name, entry) in Vec::from_iter(views) {
-            match stored_sql(records, name, &entry.digest).await? {
-                Some(text) => {
-                    let mut app = App::new().sql(&text)?;
-                    app.take_for_tables(is_table)?;
-                    stages.extend(app.views);
-                }
-                None => lacks_sql = true,
-            }
+            // SQL that a later release has stored may not compile here. Its rows can still be read by key.
+            let app = stored_sql(records, name, &entry.digest).await?.and_then(|text| {
+                let mut app = App::new().sql(&text).ok()?;
+                app.take_for_tables(is_table).ok().map(|()| app)
+            });
+            lacks_sql |= app.is_none();
+            stages.extend(app.into_iter().flat_map(|app| app.views));
         }
         stages.extend(lacks_sql.then(others).into_iter().flatten());
         stages.retain(|stage| {

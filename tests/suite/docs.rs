@@ -10,7 +10,7 @@ fn root() -> &'static Path {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let folders = ["", "docs", "examples/bank", "examples/single-table"]
+    let folders = ["", "docs", "examples/bank", "examples/single-table", "examples/starter"]
         .map(|folder| root().join(folder).read_dir().unwrap());
     let paths = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));

@@ -34,9 +34,11 @@ pub(crate) struct Shown {
     pub prices: BTreeMap<String, Price>,
     /// It goes up whenever anything may have changed.
     pub revision: u64,
-    /// The compiled views, and the generations that the store had then.
-    running: Arc<tokio::sync::Mutex<Option<(Vec<u64>, Arc<Running>)>>>,
+    running: Arc<tokio::sync::Mutex<Option<Compiled>>>,
 }
+
+/// The generations that the store had, and its views as they then were.
+type Compiled = (Vec<u64>, Arc<Running>);
 
 /// Why the saved SQL does not run.
 #[derive(Clone, Serialize)]

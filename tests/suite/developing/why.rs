@@ -205,6 +205,14 @@ fn of_an_item_that_the_store_lacks_no_more_is_claimed_than_is_known() {
 }
 
 #[test]
+fn a_total_that_lacks_rejected_items_says_so() {
+    let things = json!([{ "id": 1, "x": 1 }, { "id": 2, "x": "two" }]);
+    let project =
+        replayed(Project::views("CREATE VIEW v AS SELECT sum(x) AS x FROM t"), &inserts("t", things));
+    assert_has(project.ok("why v").stderr, "`v` has rejected 1 input");
+}
+
+#[test]
 fn it_traces_the_data_that_dev_runs_on_with_no_store() {
     let project = starter();
     let items = std::fs::read_to_string(project.path("items.jsonl")).unwrap();

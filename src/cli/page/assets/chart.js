@@ -23,16 +23,17 @@ function numericColumns({ time, keys, rows }) {
 }
 
 /**
- * The groups that have a number in the column, the largest first.
+ * The groups that have a number in the column, the largest first. Each has its rows in the order of time.
  * @param {Series} series
  * @param {string} column
  */
 function groupsOf({ time, keys, rows }, column) {
   /** @type {Map<string, Group>} */
   const groups = new Map();
-  for (const row of rows) {
-    const [at, value] = [Date.parse(plain(field(row, time))), field(row, column)];
-    if (Number.isNaN(at) || !isNumber(value)) continue;
+  const timed = rows.map((row) => ({ row, at: Date.parse(plain(field(row, time))) }));
+  for (const { row, at } of timed.filter(({ at }) => !Number.isNaN(at)).sort((a, b) => a.at - b.at)) {
+    const value = field(row, column);
+    if (!isNumber(value)) continue;
     const key = keys.map((name) => field(row, name));
     const id = json(key);
     const group = groups.get(id) ?? {
