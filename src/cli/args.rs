@@ -326,7 +326,7 @@ pub(super) struct Rows {
     /// [default: table, or jsonl with --json]
     #[arg(long, value_enum, ignore_case = true)]
     pub format: Option<Format>,
-    /// Read and print at most this many
+    /// Print at most this many
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
     /// Print rows as they are read, in the store's own order

@@ -18,6 +18,7 @@ mod manage;
 mod output;
 mod page;
 mod price;
+mod printer;
 mod publishing;
 mod replay;
 mod rows;

@@ -2,22 +2,19 @@
 
 use super::Exit;
 use super::args::{Format, Rows};
-use super::output::{columns_of, counted, tell};
+use super::output::{counted, tell};
+use super::printer::Printer;
 use super::session::{Session, Tables, stream_of, warn_unless_live};
 use crate::history::{Fill, Stretch};
 use crate::inspect::{key_names, resolve_key, select};
 use crate::read::{Order, Selection};
 use crate::records::Cursor;
 use crate::registry::Role;
-use crate::spool::{Packed, Spool};
-use crate::value::Map;
-use crate::{App, Engine, Item, Result, Text, Value};
+use crate::{App, Engine, Result};
 
 const PREVIEW_ROWS: usize = 5;
 /// A preview is not worth a walk through a large store.
 const PREVIEW_PAGES: usize = 2;
-/// A table is aligned in stretches of this many rows, so that memory stays bounded.
-const STRETCH: usize = 10_000;
 
 pub(super) async fn run(session: &Session, app: App, options: Rows) -> Result<Exit> {
     let Rows { name, format, limit, key, from, to, fill, chart, stream, at, unsorted } = options;
@@ -59,6 +56,10 @@ pub(super) async fn run(session: &Session, app: App, options: Rows) -> Result<Ex
     }
     let selection = select(engine.reader(), view, &key).await?;
     let is_a_listing = matches!(selection, Selection::All);
+    // The first rows by key are known only once all are read. Where that costs money, the limit counts for more.
+    if is_a_listing && !unsorted && !engine.records.limits().single_writes_are_cheaper {
+        return printer.all(engine.reader().list(&name, usize::MAX, Order::Ranked).await?.take(most));
+    }
     let is_whole_key = matches!(&selection, Selection::Key(prefix) if prefix.is_whole);
     let (mut pages, mut left) = (engine.reader().pages(&name, selection).await?, most);
     while left > 0
@@ -99,82 +100,4 @@ pub(super) async fn preview(session: &Session, engine: &Engine, name: &str, more
         session.out.table(rows.columns.as_deref(), &shown);
     }
     Ok(())
-}
-
-/// Prints each row as soon as its format allows.
-struct Printer<'a> {
-    session: &'a Session,
-    format: Format,
-    columns: Option<Vec<Text>>,
-    /// The rows of a table that wait to be aligned.
-    stretch: Vec<Item>,
-    /// With no declared columns, the header of CSV needs every row's names. The rows wait on disk until then.
-    spool: Spool<Packed>,
-    names: indexmap::IndexSet<Text>,
-    has_begun: bool,
-}
-
-impl<'a> Printer<'a> {
-    fn new(session: &'a Session, format: Format, columns: Option<Vec<Text>>) -> Self {
-        let (stretch, spool, names) = Default::default();
-        Self { session, format, columns, stretch, spool, names, has_begun: false }
-    }
-
-    fn all(mut self, mut rows: impl Iterator<Item = Result<Item>>) -> Result<Exit> {
-        rows.try_for_each(|row| self.row(row?))?;
-        self.finish()
-    }
-
-    fn row(&mut self, row: Item) -> Result<()> {
-        match (self.format, &self.columns) {
-            (Format::Jsonl, _) => self.session.out.line(row),
-            (Format::Table, _) => {
-                if self.stretch.len() == STRETCH {
-                    self.print_stretch();
-                    self.session.out.line("");
-                }
-                self.stretch.push(row);
-            }
-            (Format::Csv, None) => {
-                self.names.extend(columns_of([&row]));
-                self.spool.push("", &Packed(row))?;
-            }
-            (Format::Csv, Some(_)) => {
-                self.begin_csv();
-                let row: Map<_, _> = row.into_iter().collect();
-                self.session
-                    .out
-                    .csv(self.columns.iter().flatten().map(|name| row.get(name).unwrap_or(&Value::Null)));
-            }
-        }
-        Ok(())
-    }
-
-    fn print_stretch(&mut self) {
-        self.session.out.table(self.columns.as_deref(), &std::mem::take(&mut self.stretch));
-    }
-
-    fn begin_csv(&mut self) {
-        if let Some(columns) = self.columns.as_ref().filter(|columns| !self.has_begun && !columns.is_empty())
-        {
-            self.session.out.csv(Vec::from_iter(columns.iter().cloned().map(Value::from)).iter());
-        }
-        self.has_begun = true;
-    }
-
-    fn finish(mut self) -> Result<Exit> {
-        match (self.format, &self.columns) {
-            (Format::Jsonl, _) => {}
-            (Format::Table, _) => self.print_stretch(),
-            (Format::Csv, Some(_)) => self.begin_csv(),
-            (Format::Csv, None) => {
-                let mut rows = self.spool.into_groups()?;
-                rows.next_group()?;
-                let rows =
-                    std::iter::from_fn(|| rows.next_item().transpose()).map(|row| row.map(|Packed(row)| row));
-                return Self::new(self.session, Format::Csv, Some(Vec::from_iter(self.names))).all(rows);
-            }
-        }
-        Ok(Exit::Done)
-    }
 }

@@ -128,13 +128,13 @@ fn an_item_that_is_not_of_its_declared_type_is_still_found() {
 }
 
 #[test]
-fn a_limit_says_when_its_rows_may_not_be_the_first_by_key() {
-    for (count, is_in_order) in [(900, true), (1100, false)] {
-        let feed = inserts("t", (0..count).rev().map(|id| json!({ "id": id })).collect());
-        let printed = replayed(Project::views("CREATE VIEW v AS SELECT id FROM t"), &feed)
-            .ok("rows v --limit 1 --json");
-        assert_eq!([printed.json()["id"] == 0, printed.stderr.is_empty()], [is_in_order; 2]);
-    }
+fn a_limit_gives_the_first_rows_by_key_except_on_dynamodb_where_it_says_so() {
+    let feed = |count: u64| inserts("t", (0..count).rev().map(|id| json!({ "id": id })).collect());
+    let project = || Project::views("CREATE VIEW v AS SELECT id FROM t");
+    let local = replayed(project(), &feed(1100)).ok("rows v --limit 1 --json");
+    assert_eq!((local.json(), &*local.stderr), (json!({ "id": 0 }), ""));
+    let billed = replayed(project().on(&Dynamo::start(), &[]), &feed(5)).ok("rows v --limit 1");
+    assert_has(billed.stderr, "the first rows that the store gave");
 }
 
 #[test]
