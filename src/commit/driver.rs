@@ -9,7 +9,7 @@ use super::contention::Ticket;
 use super::pack::{cluster, pack, remove_steps};
 use super::read_set::{Basis, ReadId, ReadSet};
 use super::work::{Draft, Observer, Obstacle, Progress, Step, Work};
-use crate::records::{Pause, check_limits};
+use crate::records::{Pause, SMALL_COMMIT, check_limits};
 use crate::store::{Action, Commit, Found, Limits, Token, Write};
 use crate::{Error, ErrorKind, Result};
 
@@ -73,6 +73,8 @@ struct Transaction<O> {
     writes: Vec<Write>,
     token: Token,
     has_failure: bool,
+    /// Whether a smaller one can take its place, if the store lacks the capacity for it.
+    can_shrink: bool,
     outcomes: O,
 }
 
@@ -225,7 +227,7 @@ impl<W: Work> Driver<'_, W> {
 
     fn draft(&self, steps: &[&Step<W::Task>]) -> Result<Transaction<W::Outcomes>, Obstacle<W::Need>> {
         let stamp = self.committer.records.stamp();
-        let Draft { changes, extra_writes, has_failure, outcomes } =
+        let Draft { changes, extra_writes, has_failure, can_be_split, outcomes } =
             self.work.draft(steps, self.reads, stamp)?;
         let changed = changes.iter().map(|(id, _)| *id).collect();
         let conditional = changes.into_iter().map(|(id, action)| self.reads.conditional(id, action));
@@ -234,7 +236,16 @@ impl<W: Work> Driver<'_, W> {
             &writes,
             if steps.len() > 1 { self.committer.records.paced_limits() } else { self.limits },
         )?;
-        Ok(Transaction { steps: Vec::new(), changed, writes, token: stamp.token, has_failure, outcomes })
+        let can_shrink = steps.len() > 1 || (can_be_split && writes.len() > SMALL_COMMIT);
+        Ok(Transaction {
+            steps: Vec::new(),
+            changed,
+            writes,
+            token: stamp.token,
+            has_failure,
+            can_shrink,
+            outcomes,
+        })
     }
 
     /// Sends transactions that share no record, all at once.
@@ -246,13 +257,13 @@ impl<W: Work> Driver<'_, W> {
         let (records, must_stop) = (&self.committer.records, &AtomicBool::new(false));
         let send = |transaction: Transaction<W::Outcomes>| async move {
             // It may have been drafted before the store began to throttle.
-            let is_too_large = transaction.steps.len() > 1
-                && transaction.writes.len() > records.paced_limits().commit_writes;
+            let is_too_large =
+                transaction.can_shrink && transaction.writes.len() > records.paced_limits().commit_writes;
             if must_stop.load(Relaxed) || is_too_large {
                 return (transaction, None);
             }
             let result = records
-                .commit_or_shrink(&transaction.writes, transaction.token, transaction.steps.len() > 1)
+                .commit_or_shrink(&transaction.writes, transaction.token, transaction.can_shrink)
                 .await;
             (transaction, result.transpose())
         };
@@ -264,7 +275,7 @@ impl<W: Work> Driver<'_, W> {
                 remainder = Remainder::Stale;
             }
             match result {
-                None => {}
+                None => self.was_not_sent(steps, &transaction),
                 Some(Ok(Commit::Done)) => {
                     has_won = true;
                     self.won(transaction);
@@ -291,6 +302,20 @@ impl<W: Work> Driver<'_, W> {
         }
         self.stalls = if has_won { 0 } else { self.stalls + u32::from(!raced.is_empty()) };
         self.back_off(&raced).await.map(|()| remainder)
+    }
+
+    /// Several steps are packed anew, within the lower limits. One alone would come back just as large, and a
+    /// table whose capacity never covers it would be blocked for good.
+    fn was_not_sent(&mut self, steps: &[Step<W::Task>], transaction: &Transaction<W::Outcomes>) {
+        if let [step] = transaction.steps[..]
+            && transaction.can_shrink
+            && transaction.writes.len() > self.committer.records.paced_limits().commit_writes
+        {
+            self.work.split(
+                &steps[step].task,
+                Error::throttled("a commit was too large for the store's capacity"),
+            );
+        }
     }
 
     fn won(&mut self, transaction: Transaction<W::Outcomes>) {

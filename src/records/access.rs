@@ -11,6 +11,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use super::attempts::Pause;
 use super::environment::{Environment, Stamp};
 use super::limits::check_limits;
+use super::pace::SMALL_COMMIT;
 use crate::store::{Address, Commit, Found, Limits, Record, Store, Token, Write};
 use crate::{Error, Result};
 
@@ -38,6 +39,11 @@ impl Records {
     /// The limits to aim for, which are lower while the store throttles.
     pub fn paced_limits(&self) -> Limits {
         self.env.pace.within(self.limits())
+    }
+
+    /// How many more writes fit a commit that even a table with little capacity takes. It is at least one.
+    pub fn room_in_a_small_commit(&self, used: usize) -> usize {
+        self.limits().commit_writes.min(SMALL_COMMIT).saturating_sub(used).max(1)
     }
 
     /// Runs tasks side by side, as many as the store takes at the moment, and gives each result as it comes.

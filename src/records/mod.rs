@@ -22,6 +22,7 @@ pub(crate) use access::{Listed, Records};
 pub(crate) use attempts::Pause;
 pub(crate) use environment::{Clock, Environment, Stamp};
 pub(crate) use limits::check_limits;
+pub(crate) use pace::SMALL_COMMIT;
 pub(crate) use paging::{Cursor, Listing};
 pub(crate) use retry::{until, with_reserve};
 pub(crate) use upstream::{JOURNAL_PAGE, Upstream};

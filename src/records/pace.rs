@@ -7,6 +7,9 @@ use crate::store::Limits;
 /// Smaller commits or reads than these would spend more on shared rows than they gain.
 const FEWEST_WRITES: usize = 4;
 const FEWEST_READS: usize = 8;
+/// One item's commit is split for lack of capacity only if it has more writes than this. Each part writes the
+/// item's entry again, so splitting smaller ones would cost most when there is least to spend.
+pub(crate) const SMALL_COMMIT: usize = 25;
 /// Its ledger entry, its rows and their side state, roughly.
 const READS_FOR_AN_INPUT: usize = 4;
 

@@ -6,7 +6,7 @@
 use super::parent::Parent;
 use crate::commit::Observer;
 use crate::operator::{Context, Output, SideKey};
-use crate::records::check_limits;
+use crate::records::{SMALL_COMMIT, check_limits};
 use crate::stage::members::FirstMembers;
 use crate::store::{Address, Commit, Expect, Record, Write};
 use crate::{Result, Value};
@@ -27,10 +27,11 @@ pub(super) async fn validate(parent: &Parent<'_>, key: &[Value]) -> Result<bool>
     while let Some(stored) = parent.records.get_one(&parent.address).await?
         && let Some(correction) = correction(parent, key, &stored, must_make_room).await?
     {
-        match commit(parent, &stored, correction).await {
+        match commit(parent, &stored, correction, !must_make_room).await {
             Err(error) if error.is_poison() && !must_make_room => must_make_room = true,
-            Ok(Commit::Done) => must_make_room = false,
-            Ok(Commit::Conflict(_)) => return Ok(false),
+            Ok(None) => must_make_room = true,
+            Ok(Some(Commit::Done)) => must_make_room = false,
+            Ok(Some(Commit::Conflict(_))) => return Ok(false),
             Err(error) => return Err(error),
         }
     }
@@ -50,7 +51,7 @@ async fn correction(
         return Ok(None);
     }
     let (mut row, mut read) = (rows.open(key, address, Some(stored))?, Vec::new());
-    let room = records.limits().commit_writes.saturating_sub(OTHER_WRITES).max(1);
+    let room = records.room_in_a_small_commit(OTHER_WRITES);
     if !must_make_room || row.make_room(room) == 0 {
         for source in row.refill_sources() {
             let mut members = FirstMembers::new(rows.side_state(address), source);
@@ -64,11 +65,13 @@ async fn correction(
     Ok(moves_a_member.then_some(Correction { output, read }))
 }
 
+/// `None` if the store lacks the capacity for so large a commit.
 async fn commit(
     parent: &Parent<'_>,
     stored: &Record,
     Correction { output, read }: Correction,
-) -> Result<Commit> {
+    can_make_room: bool,
+) -> Result<Option<Commit>> {
     let Parent { records, rows, address, backlog, outbox, tasks, .. } = parent;
     let (stamp, side_state) = (records.stamp(), rows.side_state(address));
     let is_member = |(key, _): &&(SideKey, _)| matches!(key, SideKey::Member(..));
@@ -87,8 +90,9 @@ async fn commit(
     writes.extend(pending.and_then(|record| backlog.extend(record, &members, stamp)));
     let told = parent.tell_readers(std::slice::from_ref(&row), &mut writes, stamp)?;
     check_limits(&writes, records.limits())?;
-    let outcome = records.commit(&writes, stamp.token).await?;
-    if outcome == Commit::Done {
+    let outcome =
+        records.commit_or_shrink(&writes, stamp.token, can_make_room && writes.len() > SMALL_COMMIT).await?;
+    if outcome == Some(Commit::Done) {
         pending.into_iter().for_each(|record| backlog.was_extended(record, stamp));
         outbox.changed(&row, Some(stored));
         parent.committed(&writes, told);

@@ -65,14 +65,21 @@ impl Work for ViewStage<'_> {
 
     fn blocked(&mut self, task: &Task, error: Error, progress: &mut Progress) {
         // One slot must not fail the item for the others.
-        let [Move { slot, .. }] = task.moves[..] else { return self.items[task.item].is_split = true };
+        let [Move { slot, .. }] = task.moves[..] else { return self.split(task, error) };
         let may_make_room = self.has_side_state[slot.view as usize] && !task.only_makes_room;
+        if error.kind() == ErrorKind::TooLarge && may_make_room {
+            return self.split(task, error);
+        }
+        self.items[task.item].does_not_fit.take_if(|(other, _)| *other == slot);
+        self.settle(task.item, |other| other == slot, &Outcome::Failed(error), progress);
+    }
+
+    /// Its slots go one at a time. For one that is too large even alone, its rows first make room.
+    fn split(&mut self, task: &Task, error: Error) {
         let item = &mut self.items[task.item];
-        if error.kind() != ErrorKind::TooLarge || !may_make_room {
-            item.does_not_fit.take_if(|(other, _)| *other == slot);
-            self.settle(task.item, |other| other == slot, &Outcome::Failed(error), progress);
-        } else if item.does_not_fit.is_none() {
-            (item.does_not_fit, item.is_split) = (Some((slot, error)), true);
+        item.is_split = true;
+        if let [Move { slot, .. }] = task.moves[..] {
+            item.does_not_fit.get_or_insert((slot, error));
         }
     }
 

@@ -96,6 +96,29 @@ async fn a_late_item_reaches_thousands_of_rows_and_holds_up_no_other_partition()
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_change_that_takes_more_than_a_second_of_capacity_is_split() {
+    let scarce = Rates { writes: 60.0, ..PLENTY };
+    let named = |id: u64, name: String| item(json!({ "id": id, "name": name }));
+
+    // A long value pushes all the short ones off the row, and each of those is a write.
+    let (store, sql) = (Throttled::new(), "CREATE VIEW v AS SELECT max(name) AS name FROM things");
+    deliver(sql, &store, PLENTY, &inserts((0..60).map(|id| named(id, "a".into()))), 1).await;
+    deliver(sql, &store, scarce, &inserts([named(60, "z".repeat(790))]), 3).await;
+    assert_eq!(
+        engine(sql, &store).await.rows("v").await.unwrap(),
+        items(json!([{ "name": "z".repeat(790) }]))
+    );
+
+    let view = |n| format!("CREATE VIEW v{n} AS SELECT count(*) AS n FROM things;");
+    let (store, sql) = (Throttled::new(), String::from_iter((0..40).map(view)));
+    deliver(&sql, &store, scarce, &inserts([named(0, "a".into())]), 3).await;
+    let engine = engine(&sql, &store).await;
+    for n in 0..40 {
+        assert_eq!(engine.rows(&format!("v{n}")).await.unwrap(), items(json!([{ "n": 1 }])));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backfill_into_a_new_table_needs_no_limit() {
     let (store, things) = (Throttled::new(), Things((0..3000).map(|id| reading(id, "a", id)).collect()));
     let app = App::new().sql("CREATE VIEW v AS SELECT id, at FROM things ORDER BY at DESC").unwrap();

@@ -53,7 +53,7 @@ impl<'a> TransactionBuilder<'a> {
     pub(super) fn make_room(&mut self, task: &Task, reads: usize) -> Result<()> {
         let (open, entry) = (&self.stage.items[task.item], self.open_entry(task.item)?);
         // One write is kept for the pending record.
-        let (room, mut spilled) = (self.stage.records.limits().commit_writes.saturating_sub(reads + 1), 0);
+        let (room, mut spilled) = (self.stage.records.room_in_a_small_commit(reads + 1), 0);
         for moved in &task.moves {
             let Some(new) = open.item.change.contribution_to(moved.slot) else { continue };
             let rows = self.stage.rows(moved.slot.view);

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::commit::{Draft, Obstacle, PendingRecord, ReadSet, Refreshes, Step};
 use crate::records::Stamp;
 use crate::registry::Flag;
+use crate::stage::side_state::SideState;
 use crate::stage::views::state::{Need, Task, ViewStage};
 use crate::value::OrderedMap;
 
@@ -40,7 +41,10 @@ impl ViewStage<'_> {
         }
         builder.finish()?;
         let TransactionBuilder { changes, extra_writes, committed, .. } = builder;
-        Ok(Draft { changes, extra_writes, has_failure: false, outcomes: committed })
+        let spills = extra_writes.iter().any(|write| SideState::holds(&write.address));
+        let can_be_split =
+            steps.iter().all(|step| step.task.moves.len() > 1 || (spills && !step.task.only_makes_room));
+        Ok(Draft { changes, extra_writes, has_failure: false, can_be_split, outcomes: committed })
     }
 }
 
