@@ -16,6 +16,7 @@ mod scaling;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
+mod units;
 
 fn main() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -23,6 +24,7 @@ fn main() {
         Some("replay") => replay::run(),
         Some("scaling") => scaling::run(),
         Some("hot-row") => runtime().block_on(hot_row::run()),
+        Some("units") => runtime().block_on(units::run()),
         Some("fan-out") => runtime().block_on(fan_out::run()),
         Some("history") => runtime().block_on(history::run()),
         Some("postgres") => runtime().block_on(postgres::run()),

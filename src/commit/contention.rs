@@ -10,8 +10,9 @@ use std::time::Duration;
 use hashlink::LruCache;
 use serde::{Deserialize, Serialize};
 
+use super::committer::Committer;
 use crate::records::{Pause, Records, format};
-use crate::store::{Address, Commit, Expect, Found, Limits, Record, Space, Write};
+use crate::store::{Address, Commit, Expect, Found, Limits, Record, Write};
 use crate::value::stable_hash;
 use crate::{Error, ErrorKind, Result};
 
@@ -40,7 +41,7 @@ impl Contention {
     }
 
     pub fn raise(&self, address: &Address, limits: Limits) {
-        if address.space == Space::Rows && limits.single_writes_are_cheaper {
+        if limits.single_writes_are_cheaper {
             let mut scores = self.scores();
             let score = scores.peek(address).map_or(1, |score| MAX_SCORE.min(score + 1));
             scores.insert(address.clone(), score);
@@ -93,6 +94,22 @@ pub(super) struct Ticket<'a> {
     /// The queue's record, as it was last seen.
     seen: Option<Arc<Record>>,
     had_company: bool,
+}
+
+impl Committer {
+    /// Does work that writes one row in transactions of its own, after the other workers if that row is hot.
+    pub async fn in_turn<T>(&self, row: &Address, work: impl Future<Output = T>) -> T {
+        let Some(row) = self.contention.hottest([row].into_iter()) else { return work.await };
+        let ticket = Ticket::wait(&self.records, row).await;
+        let result = work.await;
+        ticket.leave(&self.contention).await;
+        result
+    }
+
+    /// For such work, when one of its transactions was cancelled.
+    pub fn lost_race_for(&self, row: &Address) {
+        self.contention.raise(row, self.records.limits());
+    }
 }
 
 impl<'a> Ticket<'a> {

@@ -281,7 +281,7 @@ impl<W: Work> Driver<'_, W> {
                     self.won(transaction);
                 }
                 Some(Ok(Commit::Conflict(found))) => {
-                    let lost = self.lost(&transaction, found);
+                    let lost = self.lost(steps, &transaction, found);
                     // With no real race, a guess was wrong. The others are then likely to be, and each would
                     // be billed.
                     must_stop.fetch_or(lost.is_empty(), Relaxed);
@@ -338,7 +338,12 @@ impl<W: Work> Driver<'_, W> {
 
     /// Takes in what the store found. Gives the records that lost a real race, as opposed to being badly
     /// guessed.
-    fn lost(&mut self, transaction: &Transaction<W::Outcomes>, found: Vec<(usize, Found)>) -> Vec<ReadId> {
+    fn lost(
+        &mut self,
+        steps: &[Step<W::Task>],
+        transaction: &Transaction<W::Outcomes>,
+        found: Vec<(usize, Found)>,
+    ) -> Vec<ReadId> {
         self.progress.report.counts.conflicts += 1;
         self.work.lost();
         let in_read_set = |(index, found): (usize, Found)| Some((*transaction.changed.get(index)?, found));
@@ -352,7 +357,9 @@ impl<W: Work> Driver<'_, W> {
             if self.reads[id].basis == Basis::Fresh {
                 raced.push(id);
             }
-            if transaction.writes.len() > 1 {
+            // Workers meet on an entry only by chance, and scores for entries would crowd out those for rows.
+            let is_an_entry = transaction.steps.iter().any(|step| steps[*step].reads.first() == Some(&id));
+            if transaction.writes.len() > 1 && !is_an_entry {
                 self.committer.contention.raise(&address, self.limits);
             }
             self.committer.cache().set(address, None);

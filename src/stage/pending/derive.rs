@@ -40,6 +40,11 @@ struct Pass<'a> {
     has_committed: bool,
 }
 
+/// An attempt that met another worker's commit.
+struct Lost {
+    has_committed: bool,
+}
+
 pub(super) async fn derive(
     parent: &Parent<'_>,
     derived: &dyn DerivedRows,
@@ -47,26 +52,38 @@ pub(super) async fn derive(
 ) -> Result<()> {
     let new_attempts =
         || parent.records.env.attempts(format!("the windows of `{}`", parent.address), Pause::Long);
-    let (mut attempts, key) = (new_attempts(), &parent.address.row_key());
+    let mut attempts = new_attempts();
     loop {
-        let stored = parent.records.get_one(&parent.address).await?;
-        // The view has been dropped and added again, and its rows are not ours.
-        if stored.as_deref().and_then(format::generation_of) > Some(parent.rows.generation) {
+        let attempt = Box::pin(attempt(parent, derived, &mut left));
+        let Some(Lost { has_committed }) = parent.committer.in_turn(&parent.address, attempt).await? else {
             return Ok(());
-        }
-        let (horizon, row) = (horizon(parent).await?, parent.rows.read(&parent.address, stored.as_deref())?);
-        let derivation =
-            row.map(|row| derived.derive(Source { key, parent: row, members: parent, horizon }, &left));
-        let (stored, derivation) = (stored.clone(), derivation.transpose()?);
-        let mut pass = Pass { parent, stored, derivation, most_rows: usize::MAX, has_committed: false };
-        if pass.run(&mut left).await? {
-            return Ok(());
-        }
-        if pass.has_committed {
+        };
+        parent.committer.lost_race_for(&parent.address);
+        if has_committed {
             attempts = new_attempts();
         }
         attempts.lost().await?;
     }
+}
+
+/// `None` if all the rows are right.
+async fn attempt(
+    parent: &Parent<'_>,
+    derived: &dyn DerivedRows,
+    left: &mut [Outdated],
+) -> Result<Option<Lost>> {
+    let (stored, key) = (parent.records.get_one(&parent.address).await?, &parent.address.row_key());
+    // The view has been dropped and added again, and its rows are not ours.
+    if stored.as_deref().and_then(format::generation_of) > Some(parent.rows.generation) {
+        return Ok(None);
+    }
+    let (horizon, row) = (horizon(parent).await?, parent.rows.read(&parent.address, stored.as_deref())?);
+    let derivation =
+        row.map(|row| derived.derive(Source { key, parent: row, members: parent, horizon }, left));
+    let (stored, derivation) = (stored.clone(), derivation.transpose()?);
+    let mut pass = Pass { parent, stored, derivation, most_rows: usize::MAX, has_committed: false };
+    let is_done = pass.run(left).await?;
+    Ok((!is_done).then_some(Lost { has_committed: pass.has_committed }))
 }
 
 /// This must be read after the parent row. Expiry renews that row's token, so the token then guards the

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use rowfold::App;
+use rowfold::{App, Engine};
 use serde_json::json;
 
+use super::capacity::Throttled;
 use super::setup::{TOTAL, inserts, start_parking, transaction_size};
 use crate::support::dynamo::Dynamo;
 use crate::support::proxy::{cancellation, proxy};
@@ -15,6 +16,40 @@ use crate::support::{inputs, items};
 struct Transactions {
     sent: usize,
     committed: usize,
+}
+
+/// Workers that each take every nth reading, as shards do. Gives the write units for each reading.
+async fn units_for_one_partition(frame: &str, workers: u64) -> f64 {
+    const READINGS: u64 = 2400;
+    let sql = format!("CREATE VIEW v AS SELECT id, sum(x) OVER ({frame}) AS y FROM t");
+    let store = Throttled::new();
+    let work = async |worker: u64| {
+        let engine = Engine::builder(App::new().sql(&sql).unwrap(), store.clone()).seed(worker);
+        let engine = engine.start().await.unwrap();
+        let own = inserts(0..READINGS).into_iter().skip(worker as usize).step_by(workers as usize);
+        for batch in Vec::from_iter(own).chunks(100) {
+            engine.apply_batch(inputs(batch)).await.into_result().unwrap();
+        }
+        engine
+    };
+    let engines = futures_util::future::join_all((0..workers).map(work)).await;
+    let mut rows = engines[0].rows("v").await.unwrap();
+    rows.sort_by_key(|row| row.get("id").unwrap().as_number().unwrap().to_i64());
+    let row = |id: u64| json!({ "id": id, "y": (id.saturating_sub(60)..=id).sum::<u64>() });
+    assert_eq!(rows, items((0..READINGS).map(row).collect()));
+    *store.write_units.lock().unwrap() / READINGS as f64
+}
+
+/// Cancelled transactions are billed, so without turns these take several times the units of one worker.
+#[tokio::test(start_paused = true)]
+async fn eight_workers_on_one_window_partition_take_turns() {
+    for frame in [
+        "ORDER BY to_timestamp(id, 'seconds') RANGE INTERVAL '1 minute' PRECEDING",
+        "ORDER BY id ROWS 60 PRECEDING",
+    ] {
+        let (one, eight) = (units_for_one_partition(frame, 1).await, units_for_one_partition(frame, 8).await);
+        assert!(eight < 1.8 * one, "{frame}: {eight} write units, against {one} with one worker");
+    }
 }
 
 #[tokio::test]

@@ -21,13 +21,19 @@ impl SourceTables for Things {
             .collect())
     }
 
-    async fn scan(&self, _: &str, segment: Segment, _: Option<&str>, _: usize) -> Result<Page<SourceItem>> {
-        let things =
-            self.0.iter().filter(|thing| segment.holds(thing.get("id").unwrap().to_string().as_bytes()));
-        Ok(Page {
-            items: things.filter_map(|thing| SourceItem::new(thing.clone(), &["id"])).collect(),
-            next: None,
-        })
+    async fn scan(
+        &self,
+        _: &str,
+        segment: Segment,
+        at: Option<&str>,
+        most: usize,
+    ) -> Result<Page<SourceItem>> {
+        let rest = self.0.iter().enumerate().skip(at.map_or(0, |at| at.parse().unwrap()));
+        let mut things =
+            rest.filter(|(_, thing)| segment.holds(thing.get("id").unwrap().to_string().as_bytes()));
+        let page =
+            things.by_ref().take(most).filter_map(|(_, thing)| SourceItem::new(thing.clone(), &["id"]));
+        Ok(Page { items: page.collect(), next: things.next().map(|(at, _)| at.to_string()) })
     }
 }
 
