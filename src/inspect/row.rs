@@ -190,13 +190,16 @@ async fn earlier_rows(running: &Running, stage: &RunningStage, keys: &Item) -> R
         // The entry does not say which row a subquery has matched, so that is looked for again.
         let left = running.record(running.stage(branch.left())?, &rows[0].1).await?.unwrap_or_default();
         let partition = Range::new(Space::of_stage(&lookup.right), lookup.right.clone() + &id.partition);
-        let rights = running.records.range(partition).next().await?.unwrap_or_default();
+        let mut pages = running.records.range(partition);
         let is_a_match = |right: &Record| {
             !right.columns.is_empty() && lookup.matches(&left.columns, &right.columns) == Ok(true)
         };
-        rows.extend(
-            rights.iter().find(|(_, right)| is_a_match(right)).map(|(at, _)| row(&lookup.right, &at.sk)),
-        );
+        while let Some(page) = pages.next().await? {
+            if let Some((at, _)) = page.iter().find(|(_, right)| is_a_match(right)) {
+                rows.push(row(&lookup.right, &at.sk));
+                break;
+            }
+        }
     }
     Ok(rows)
 }

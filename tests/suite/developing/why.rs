@@ -223,3 +223,12 @@ fn it_traces_the_data_that_dev_runs_on_with_no_store() {
     assert_eq!([&why["count"], &why["row"]["orders"]], [&json!(orders.count()); 2]);
     assert!(!project.path("rowfold.db").exists());
 }
+
+#[test]
+fn the_one_match_of_a_subquery_is_found_among_many_rows() {
+    let sql = "CREATE VIEW v AS SELECT count(*) AS n FROM a WHERE EXISTS (SELECT 1 FROM b WHERE b.g = a.g AND b.id > a.id)";
+    let insert = |table, id: u32| record(table, "INSERT", 1, &item(json!({ "id": id, "g": 1 })));
+    let feed = Vec::from_iter((0..=1100).map(|id| insert("b", id)).chain([insert("a", 1099)]));
+    let why = replayed(Project::views(sql), &lines(&feed)).ok("why v --json").json();
+    assert_eq!(items_behind(&why), [r#"{"id":1099}"#, r#"{"id":1100}"#].map(String::from).into());
+}
