@@ -5,10 +5,11 @@ use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rowfold::Item;
 use serde_json::Value as Json;
 
 use crate::support::program::Project;
-use crate::support::shared;
+use crate::support::{record, shared};
 use crate::{peak_mb, setting};
 
 const MARK: &str = "~copy~";
@@ -73,7 +74,21 @@ fn replay(project: &Project, store: &str) -> (f64, f64) {
     }
 }
 
+/// Each item is copied whole into a row.
+fn large_items() {
+    let project = Project::views("CREATE VIEW v AS SELECT id, note FROM t");
+    let mut file = BufWriter::new(File::create(project.path("feed.jsonl")).unwrap());
+    for id in 0..1200_u64 {
+        let image = Item::new().with("id", id).with("note", "x".repeat(300_000));
+        writeln!(file, "{}", record("t", "INSERT", id, &image)).unwrap();
+    }
+    file.flush().unwrap();
+    let (seconds, peak) = replay(&project, "sqlite:rows.db");
+    println!("1,200 items of 300 KB into SQLite: {seconds:.2} s, {peak:.0} MB");
+}
+
 pub fn run() {
+    large_items();
     let (sample, folder) = sample();
     let project = Project::views(&std::fs::read_to_string(folder.join("views.sql")).unwrap());
     println!(

@@ -13,6 +13,8 @@ use crate::value::json::without_nul;
 use crate::{Column, Error, Exposure, Result};
 
 const PAGE: usize = 1000;
+/// A page also ends at about this size, so that large records cannot fill memory.
+const PAGE_BYTES: usize = 4 << 20;
 
 type Records = Vec<(Address, Arc<Record>)>;
 
@@ -60,9 +62,7 @@ impl SqliteStore {
     #[cfg(feature = "cli")]
     pub(crate) fn hold_commits(&self) -> Result<()> {
         self.holds_commits.store(true, Relaxed);
-        self.database.with(|connection| {
-            connection.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -65536")
-        })
+        self.database.with(|connection| connection.execute_batch("PRAGMA temp_store = MEMORY"))
     }
 
     #[cfg(feature = "cli")]
@@ -72,20 +72,27 @@ impl SqliteStore {
         })
     }
 
-    /// The records, and the id of the last. A bare parameter after `LIMIT` would have SQLite compile the statement
-    /// again for each call, so callers add 0 to it.
-    fn select(&self, space: Space, sql: &str, arguments: impl rusqlite::Params) -> Result<(Records, i64)> {
+    /// A page of records, with the id of the last if the page is full. A bare parameter after `LIMIT` would have
+    /// SQLite compile the statement again for each call, so callers add 0 to it.
+    fn select(
+        &self,
+        space: Space,
+        sql: &str,
+        arguments: impl rusqlite::Params,
+    ) -> Result<(Records, Option<i64>)> {
         self.database.with(|connection| {
-            let mut last_id = 0;
-            let entry = |row: &rusqlite::Row<'_>| {
-                last_id = row.get(6)?;
-                Ok((Address::new(space, row.get_ref(4)?.as_str()?, row.get_ref(5)?.as_str()?), decode(row)?))
-            };
-            let records = connection
-                .prepare_cached(sql)?
-                .query_map(arguments, entry)?
-                .collect::<rusqlite::Result<_>>()?;
-            Ok((records, last_id))
+            let mut statement = connection.prepare_cached(sql)?;
+            let (mut rows, mut records, mut bytes) = (statement.query(arguments)?, Records::new(), 0);
+            while let Some(row) = rows.next()? {
+                let address = Address::new(space, row.get_ref(4)?.as_str()?, row.get_ref(5)?.as_str()?);
+                let record = decode(row)?;
+                bytes += record.size(&address);
+                records.push((address, record));
+                if records.len() == PAGE || bytes >= PAGE_BYTES {
+                    return Ok((records, Some(row.get(6)?)));
+                }
+            }
+            Ok((records, None))
         })
     }
 }
@@ -288,7 +295,7 @@ impl Store for SqliteStore {
             "WHERE owner = ?1 AND id > ?2 ORDER BY id LIMIT ?3 + 0"
         );
         let (items, last_id) = self.select(space, sql, params![owner, after, PAGE])?;
-        Ok(Page { next: (items.len() == PAGE).then(|| last_id.to_string()), items })
+        Ok(Page { next: last_id.map(|id| id.to_string()), items })
     }
 
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {

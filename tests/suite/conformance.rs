@@ -2,8 +2,11 @@
 //! `postgres::conformance`.
 
 use rowfold::journal::{self, DynamoDbJournal, MemoryJournal, SqliteJournal};
-use rowfold::store::{self, DynamoDbStore, MemoryStore, SqliteStore};
-use rowfold::{DataEncoding, Layout};
+use rowfold::store::{
+    self, Action, Address, Commit, DynamoDbStore, Expect, MemoryStore, Range, Record, Space, SqliteStore,
+    Store, Write,
+};
+use rowfold::{DataEncoding, Item, Layout};
 
 use crate::support::dynamo::Dynamo;
 
@@ -51,4 +54,24 @@ async fn the_dynamodb_journal_conforms_in_each_layout() {
         )
         .await;
     }
+}
+
+#[tokio::test]
+async fn the_sqlite_store_gives_large_records_a_few_at_a_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = SqliteStore::open(folder.path().join("rows.db")).unwrap();
+    store.provision().await.unwrap();
+    let columns = Item::new().with("note", "x".repeat(300_000));
+    let record = Record { owner: "v".into(), columns, ..Record::default() };
+    let put = |n: u32| Write {
+        address: Address::new(Space::Rows, "v", format!("{n:02}")),
+        expect: Expect::Absent,
+        action: Action::Put(record.clone().into()),
+    };
+    assert_eq!(store.commit(&Vec::from_iter((0..20).map(put))).await.unwrap(), Commit::Done);
+
+    let first = store.list(Space::Rows, "v", None).await.unwrap();
+    let second = store.list(Space::Rows, "v", first.next.as_deref()).await.unwrap();
+    assert_eq!((first.items.len(), second.items.len(), second.next), (14, 6, None));
+    assert_eq!(store.range(&Range::new(Space::Rows, "v")).await.unwrap(), first.items);
 }

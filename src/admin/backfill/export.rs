@@ -15,6 +15,9 @@ use crate::source::SourceItem;
 use crate::store::Segment;
 use crate::{Error, Item, Result, aws};
 
+/// A page ends at about this size, so that large items cannot fill memory.
+const PAGE_BYTES: usize = 4 << 20;
+
 const SUMMARY: &str = "manifest-summary.json";
 const FILES: &str = "manifest-files.json";
 /// An item is at most 400 KB, and escaping can make it six times that.
@@ -207,13 +210,17 @@ impl Export {
             Some(lines) => lines,
             None => self.verified(file).await?,
         };
-        let mut items = Vec::new();
-        while items.len() < most
-            && let Some(item) = lines.next_item(&self.key_names)?
-        {
-            items.extend((lines.count > done).then_some(item));
+        let (mut items, mut bytes, mut has_ended) = (Vec::new(), 0, false);
+        while items.len() < most && bytes < PAGE_BYTES && !has_ended {
+            match lines.next_item(&self.key_names)? {
+                Some(_) if lines.count <= done => {}
+                Some(found) => {
+                    bytes += found.item.size();
+                    items.push(found);
+                }
+                None => has_ended = true,
+            }
         }
-        let has_ended = items.len() < most;
         if has_ended && lines.count != file.item_count {
             return Err(Error::input(format_args!(
                 "{}: it has {} items, and the manifest says {}",

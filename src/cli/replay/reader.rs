@@ -12,8 +12,9 @@ use crate::stage::Batch;
 use crate::stage::Router;
 use crate::{Error, Input, Result, Text};
 
-/// A batch is cut short at about this many bytes of input, so that large records cannot fill memory.
-const BATCH_BYTES: usize = 32 << 20;
+/// A batch is cut short at about this many bytes of input, so that large records cannot fill memory. Lambda cuts
+/// its batches at the same size, so the price holds for large records too.
+const BATCH_BYTES: usize = 6 << 20;
 
 /// A file, by its index, and a line.
 pub(super) type Place = (usize, u64);
@@ -37,7 +38,7 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn spawn(self: Arc<Self>, bar: ProgressBar) -> Result<Receiver<Message>> {
-        let (sender, receiver) = channel(2);
+        let (sender, receiver) = channel(1);
         let thread = std::thread::Builder::new().spawn(move || self.read_all(&sender, &bar));
         thread
             .map(|_| receiver)

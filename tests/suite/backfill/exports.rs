@@ -11,14 +11,19 @@ use serde_json::{Value as Json, json};
 use super::setup::{project_with_items, thing, total};
 use crate::support::dynamo::{Dynamo, serve};
 use crate::support::program::Project;
+use crate::support::proxy::proxy;
 use crate::support::runtime::{Function, now};
 use crate::support::{assert_has, gzip, item, items, record, typed};
 
 /// Writes the folder `export`: a data file for each item, and then an empty one. The fields of `summary`
 /// override those of a valid manifest.
 pub fn write_export(project: &Project, things: &[Item], summary: Json) {
+    write_export_in_files_of(1, project, things, summary);
+}
+
+fn write_export_in_files_of(size: usize, project: &Project, things: &[Item], summary: Json) {
     let mut listed = String::new();
-    for (index, things) in things.chunks(1).chain([&[][..]]).enumerate() {
+    for (index, things) in things.chunks(size).chain([&[][..]]).enumerate() {
         let lines: String =
             things.iter().map(|thing| format!("{}\n", json!({ "Item": typed(thing) }))).collect();
         let data = gzip(lines.as_bytes());
@@ -55,6 +60,26 @@ fn an_export_revives_no_deleted_item_and_overrides_no_newer_change() {
     let older = [record("things", "INSERT", 1, &thing(0, 2)), record("things", "INSERT", 2, &thing(2, 2))];
     assert!(function.failures(&older).is_empty());
     assert_eq!((project.rows("total"), &project.status("total")["state"]), (total(3, 54), &json!("live")));
+}
+
+#[test]
+fn a_file_of_large_items_is_read_in_several_pages() {
+    let dynamo = Dynamo::start();
+    let project = project_with_items(&dynamo, 0);
+    project.ok("init");
+    let things = Vec::from_iter((0..20).map(|id| thing(id, 2).with("note", "x".repeat(300_000))));
+    write_export_in_files_of(20, &project, &things, json!({}));
+    let (commits, counted) = std::sync::mpsc::channel();
+    let address = proxy(dynamo.address, move |request| {
+        let entries = request.body.to_string().matches("item#things#").count();
+        if request.is_write() && entries > 0 {
+            commits.send(entries).unwrap();
+        }
+        request.forward()
+    });
+    let project = project.on(&dynamo.through(address), &["things"]);
+    project.ok("backfill total --from export");
+    assert_eq!((project.rows("total"), Vec::from_iter(counted.try_iter())), (total(20, 40), vec![14, 6]));
 }
 
 #[test]
