@@ -10,6 +10,7 @@ use super::held::{Held, HeldInputs, Redriven, Redriver};
 use super::refold::Refolder;
 use super::status::{Status, status};
 use super::watermark::Watermarks;
+use crate::records::budget;
 use crate::time::Timestamp;
 use crate::{Engine, Item, Result, StreamId};
 
@@ -123,7 +124,12 @@ impl Engine {
         names: &[&str],
         options: &Backfill,
     ) -> Result<Vec<(String, Backfilled)>> {
-        Box::pin(self.backfiller().run(names, options)).await
+        budget::within(
+            &self.records.store,
+            options.max_units,
+            Box::pin(self.backfiller().run(names, options)),
+        )
+        .await
     }
 
     #[cfg(any(feature = "lambda", feature = "cli"))]

@@ -39,7 +39,7 @@ impl Dropper<'_> {
             if !next.is_dropped {
                 replace::abandon(self.registry).await?;
             }
-            return Box::pin(self.retire(|| async {})).await.map(|()| 0);
+            return Box::pin(self.retire()).await.map(|()| 0);
         }
         let (stages, mut rows) = (self.list_as_dropped(name).await?, 0);
         let generations: Vec<_> = stages.iter().map(|(_, stage)| stage.generation).collect();

@@ -47,8 +47,7 @@ impl Dropper<'_> {
         Ok(intents)
     }
 
-    /// `pace` is awaited after each page.
-    pub async fn retire<F: Future>(self, pace: impl Fn() -> F) -> Result<()> {
+    pub async fn retire(self) -> Result<()> {
         let catalog = self.registry.catalog().await?;
         for intent in self.late_intents(&catalog).await? {
             let now = self.registry.catalog().await?;
@@ -83,7 +82,6 @@ impl Dropper<'_> {
             })
             .await?;
             listings.save().await?;
-            pace().await;
         }
         for generation in &lost {
             self.remove_bookkeeping(*generation).await?;

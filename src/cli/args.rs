@@ -484,6 +484,13 @@ pub(super) struct Verify {
     /// How long a change may be on its way before it counts as drift
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     pub settle: std::time::Duration,
+    /// Use at most this many read and write units a second
+    #[arg(long, value_name = "N", value_parser = units)]
+    pub max_units: Option<f64>,
+}
+
+fn units(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|units| *units >= 1.0).ok_or("expected a number, 1 or more")
 }
 
 fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {

@@ -6,6 +6,7 @@ use super::check::replaces;
 use super::output::{counted, escape, progress, tell};
 use super::session::{Session, Tables, stream_of, warn_unless_live};
 use crate::history::{Audit, Cause, Drift, Finding};
+use crate::records::budget;
 use crate::registry::Role;
 use crate::{App, Engine, Item, Result, Value};
 
@@ -24,15 +25,24 @@ async fn open(session: &Session, app: App, name: Option<String>) -> Result<(Engi
     Ok((engine, names))
 }
 
-async fn watched(name: &str, audit: impl Future<Output = Result<Audit>>) -> Result<Audit> {
+async fn watched(
+    engine: &Engine,
+    name: &str,
+    max_units: Option<f64>,
+    audit: impl Future<Output = Result<Audit>>,
+) -> Result<Audit> {
     let _bar = progress(None).with_message(name.to_owned());
-    audit.await
+    budget::within(&engine.records.store, max_units, Box::pin(audit)).await
 }
 
-pub(super) async fn verify(session: &Session, app: App, Verify { name, settle }: Verify) -> Result<Exit> {
+pub(super) async fn verify(
+    session: &Session,
+    app: App,
+    Verify { name, settle, max_units }: Verify,
+) -> Result<Exit> {
     let ((engine, names), mut exit) = (open(session, app, name).await?, Exit::Done);
     for name in &names {
-        let audit = watched(name, engine.verify(name, settle)).await?;
+        let audit = watched(&engine, name, max_units, engine.verify(name, settle)).await?;
         print(session, &engine, name, &audit, false).await?;
         warn_unless_live(&engine, name).await?;
         exit = exit.max(Exit::failed_if(!audit.is_clean()));
@@ -54,11 +64,15 @@ pub(super) async fn verify(session: &Session, app: App, Verify { name, settle }:
     Ok(exit)
 }
 
-pub(super) async fn repair(session: &Session, app: App, name: Option<String>) -> Result<Exit> {
+pub(super) async fn repair(
+    session: &Session,
+    app: App,
+    Verify { name, max_units, .. }: Verify,
+) -> Result<Exit> {
     let ((engine, names), mut exit) = (open(session, app, name).await?, Exit::Done);
     session.announce_targets(&engine, |view| names.iter().any(|name| name == view));
     for name in &names {
-        let audit = watched(name, engine.repair(name)).await?;
+        let audit = watched(&engine, name, max_units, engine.repair(name)).await?;
         print(session, &engine, name, &audit, true).await?;
         exit = exit.max(Exit::failed_if(audit.refused + audit.unchecked > 0));
     }
@@ -71,7 +85,14 @@ pub(super) async fn repair(session: &Session, app: App, name: Option<String>) ->
                 .await?
                 .is_some_and(|(state, _)| state != Default::default())
         {
-            print(session, &engine, name, &watched(name, engine.repair(name)).await?, true).await?;
+            print(
+                session,
+                &engine,
+                name,
+                &watched(&engine, name, max_units, engine.repair(name)).await?,
+                true,
+            )
+            .await?;
         }
         exit = exit.max(Exit::failed_if(!warn_unless_live(&engine, name).await? && is_asked));
     }
@@ -81,7 +102,7 @@ pub(super) async fn repair(session: &Session, app: App, name: Option<String>) ->
 pub(super) async fn rebuild(session: &Session, app: App, name: &str, stream: Option<String>) -> Result<Exit> {
     let (engine, _) = open(session, app, Some(name.into())).await?;
     let stream = stream.map(|stream| stream_of(&engine, name, &stream)).transpose()?;
-    let mut audit = watched(name, engine.rebuild(name, stream.as_ref())).await?;
+    let mut audit = watched(&engine, name, None, engine.rebuild(name, stream.as_ref())).await?;
     // That rows differ is the point of a rebuild, and no news.
     audit.findings.retain(|finding| matches!(finding.cause, Cause::Refused(_)));
     print(session, &engine, name, &audit, true).await?;

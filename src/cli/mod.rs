@@ -104,7 +104,7 @@ async fn dispatch(app: App, Arguments { command, options }: Arguments) -> Result
         Command::Verify(verify) | Command::Repair { verify, dry_run: true } => {
             audit::verify(session, app, verify).await
         }
-        Command::Repair { verify, dry_run: false } => audit::repair(session, app, verify.name).await,
+        Command::Repair { verify, dry_run: false } => audit::repair(session, app, verify).await,
         Command::Rebuild { name, stream } => audit::rebuild(session, app, &name, stream).await,
         Command::Rerun { name, from, batch_size } => {
             lanes::rerun(session, app, &name, from.unwrap_or(0), batch_size).await

@@ -9,6 +9,7 @@
 
 mod access;
 mod attempts;
+pub(crate) mod budget;
 mod environment;
 pub(crate) mod format;
 mod limits;

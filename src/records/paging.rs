@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::access::{Listed, Records};
+use super::budget;
 use crate::store::{Page, Range, Space};
 use crate::{Result, Text};
 
@@ -70,6 +71,7 @@ impl Listing<'_> {
     /// A page may be empty, and still not be the last.
     pub async fn next(&mut self) -> Result<Option<Vec<Listed>>> {
         let Some(at) = self.cursor.position() else { return Ok(None) };
+        budget::wait().await;
         let page = self.records.env.retry(|| self.records.store.list(self.space, self.owner, at)).await?;
         Ok(Some(self.cursor.advance(page)))
     }

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use super::budget;
 use super::environment::Environment;
 use super::paging::Cursor;
 use crate::journal::Journal;
@@ -39,7 +40,9 @@ impl Upstream {
         limit: usize,
     ) -> Result<Vec<Event>> {
         let journal = self.journal()?;
-        self.env.retry(|| journal.read(stream, versions.clone(), limit)).await
+        let events = self.env.retry(|| journal.read(stream, versions.clone(), limit)).await?;
+        budget::count_read(|| events.iter().map(|event| event.to_item().size()).sum());
+        Ok(events)
     }
 
     pub async fn last_version(&self, stream: &StreamId) -> Result<Option<u64>> {
@@ -66,6 +69,7 @@ impl Upstream {
                     return Err(Error::misuse("the source's `get` must answer for every key"));
                 }
                 Ok(found) => {
+                    found.iter().for_each(|item| budget::count_read(|| item.as_ref().map_or(0, Item::size)));
                     items.extend(found);
                     retries = self.env.retries();
                 }
@@ -87,7 +91,9 @@ impl Upstream {
         limit: usize,
     ) -> Result<Option<Vec<SourceItem>>> {
         let (tables, Some(at)) = (self.tables()?, cursor.position()) else { return Ok(None) };
+        budget::wait().await;
         let page = self.env.retry(|| tables.scan(table, segment, at, limit)).await?;
+        budget::count_read(|| page.items.iter().map(|found| found.item.size()).sum());
         Ok(Some(cursor.advance(page)))
     }
 }

@@ -9,11 +9,9 @@ use indexmap::IndexSet;
 use crate::Result;
 use crate::commit::PendingRecord;
 use crate::ledger::{Entry, entry_address, entry_name};
-use crate::records::Records;
+use crate::records::{Records, budget};
 use crate::spool::Spool;
 use crate::store::Space;
-
-const ENTRIES_AT_ONCE: usize = 1000;
 
 /// The names of the entries to wait for.
 #[derive(Default)]
@@ -32,8 +30,12 @@ impl Barrier {
         }
         let mut names = self.0.into_groups()?;
         loop {
-            let addresses: Vec<_> =
-                names.firsts(ENTRIES_AT_ONCE)?.into_iter().map(|(name, ())| entry_address(name)).collect();
+            budget::wait().await;
+            let addresses: Vec<_> = names
+                .firsts(budget::page_size())?
+                .into_iter()
+                .map(|(name, ())| entry_address(name))
+                .collect();
             if addresses.is_empty() {
                 return Ok(());
             }

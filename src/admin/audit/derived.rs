@@ -11,7 +11,7 @@ use super::view_row::{RowCheck, check_readable};
 use crate::commit::{Reach, Refresh};
 use crate::ledger::{DerivedId, Entry, entry_address, entry_name};
 use crate::operator::Contribution;
-use crate::records::Stamp;
+use crate::records::{Stamp, budget};
 use crate::spool::{Groups, Packed, Spool};
 use crate::stage::{DerivedItems, Page, Pipeline, ViewRows};
 use crate::store::{Address, Expect, Record, Space, Write};
@@ -118,9 +118,11 @@ impl DerivedAudit<'_> {
         see: &(dyn Fn(Page) -> Result<()> + Sync),
     ) -> Result<()> {
         while !refreshes.is_empty() {
-            let (pages, left) = self.items.pages(&refreshes).await?;
+            budget::wait().await;
+            let some = Vec::from_iter(refreshes.drain(..refreshes.len().min(budget::page_size())));
+            let (pages, left) = self.items.pages(&some).await?;
             pages.into_iter().try_for_each(see)?;
-            refreshes = left.into_iter().flatten().collect();
+            refreshes.splice(..0, left.into_iter().flatten());
         }
         Ok(())
     }

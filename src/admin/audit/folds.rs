@@ -10,7 +10,7 @@ use super::subject::{Expectation, FoundRow, Mode, Refused, Subject, refusal, ref
 use crate::admin::refold::{History, Refolder, Through, evolve, own_row};
 use crate::ledger::checkpoint;
 use crate::projection::FoldDef;
-use crate::records::{Cursor, Records, Stamp, Upstream, format};
+use crate::records::{Cursor, Records, Stamp, Upstream, budget, format};
 use crate::spool::{Groups, Packed, Spool};
 use crate::stage::{Batch, FailurePolicy, Pipeline};
 use crate::store::{Address, Record, Space};
@@ -270,6 +270,7 @@ impl Subject for FoldAudit<'_> {
             }
             if comparisons.len() == STREAMS_AT_ONCE {
                 try_join_all(std::mem::take(&mut comparisons)).await?;
+                budget::wait().await;
             }
         }
         try_join_all(comparisons).await.map(drop)

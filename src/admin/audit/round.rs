@@ -11,7 +11,7 @@ use crate::admin::target::resolve;
 use crate::app::Target;
 use crate::commit::Observer;
 use crate::outbox::{Dispatcher, Outbox};
-use crate::records::{Records, check_limits, format};
+use crate::records::{Records, budget, check_limits, format};
 use crate::registry::{Flag, Registry};
 use crate::spool::{Groups, Spool};
 use crate::stage::Router;
@@ -26,6 +26,10 @@ const CHUNK: usize = 200;
 /// item too many. Such a row is given this long. DynamoDB says that it recovers a stalled transaction after
 /// about five seconds.
 const WAIT_FOR_UNKNOWN_ITEMS: Duration = Duration::from_secs(10);
+
+fn chunk_size() -> usize {
+    CHUNK.min(budget::page_size())
+}
 
 /// What a round leaves for the next.
 #[derive(Default)]
@@ -135,6 +139,7 @@ impl<S: Subject> Round<'_, S> {
         stamp: Option<Token>,
     ) -> Result<()> {
         loop {
+            budget::wait().await;
             let cases = self.next_cases(&mut facts, is_full)?;
             if cases.is_empty() {
                 return Ok(());
@@ -166,7 +171,7 @@ impl<S: Subject> Round<'_, S> {
     fn next_cases(&mut self, facts: &mut Groups<RowFact>, is_full: bool) -> Result<Vec<Case>> {
         let takes_only_picked = is_full && matches!(self.mode, Mode::Rebuild { stream: Some(_) });
         let mut cases = Vec::new();
-        while cases.len() < CHUNK
+        while cases.len() < chunk_size()
             && let Some(name) = facts.next_group()?
         {
             let case = Case::read(RowName(name).address()?, facts, is_full, self.subject, &self.records.env)?;
@@ -379,8 +384,9 @@ impl<S: Subject> Round<'_, S> {
     async fn repair_sources(&mut self) -> Result<()> {
         let mut suspects = std::mem::take(&mut self.next.sources).into_groups()?;
         loop {
+            budget::wait().await;
             let mut chunk = Vec::new();
-            while chunk.len() < CHUNK
+            while chunk.len() < chunk_size()
                 && let Some(name) = suspects.next_group()?
             {
                 let mut locator = Locator::Unknown;
@@ -410,7 +416,8 @@ impl<S: Subject> Round<'_, S> {
             Write::put(address.clone(), Expect::unchanged(row.as_deref()), record)
         };
         loop {
-            let names = rows.firsts(CHUNK)?.into_iter();
+            budget::wait().await;
+            let names = rows.firsts(chunk_size())?.into_iter();
             let addresses = names.map(|(name, ())| RowName(name).address()).collect::<Result<Vec<_>>>()?;
             if addresses.is_empty() {
                 return Ok(stamp.token);

@@ -11,7 +11,7 @@ use super::view_row::{RowCheck, check_readable};
 use crate::feed::Position;
 use crate::ledger::{Entry, ItemChange, Origin, is_item_entry};
 use crate::operator::Contribution;
-use crate::records::{Cursor, Records, Stamp, Upstream};
+use crate::records::{Cursor, Records, Stamp, Upstream, budget};
 use crate::registry::ViewState;
 use crate::spool::{Groups, Packed, Spool};
 use crate::stage::{Batch, FailurePolicy, Pipeline, Router, Table, ViewRows};
@@ -20,7 +20,6 @@ use crate::value::stable_hash;
 use crate::{Error, ErrorKind, Item, Result, Text};
 
 const SCAN_SEGMENTS: u32 = 4;
-const SCAN_PAGE: usize = 1000;
 const REREADS_AT_ONCE: usize = 500;
 
 pub(super) struct ViewAudit<'a> {
@@ -163,7 +162,7 @@ impl ViewAudit<'_> {
     async fn scan(&self, index: u32, facts: &Spool<ItemFact>) -> Result<()> {
         let (segment, mut cursor) = (Segment { index, total: SCAN_SEGMENTS }, Cursor::Start);
         while let Some(page) =
-            self.upstream.scan(&self.table().real_name, segment, &mut cursor, SCAN_PAGE).await?
+            self.upstream.scan(&self.table().real_name, segment, &mut cursor, budget::page_size()).await?
         {
             for found in page {
                 let (name, source) = self.map_source(&found.keys, Some(&found.item), None)?;
@@ -184,6 +183,7 @@ impl ViewAudit<'_> {
 
     async fn reread_and_compare(&self, items: Vec<(Item, KnownItem)>, evidence: &Evidence) -> Result<()> {
         let keys: Vec<_> = items.iter().map(|(keys, _)| keys).collect();
+        budget::wait().await;
         let images = self.upstream.items(&self.table().real_name, &keys).await?;
         for ((keys, mut item), image) in items.into_iter().zip(images) {
             item.source = Some(self.map_source(&keys, image.as_ref(), item.entry.made)?.1);
@@ -253,7 +253,7 @@ impl Subject for ViewAudit<'_> {
                 Some(keys) => to_reread.push((keys, item)),
                 None => self.compare(&item, evidence)?,
             }
-            if to_reread.len() == REREADS_AT_ONCE {
+            if to_reread.len() == REREADS_AT_ONCE.min(budget::page_size()) {
                 self.reread_and_compare(std::mem::take(&mut to_reread), evidence).await?;
             }
         }
@@ -263,7 +263,7 @@ impl Subject for ViewAudit<'_> {
     async fn wait_for_commits(&self) -> Result<()> {
         let (table, barrier, mut cursor) = (self.table(), Barrier::default(), Cursor::Start);
         while let Some(page) =
-            self.upstream.scan(&table.real_name, Segment::WHOLE, &mut cursor, SCAN_PAGE).await?
+            self.upstream.scan(&table.real_name, Segment::WHOLE, &mut cursor, budget::page_size()).await?
         {
             page.iter().try_for_each(|found| barrier.add(&table.ledger.entry_name(&found.keys)?))?;
         }

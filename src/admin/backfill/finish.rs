@@ -6,7 +6,7 @@ use super::run::Run;
 use crate::Result;
 use crate::feed::Position;
 use crate::ledger::{DerivedId, Entry, Origin, is_item_entry};
-use crate::records::Listed;
+use crate::records::{Listed, budget};
 use crate::registry::{Flag, SeenFlag, ViewState};
 use crate::stage::{Batch, DerivedItems, Table};
 use crate::store::Space;
@@ -26,7 +26,7 @@ struct Rereader {
 impl Run<'_> {
     /// Rereads each item whose entry has taken a change that a stage's slot has not. A scan alone would miss
     /// an item that was removed while the view was lacked.
-    pub async fn reread_slots(&mut self, stages: &[&Stage]) -> Result<()> {
+    pub async fn reread_slots(&self, stages: &[&Stage]) -> Result<()> {
         let Some(view) = stages.iter().find_map(|stage| stage.view()) else { return Ok(()) };
         let (records, table) = (self.parts.records, self.parts.router.table_of(view));
         for mut pass in Pass::resumed(records, stages, REREAD, &table.real_name, 1).await? {
@@ -41,18 +41,17 @@ impl Run<'_> {
             entries.cursor = pass.cursors[0].clone();
             while let Some(mut page) = entries.next().await? {
                 page.retain(|(address, _)| is_item_entry(&address.pk));
-                for chunk in page.chunks(self.page_size()) {
+                for chunk in page.chunks(budget::page_size()) {
                     self.reread(table, chunk, &rereaders).await?;
                 }
                 pass.cursors[0] = entries.cursor.clone();
                 pass.save(records).await?;
-                self.keep_to_the_limit().await;
             }
         }
         Ok(())
     }
 
-    async fn reread(&mut self, table: &Table, entries: &[Listed], stages: &[Rereader]) -> Result<()> {
+    async fn reread(&self, table: &Table, entries: &[Listed], stages: &[Rereader]) -> Result<()> {
         let mut batch = Batch::default();
         for (address, record) in entries {
             let entry = Entry::read(address, record)?;
@@ -64,7 +63,6 @@ impl Run<'_> {
                 batch.add_item(self.parts.router.item_for_all(table, &views, &entry.keys()?, as_of, None)?);
             }
         }
-        self.units += batch.items.len() as f64;
         self.commit(batch).await
     }
 
@@ -96,14 +94,14 @@ impl Run<'_> {
         {
             everything.resume(&pass.cursors);
             while let Some(refreshes) = everything.next().await? {
-                for chunk in refreshes.chunks(self.page_size()) {
+                for chunk in refreshes.chunks(budget::page_size()) {
                     pending.refresh(view, chunk.into()).await?;
                     parts.pipeline.outbox.flush(parts.pipeline.dispatcher, None).await;
-                    self.keep_to_the_limit().await;
+                    budget::wait().await;
                 }
                 pass.cursors = everything.cursors();
                 pass.save(parts.records).await?;
-                self.keep_to_the_limit().await;
+                budget::wait().await;
             }
         }
         pending.finish_all(&[view], None).await?;

@@ -9,10 +9,10 @@ use crate::app::Target;
 use crate::dead_letter::DeadLetters;
 use crate::feed::Position;
 use crate::ledger::Origin;
-use crate::records::Cursor;
+use crate::records::{Cursor, budget};
 use crate::source::SourceItem;
 use crate::stage::{Batch, Table};
-use crate::store::{READ_UNIT_BYTES, Segment};
+use crate::store::Segment;
 
 pub(super) enum Source<'a> {
     Journal {
@@ -83,14 +83,14 @@ impl<'a> Run<'a> {
     }
 
     /// Gives how many items or streams the page had.
-    async fn take_page(&mut self, source: &mut Source<'_>, pass: &mut Pass<'_>) -> Result<usize> {
+    async fn take_page(&self, source: &mut Source<'_>, pass: &mut Pass<'_>) -> Result<usize> {
         let cursors = &mut pass.cursors;
         let (table, items) = match source {
             Source::Journal { fold } => return self.take_streams(*fold, &mut cursors[0]).await,
             Source::Table(table) => (*table, self.read_table(table, cursors).await?),
             #[cfg(feature = "cli")]
             Source::Export(table, export) => {
-                (*table, export.next_page(self.options.segment, &mut cursors[0], self.page_size()).await?)
+                (*table, export.next_page(self.options.segment, &mut cursors[0], budget::page_size()).await?)
             }
         };
         let (views, mut batch) =
@@ -102,27 +102,24 @@ impl<'a> Run<'a> {
         self.commit(batch).await.map(|()| items.len())
     }
 
-    async fn read_table(&mut self, table: &Table, cursors: &mut [Cursor]) -> Result<Vec<SourceItem>> {
-        let (Segment { index, total }, most) = (self.options.segment, self.page_size() / SCANS as usize);
+    async fn read_table(&self, table: &Table, cursors: &mut [Cursor]) -> Result<Vec<SourceItem>> {
+        let (Segment { index, total }, most) = (self.options.segment, budget::page_size() / SCANS as usize);
         let mut scans = Vec::new();
         for (part, cursor) in (0..).zip(cursors) {
             let segment = Segment { index: index * SCANS + part, total: total * SCANS };
             scans.push(self.parts.upstream.scan(&table.real_name, segment, cursor, most));
         }
-        let items: Vec<_> = try_join_all(scans).await?.into_iter().flatten().flatten().collect();
-        self.units +=
-            items.iter().map(|found| found.item.size()).sum::<usize>() as f64 / READ_UNIT_BYTES as f64;
-        Ok(items)
+        Ok(try_join_all(scans).await?.into_iter().flatten().flatten().collect())
     }
 
-    async fn take_streams(&mut self, index: usize, cursor: &mut Cursor) -> Result<usize> {
+    async fn take_streams(&self, index: usize, cursor: &mut Cursor) -> Result<usize> {
         let fold = &self.parts.router.app.folds[index];
         let mut streams = self.parts.upstream.streams(cursor).await?.unwrap_or_default();
         streams.retain(|stream| {
             fold.source(stream).is_some() && self.options.segment.holds(stream.to_text().as_bytes())
         });
         let discarded = DeadLetters(self.parts.records).discarded_versions(&fold.name).await?;
-        for chunk in streams.chunks(self.page_size()) {
+        for chunk in streams.chunks(budget::page_size()) {
             let mut batch = Batch::default();
             for stream in chunk {
                 batch.catch_up(stream.clone(), discarded.get(stream).map_or(&[], Vec::as_slice));

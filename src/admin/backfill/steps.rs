@@ -22,7 +22,7 @@ impl Backfiller<'_> {
         }
 
         // All scans come first, so that whichever segment ends last finds every one of them done.
-        let (mut run, mut sources) = (Run::new(self, options), Vec::new());
+        let (mut run, mut sources) = (Run { parts: self, options, done: 0 }, Vec::new());
         for group in &groups {
             let mut source = run.open(group).await?;
             if options.steps != Steps::Finish {
@@ -69,7 +69,7 @@ impl Backfiller<'_> {
                 if let Backfilled::Waiting(_) = built { built } else { Box::pin(run.switch(store)).await? };
             endings.extend(new.iter().map(|stage| (Target::View(*stage), ending)));
         }
-        Box::pin(self.dropper.retire(|| run.keep_to_the_limit())).await?;
+        Box::pin(self.dropper.retire()).await?;
 
         let filled =
             stages.iter().map(|stage| &stage.name).chain(new.iter().map(|stage| &app.views[*stage].name));

@@ -8,6 +8,7 @@ use super::stages::Backfiller;
 use crate::admin::held::{Held, HeldInputs, HeldState};
 use crate::admin::listings::Listings;
 use crate::projection::{is_hidden, next_of, replaced_by, view_of};
+use crate::records::budget;
 use crate::registry::{Catalog, Flag};
 use crate::replace::{self, Fence, FencedStore, Intent};
 use crate::stage::SideState;
@@ -108,9 +109,9 @@ impl Run<'_> {
         while let Some((_, page)) = listings.next().await? {
             let rows = page.iter().map(|(address, _)| address).filter(|address| store.is_replaced(address));
             let rows = Vec::from_iter(IndexSet::<_>::from_iter(rows.map(Address::in_place)));
-            for chunk in rows.chunks(self.page_size()) {
+            for chunk in rows.chunks(budget::page_size()) {
                 store.copy(chunk, generations, fence).await?;
-                self.keep_to_the_limit().await;
+                budget::wait().await;
             }
             listings.save().await?;
         }

@@ -1,6 +1,8 @@
 //! Verify tells damage from lag. A row that is only behind, or that changes while it is read, is never called
 //! damaged.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use super::setup::{GROUPS, findings, thing};
@@ -8,7 +10,7 @@ use crate::support::dynamo::Dynamo;
 use crate::support::projects::{init_accounts, init_views};
 use crate::support::proxy::proxy;
 use crate::support::runtime::Function;
-use crate::support::{balance, deposit, record};
+use crate::support::{assert_has, balance, deposit, record};
 
 #[test]
 fn a_row_that_keeps_changing_is_reported_as_unchecked() {
@@ -48,4 +50,33 @@ fn events_appended_before_a_crash_show_as_lag_until_they_are_caught_up() {
     assert_eq!(project.rows("balance"), [balance("a", 1, 1)], "looking at a version wrote something");
     project.ok("follow --until-idle");
     project.ok("verify --settle 0");
+}
+
+/// A busy machine can only make this slower, so only the least time is asserted.
+#[test]
+fn verify_and_repair_keep_to_a_capacity_limit() {
+    let dynamo = Dynamo::start();
+    let project = init_views(GROUPS, &dynamo);
+    (0..120).for_each(|id| dynamo.put("things", &thing(id, &format!("g{id}"), 1)));
+    project.ok("follow --until-idle");
+    let (reads, seen) = std::sync::mpsc::channel();
+    let address = proxy(dynamo.address, move |request| {
+        if let Some(rows) = request.body["RequestItems"]["rows"]["Keys"].as_array() {
+            reads.send((Instant::now(), rows.len())).unwrap();
+        }
+        request.forward()
+    });
+    let project = project.on(&dynamo.through(address), &["things"]);
+    for command in ["verify", "repair"] {
+        let started = Instant::now();
+        assert_eq!(project.ok(&format!("{command} --max-units 80 --json")).json()["checked"], 120);
+        let mut units = 0;
+        for (at, rows) in seen.try_iter() {
+            assert!(units as f64 <= 80.0 * (at - started).as_secs_f64(), "{command} is ahead of its limit");
+            assert!(rows <= 20, "{command} read {rows} rows at once");
+            units += rows;
+        }
+        assert_eq!(units, 120);
+    }
+    assert_has(project.run("verify --max-units 0").exits(2).stderr, "1 or more");
 }
