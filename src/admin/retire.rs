@@ -10,7 +10,7 @@ use crate::Result;
 use crate::dead_letter::{DeadLetter, DeadLetters};
 use crate::ledger::{DerivedId, ItemLedger, is_item_entry};
 use crate::projection::{next_of, replaced_by, view_of};
-use crate::records::format;
+use crate::records::{budget, format};
 use crate::registry::{Catalog, Flag};
 use crate::replace::Intent;
 use crate::stage::{SideState, discard_dead_work};
@@ -82,6 +82,7 @@ impl Dropper<'_> {
             })
             .await?;
             listings.save().await?;
+            budget::wait().await;
         }
         for generation in &lost {
             self.remove_bookkeeping(*generation).await?;

@@ -57,7 +57,8 @@ pub(super) async fn run(session: &Session, app: App, options: Rows) -> Result<Ex
     let selection = select(engine.reader(), view, &key).await?;
     let is_a_listing = matches!(selection, Selection::All);
     // The first rows by key are known only once all are read. Where that costs money, the limit counts for more.
-    if is_a_listing && !unsorted && !engine.records.limits().single_writes_are_cheaper {
+    let is_billed = engine.records.limits().single_writes_are_cheaper;
+    if is_a_listing && !unsorted && !is_billed {
         return printer.all(engine.reader().list(&name, usize::MAX, Order::Ranked).await?.take(most));
     }
     let is_whole_key = matches!(&selection, Selection::Key(prefix) if prefix.is_whole);

@@ -11,7 +11,7 @@ use hashlink::LruCache;
 use serde::{Deserialize, Serialize};
 
 use super::committer::Committer;
-use crate::records::{Pause, Records, format};
+use crate::records::{Pause, Records, format, time_left};
 use crate::store::{Address, Commit, Expect, Found, Limits, Record, Write};
 use crate::value::stable_hash;
 use crate::{Error, ErrorKind, Result};
@@ -117,7 +117,10 @@ impl<'a> Ticket<'a> {
         let queue = Address::state(format!("turn#{:016x}", stable_hash(row.to_string().as_bytes())), "#");
         let mut ticket =
             Self { records, row, queue, worker: records.stamp().token.0, seen: None, had_company: false };
-        if let Ok(Err(error)) = tokio::time::timeout(LONGEST_WAIT, ticket.reach_the_front()).await {
+        // A worker whose time runs out stays in the queue for a whole turn. If waiting could use up all the time,
+        // such workers would come faster than they go, and nobody would get to the front.
+        let longest = time_left().map_or(LONGEST_WAIT, |left| LONGEST_WAIT.min(left / 2));
+        if let Ok(Err(error)) = tokio::time::timeout(longest, ticket.reach_the_front()).await {
             tracing::debug!(%error, "could not queue for a hot row");
         }
         ticket

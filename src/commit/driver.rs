@@ -227,7 +227,7 @@ impl<W: Work> Driver<'_, W> {
 
     fn draft(&self, steps: &[&Step<W::Task>]) -> Result<Transaction<W::Outcomes>, Obstacle<W::Need>> {
         let stamp = self.committer.records.stamp();
-        let Draft { changes, extra_writes, has_failure, can_be_split, outcomes } =
+        let Draft { changes, extra_writes, has_failure, outcomes } =
             self.work.draft(steps, self.reads, stamp)?;
         let changed = changes.iter().map(|(id, _)| *id).collect();
         let conditional = changes.into_iter().map(|(id, action)| self.reads.conditional(id, action));
@@ -236,7 +236,8 @@ impl<W: Work> Driver<'_, W> {
             &writes,
             if steps.len() > 1 { self.committer.records.paced_limits() } else { self.limits },
         )?;
-        let can_shrink = steps.len() > 1 || (can_be_split && writes.len() > SMALL_COMMIT);
+        let can_shrink = steps.len() > 1
+            || (writes.len() > SMALL_COMMIT && self.work.can_split(steps[0], self.reads, stamp));
         Ok(Transaction {
             steps: Vec::new(),
             changed,

@@ -25,8 +25,6 @@ pub(crate) struct Draft<O> {
     pub extra_writes: Vec<Write>,
     /// Whether the outcomes include a failure, which must not rest on a guess.
     pub has_failure: bool,
-    /// Whether [`Work::split`] can make a smaller commit of each of its steps.
-    pub can_be_split: bool,
     /// What to report once it is committed.
     pub outcomes: O,
 }
@@ -78,7 +76,13 @@ pub(crate) trait Work {
     /// This step cannot be committed even alone.
     fn blocked(&mut self, task: &Self::Task, error: Error, progress: &mut Progress);
 
-    /// This step is too large as it is, so the next plan should take it in parts. `error` is for when it has none.
+    /// Whether [`split`](Self::split) would lead to another commit than this step's. If that were not so, the
+    /// step would never be sent.
+    fn can_split(&self, _step: &Step<Self::Task>, _reads: &ReadSet, _stamp: Stamp) -> bool {
+        false
+    }
+
+    /// This step is too large, as the error says, so the next plan should take it in parts.
     fn split(&mut self, _task: &Self::Task, _error: Error) {}
 
     /// For [`Obstacle::NeedsFetch`].

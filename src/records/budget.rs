@@ -1,7 +1,8 @@
 //! A limit on the capacity that one backfill or audit uses.
 //!
-//! It belongs to the task and not to the engine, which may be taking a feed's changes at the same time. Work waits
-//! only between pages. In the middle of a commit it might be first in the queue for a hot row, and hold others up.
+//! Only the task that has the limit waits, since the engine may be taking a feed's changes at the same time. Their
+//! units count against it too: a store has one count for all its requests. The task waits only between pages. In the
+//! middle of a commit it might be first in the queue for a hot row, and hold others up.
 
 use std::cell::Cell;
 use std::sync::Arc;

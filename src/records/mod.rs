@@ -25,5 +25,5 @@ pub(crate) use environment::{Clock, Environment, Stamp};
 pub(crate) use limits::check_limits;
 pub(crate) use pace::SMALL_COMMIT;
 pub(crate) use paging::{Cursor, Listing};
-pub(crate) use retry::{until, with_reserve};
+pub(crate) use retry::{time_left, until, with_reserve};
 pub(crate) use upstream::{JOURNAL_PAGE, Upstream};

@@ -71,9 +71,14 @@ impl Listing<'_> {
     /// A page may be empty, and still not be the last.
     pub async fn next(&mut self) -> Result<Option<Vec<Listed>>> {
         let Some(at) = self.cursor.position() else { return Ok(None) };
-        budget::wait().await;
         let page = self.records.env.retry(|| self.records.store.list(self.space, self.owner, at)).await?;
         Ok(Some(self.cursor.advance(page)))
+    }
+
+    /// Like [`next`](Self::next), once the task's [budget] allows it.
+    pub async fn next_within_budget(&mut self) -> Result<Option<Vec<Listed>>> {
+        budget::wait().await;
+        self.next().await
     }
 
     pub fn has_ended(&self) -> bool {

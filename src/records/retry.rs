@@ -19,14 +19,19 @@ const BETWEEN_NOTICES: Duration = Duration::from_secs(30);
 
 tokio::task_local! {
     /// Set while a deadline bounds all waiting.
-    static HAS_DEADLINE: ();
+    static DEADLINE: Instant;
 }
 
 /// Runs work until a deadline, if there is one. Within it, throttling is waited out to the very end.
 pub(crate) async fn until<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
     let Some(deadline) = deadline else { return work.await };
     let late = |_| Err(Error::new(ErrorKind::Deadline, "time ran out before this was committed"));
-    HAS_DEADLINE.scope((), tokio::time::timeout_at(deadline, work)).await.unwrap_or_else(late)
+    DEADLINE.scope(deadline, tokio::time::timeout_at(deadline, work)).await.unwrap_or_else(late)
+}
+
+/// Until the deadline of the [`until`] that this runs in, if any.
+pub(crate) fn time_left() -> Option<Duration> {
+    DEADLINE.try_get().ok().map(|deadline| deadline.saturating_duration_since(Instant::now()))
 }
 
 /// An earlier deadline, which leaves a quarter of the time, but no more than two seconds, for what follows.
@@ -52,7 +57,7 @@ impl Retries<'_> {
     pub async fn after(&mut self, error: Error) -> Result<()> {
         let pause = if error.is_throttling() {
             let waited = self.first_throttle.get_or_insert_with(Instant::now).elapsed();
-            if waited >= self.env.patience && HAS_DEADLINE.try_get().is_err() {
+            if waited >= self.env.patience && time_left().is_none() {
                 return Err(error);
             }
             self.env.say_it_is_throttled(&error);

@@ -25,7 +25,7 @@ impl Barrier {
     /// Also waits for the entries that are listed under `owner`, and for the commits that entries name.
     pub async fn wait(self, records: &Records, owner: &str) -> Result<()> {
         let mut listing = records.list(Space::State, owner);
-        while let Some(page) = listing.next().await? {
+        while let Some(page) = listing.next_within_budget().await? {
             page.iter().try_for_each(|(address, _)| self.add(&entry_name(address)))?;
         }
         let mut names = self.0.into_groups()?;

@@ -97,7 +97,7 @@ impl DerivedAudit<'_> {
     async fn list_entries(&self, facts: &Spool<EntryFact>) -> Result<()> {
         let owner = self.owner();
         let mut entries = self.items.records.list(Space::State, &owner);
-        while let Some(page) = entries.next().await? {
+        while let Some(page) = entries.next_within_budget().await? {
             for (address, record) in page
                 .iter()
                 .filter(|(address, _)| DerivedId::generation_of(address) == Some(self.rows.generation))

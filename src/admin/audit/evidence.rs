@@ -184,7 +184,7 @@ impl Evidence {
         see: impl Fn(&Address, &Record) -> Result<bool>,
     ) -> Result<()> {
         let mut listing = records.list(space, owner);
-        while let Some(page) = listing.next().await? {
+        while let Some(page) = listing.next_within_budget().await? {
             for (address, stored) in page {
                 if !see(&address, &stored)? {
                     continue;

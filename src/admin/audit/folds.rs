@@ -104,7 +104,7 @@ impl FoldAudit<'_> {
 
     async fn list_entries(&self, facts: &Spool<StreamFact>) -> Result<()> {
         let mut entries = self.records.list(Space::State, checkpoint::STREAMS);
-        while let Some(page) = entries.next().await? {
+        while let Some(page) = entries.next_within_budget().await? {
             for (address, entry) in page {
                 let fact = match checkpoint::entry_slots(&address, &entry)
                     .map(|slots| slots.count(&self.fold.name))

@@ -151,7 +151,7 @@ impl ViewAudit<'_> {
 
     async fn list_entries(&self, facts: &Spool<ItemFact>) -> Result<()> {
         let mut entries = self.records.list(Space::State, &self.table().ledger.owner);
-        while let Some(page) = entries.next().await? {
+        while let Some(page) = entries.next_within_budget().await? {
             for (address, record) in page {
                 facts.push(&address.pk, &ItemFact::Entry(self.read_entry(&address, &record)?))?;
             }

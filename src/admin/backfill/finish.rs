@@ -39,7 +39,7 @@ impl Run<'_> {
             }
             let mut entries = records.list(Space::State, &table.ledger.owner);
             entries.cursor = pass.cursors[0].clone();
-            while let Some(mut page) = entries.next().await? {
+            while let Some(mut page) = entries.next_within_budget().await? {
                 page.retain(|(address, _)| is_item_entry(&address.pk));
                 for chunk in page.chunks(budget::page_size()) {
                     self.reread(table, chunk, &rereaders).await?;

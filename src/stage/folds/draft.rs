@@ -205,7 +205,7 @@ impl<'a> TransactionBuilder<'a> {
             changes.push((id, writes.record.map_or(Action::Check, |record| Action::Put(record.into()))));
             extra_writes.extend(writes.batch);
         }
-        Ok(Draft { changes, extra_writes, has_failure, can_be_split: false, outcomes })
+        Ok(Draft { changes, extra_writes, has_failure, outcomes })
     }
 }
 

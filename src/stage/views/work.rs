@@ -71,7 +71,14 @@ impl Work for ViewStage<'_> {
             return self.split(task, error);
         }
         self.items[task.item].does_not_fit.take_if(|(other, _)| *other == slot);
-        self.settle(task.item, |other| other == slot, &Outcome::Failed(error), progress);
+        // Another worker has made all the room that there was. The step is then sent whole, and waits for capacity.
+        if !error.is_throttling() {
+            self.settle(task.item, |other| other == slot, &Outcome::Failed(error), progress);
+        }
+    }
+
+    fn can_split(&self, Step { task, .. }: &Step<Task>, reads: &ReadSet, stamp: Stamp) -> bool {
+        task.moves.len() > 1 || self.can_make_room(task, reads, stamp)
     }
 
     /// Its slots go one at a time. For one that is too large even alone, its rows first make room.
@@ -79,7 +86,7 @@ impl Work for ViewStage<'_> {
         let item = &mut self.items[task.item];
         item.is_split = true;
         if let [Move { slot, .. }] = task.moves[..] {
-            item.does_not_fit.get_or_insert((slot, error));
+            item.does_not_fit = Some((slot, error));
         }
     }
 

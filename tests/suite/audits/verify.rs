@@ -69,11 +69,11 @@ fn verify_and_repair_keep_to_a_capacity_limit() {
     let project = project.on(&dynamo.through(address), &["things"]);
     for command in ["verify", "repair"] {
         let started = Instant::now();
-        assert_eq!(project.ok(&format!("{command} --max-units 80 --json")).json()["checked"], 120);
+        assert_eq!(project.ok(&format!("{command} --max-units 24 --json")).json()["checked"], 120);
         let mut units = 0;
         for (at, rows) in seen.try_iter() {
-            assert!(units as f64 <= 80.0 * (at - started).as_secs_f64(), "{command} is ahead of its limit");
-            assert!(rows <= 20, "{command} read {rows} rows at once");
+            assert!(units as f64 <= 24.0 * (at - started).as_secs_f64(), "{command} is ahead of its limit");
+            assert!(rows <= 6, "{command} read {rows} rows at once");
             units += rows;
         }
         assert_eq!(units, 120);

@@ -119,6 +119,50 @@ async fn one_change_that_takes_more_than_a_second_of_capacity_is_split() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_large_change_that_cannot_be_split_waits_for_throttling_to_end() {
+    // Each row keeps just one of these values, so it has none to spill.
+    let column = |n| format!("max(name || '{n}') AS c{n}");
+    let sql =
+        format!("CREATE VIEW v AS SELECT {} FROM things", Vec::from_iter((0..14).map(column)).join(", "));
+    let named = |id: u64, letter: &str| item(json!({ "id": id, "name": letter.repeat(780) }));
+    let store = Throttled::new();
+    let engine = engine(&sql, &store).await;
+    engine.apply_batch(inserts([named(1, "z")])).await.into_result().unwrap();
+    engine.apply_batch(inserts([named(2, "a")])).await.into_result().unwrap();
+
+    *store.rates.lock().unwrap() = Rates { writes: 0.0, ..PLENTY };
+    let relief = async {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        *store.rates.lock().unwrap() = PLENTY;
+    };
+    let edit = inputs(&[record("things", "MODIFY", 2, &named(2, "b"))]);
+    assert_eq!(tokio::join!(engine.apply_batch(edit), relief).0.into_result().unwrap().applied, 1);
+    let removal = inputs(&[record("things", "REMOVE", 3, &named(1, "z"))]);
+    engine.apply_batch(removal).await.into_result().unwrap();
+    assert_eq!(engine.rows("v").await.unwrap()[0].get("c0"), Some(&("b".repeat(780) + "0").into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_split_change_goes_on_after_another_worker_has_taken_part_of_it() {
+    let view = |name| format!("CREATE VIEW {name} AS SELECT max(name) AS name FROM things;");
+    let named = |id: u64, name: String| item(json!({ "id": id, "name": name }));
+    let store = Throttled::new();
+    let other = engine(&view("a"), &store).await;
+    let both = engine(&(view("a") + &view("b")), &store).await;
+    both.apply_batch(inserts((0..60).map(|id| named(id, "a".into())))).await.into_result().unwrap();
+
+    *store.rates.lock().unwrap() = Rates { writes: 0.0, ..PLENTY };
+    let long = inserts([named(60, "z".repeat(790))]);
+    let mut throttled = Box::pin(both.apply_batch(long.clone()));
+    assert!(tokio::time::timeout(Duration::from_secs(3), &mut throttled).await.is_err());
+    *store.rates.lock().unwrap() = PLENTY;
+    let others = other.apply_batch(long).await.into_result().unwrap();
+    let counts = throttled.await.into_result().unwrap();
+    assert_eq!((others.applied, counts.duplicate, counts.applied), (1, 1, 1));
+    assert_eq!(both.rows("b").await.unwrap(), items(json!([{ "name": "z".repeat(790) }])));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backfill_into_a_new_table_needs_no_limit() {
     let (store, things) = (Throttled::new(), Things((0..3000).map(|id| reading(id, "a", id)).collect()));
     let app = App::new().sql("CREATE VIEW v AS SELECT id, at FROM things ORDER BY at DESC").unwrap();

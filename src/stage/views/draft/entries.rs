@@ -51,9 +51,20 @@ impl<'a> TransactionBuilder<'a> {
     /// Has an item's rows spill values, which its own commit would otherwise have to do all at once. Its
     /// entry is written too, so that it names the pending record.
     pub(super) fn make_room(&mut self, task: &Task, reads: usize) -> Result<()> {
-        let (open, entry) = (&self.stage.items[task.item], self.open_entry(task.item)?);
         // One write is kept for the pending record.
-        let (room, mut spilled) = (self.stage.records.room_in_a_small_commit(reads + 1), 0);
+        let spilled = self.spill(task, self.stage.records.room_in_a_small_commit(reads + 1))?;
+        if let Some((_, error)) = self.stage.items[task.item].does_not_fit.as_ref().filter(|_| spilled == 0) {
+            return Err(error.clone());
+        }
+        let entry = self.open_entry(task.item)?;
+        self.committed.made_room.push(task.item);
+        self.open_entries.insert(task.item, entry);
+        Ok(())
+    }
+
+    /// Gives how many values the step's rows have spilled, of at most `room`.
+    pub(super) fn spill(&mut self, task: &Task, room: usize) -> Result<usize> {
+        let (open, entry, mut spilled) = (&self.stage.items[task.item], self.open_entry(task.item)?, 0);
         for moved in &task.moves {
             let Some(new) = open.item.change.contribution_to(moved.slot) else { continue };
             let rows = self.stage.rows(moved.slot.view);
@@ -68,12 +79,7 @@ impl<'a> TransactionBuilder<'a> {
                     .make_room(room - spilled);
             }
         }
-        if let Some((_, error)) = open.does_not_fit.as_ref().filter(|_| spilled == 0) {
-            return Err(error.clone());
-        }
-        self.committed.made_room.push(task.item);
-        self.open_entries.insert(task.item, entry);
-        Ok(())
+        Ok(spilled)
     }
 
     fn open_entry(&mut self, index: usize) -> Result<Entry<'a>> {

@@ -10,7 +10,6 @@ use crate::Result;
 use crate::commit::{Draft, Obstacle, PendingRecord, ReadSet, Refreshes, Step};
 use crate::records::Stamp;
 use crate::registry::Flag;
-use crate::stage::side_state::SideState;
 use crate::stage::views::state::{Need, Task, ViewStage};
 use crate::value::OrderedMap;
 
@@ -21,11 +20,26 @@ impl ViewStage<'_> {
         reads: &ReadSet,
         stamp: Stamp,
     ) -> Result<Draft<Committed>, Obstacle<Vec<Need>>> {
-        let mut builder = TransactionBuilder {
+        let mut builder = self.builder(steps.len(), reads, stamp);
+        for Step { task, reads } in steps {
+            if task.only_makes_room { builder.make_room(task, reads.len())? } else { builder.add(task)? }
+        }
+        builder.finish()?;
+        let TransactionBuilder { changes, extra_writes, committed, .. } = builder;
+        Ok(Draft { changes, extra_writes, has_failure: false, outcomes: committed })
+    }
+
+    /// Whether the step's rows keep values that they could spill first.
+    pub(super) fn can_make_room(&self, task: &Task, reads: &ReadSet, stamp: Stamp) -> bool {
+        !task.only_makes_room && self.builder(1, reads, stamp).spill(task, 1).is_ok_and(|spilled| spilled > 0)
+    }
+
+    fn builder<'a>(&'a self, steps: usize, reads: &'a ReadSet, stamp: Stamp) -> TransactionBuilder<'a> {
+        TransactionBuilder {
             stage: self,
             reads,
             stamp,
-            changes: Vec::with_capacity(steps.len() + 16),
+            changes: Vec::with_capacity(steps + 16),
             extra_writes: Vec::new(),
             open_entries: OrderedMap::default(),
             rows: OrderedMap::default(),
@@ -34,17 +48,8 @@ impl ViewStage<'_> {
             tasks: Vec::new(),
             refreshes: Refreshes::default(),
             has_linked_work: false,
-            committed: Committed { slots: Vec::with_capacity(steps.len()), ..Committed::default() },
-        };
-        for Step { task, reads } in steps {
-            if task.only_makes_room { builder.make_room(task, reads.len())? } else { builder.add(task)? }
+            committed: Committed { slots: Vec::with_capacity(steps), ..Committed::default() },
         }
-        builder.finish()?;
-        let TransactionBuilder { changes, extra_writes, committed, .. } = builder;
-        let spills = extra_writes.iter().any(|write| SideState::holds(&write.address));
-        let can_be_split =
-            steps.iter().all(|step| step.task.moves.len() > 1 || (spills && !step.task.only_makes_room));
-        Ok(Draft { changes, extra_writes, has_failure: false, can_be_split, outcomes: committed })
     }
 }
 
