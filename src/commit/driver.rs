@@ -201,7 +201,7 @@ impl<W: Work> Driver<'_, W> {
                 Ok(transaction) => return Some(Transaction { steps: group, ..transaction }),
                 Err(Obstacle::Failed(_)) if group.len() > 1 => group.truncate(group.len() / 2),
                 Err(Obstacle::Failed(error)) => {
-                    self.blocked(&members[0].task, error);
+                    self.blocked(members[0], error);
                     return None;
                 }
                 Err(Obstacle::NeedsFetch(need)) => {
@@ -212,8 +212,14 @@ impl<W: Work> Driver<'_, W> {
         }
     }
 
-    fn blocked(&mut self, task: &W::Task, error: Error) {
-        self.work.blocked(task, error, self.progress);
+    fn blocked(&mut self, step: &Step<W::Task>, error: Error) {
+        if error.kind() == ErrorKind::TooLarge
+            && self.work.can_split(step, self.reads, self.committer.records.stamp())
+        {
+            self.work.split(&step.task);
+        } else {
+            self.work.blocked(&step.task, error, self.progress);
+        }
         // Ordered work must see all its steps, to put them in the order of their arrival.
         if !W::IS_ORDERED {
             self.most_planned = PLANNED_AFTER_OBSTACLE;
@@ -312,10 +318,7 @@ impl<W: Work> Driver<'_, W> {
             && transaction.can_shrink
             && transaction.writes.len() > self.committer.records.paced_limits().commit_writes
         {
-            self.work.split(
-                &steps[step].task,
-                Error::throttled("a commit was too large for the store's capacity"),
-            );
+            self.work.split(&steps[step].task);
         }
     }
 
@@ -377,7 +380,7 @@ impl<W: Work> Driver<'_, W> {
         match transaction.steps[..] {
             // A guess may be what made the row unfit, so the step is tried again after a read.
             [step] if steps[step].reads.iter().any(|id| self.reads[*id].basis == Basis::Guess) => {}
-            [step] => self.blocked(&steps[step].task, error),
+            [step] => self.blocked(&steps[step], error),
             _ => self.most_steps = transaction.steps.len() / 2,
         }
     }

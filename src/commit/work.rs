@@ -82,8 +82,8 @@ pub(crate) trait Work {
         false
     }
 
-    /// This step is too large, as the error says, so the next plan should take it in parts.
-    fn split(&mut self, _task: &Self::Task, _error: Error) {}
+    /// This step is too large, so the next plan should take it in parts.
+    fn split(&mut self, _task: &Self::Task) {}
 
     /// For [`Obstacle::NeedsFetch`].
     fn needs_fetch(&mut self, _need: Self::Need) {}

@@ -258,7 +258,7 @@ impl ViewStage<'_> {
         }
         let step = |moves: SmallVec<[Move; 6]>| {
             let only_makes_room =
-                does_not_fit.as_ref().is_some_and(|(slot, _)| moves.iter().all(|moved| moved.slot == *slot));
+                does_not_fit.is_some_and(|slot| moves.iter().all(|moved| moved.slot == slot));
             Step {
                 reads: reads_of(*entry_id, &moves, &companions),
                 task: Task { item: index, order, moves, only_makes_room },

@@ -90,8 +90,8 @@ pub(super) struct OpenItem {
     pub is_split: bool,
     /// Whether the report has counted that its order was a guess.
     pub was_guessed: bool,
-    /// A slot with which it does not fit a commit even alone, and why. Its rows are first asked to make room.
-    pub does_not_fit: Option<(SlotId, Error)>,
+    /// A slot with which it does not fit a commit even alone. Its rows are first asked to make room.
+    pub does_not_fit: Option<SlotId>,
 }
 
 /// One item's step.

@@ -12,7 +12,7 @@ use crate::records::Stamp;
 use crate::registry::ViewState;
 use crate::stage::router::Table;
 use crate::value::OrderedMap;
-use crate::{Error, ErrorKind, Item, Result};
+use crate::{Error, Item, Result};
 
 impl Work for ViewStage<'_> {
     type Task = Task;
@@ -65,16 +65,8 @@ impl Work for ViewStage<'_> {
 
     fn blocked(&mut self, task: &Task, error: Error, progress: &mut Progress) {
         // One slot must not fail the item for the others.
-        let [Move { slot, .. }] = task.moves[..] else { return self.split(task, error) };
-        let may_make_room = self.has_side_state[slot.view as usize] && !task.only_makes_room;
-        if error.kind() == ErrorKind::TooLarge && may_make_room {
-            return self.split(task, error);
-        }
-        self.items[task.item].does_not_fit.take_if(|(other, _)| *other == slot);
-        // Another worker has made all the room that there was. The step is then sent whole, and waits for capacity.
-        if !error.is_throttling() {
-            self.settle(task.item, |other| other == slot, &Outcome::Failed(error), progress);
-        }
+        let [Move { slot, .. }] = task.moves[..] else { return self.split(task) };
+        self.settle(task.item, |other| other == slot, &Outcome::Failed(error), progress);
     }
 
     fn can_split(&self, Step { task, .. }: &Step<Task>, reads: &ReadSet, stamp: Stamp) -> bool {
@@ -82,11 +74,11 @@ impl Work for ViewStage<'_> {
     }
 
     /// Its slots go one at a time. For one that is too large even alone, its rows first make room.
-    fn split(&mut self, task: &Task, error: Error) {
+    fn split(&mut self, task: &Task) {
         let item = &mut self.items[task.item];
         item.is_split = true;
         if let [Move { slot, .. }] = task.moves[..] {
-            item.does_not_fit = Some((slot, error));
+            item.does_not_fit = Some(slot);
         }
     }
 

@@ -163,6 +163,24 @@ async fn a_split_change_goes_on_after_another_worker_has_taken_part_of_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_change_that_was_too_large_is_taken_once_another_has_made_room() {
+    let sql =
+        "CREATE VIEW v AS SELECT last(x, id) AS a, last(x, id + 1) AS b, last(x, id + 2) AS c FROM things";
+    let thing = |id: u64, x: &str| item(json!({ "id": id, "x": x }));
+    let (store, long) = (Throttled::new(), "x".repeat(1400));
+    let (one, other) = (engine(sql, &store).await, engine(sql, &store).await);
+    one.apply_batch(inserts((0..60).map(|id| thing(id, "a")))).await.into_result().unwrap();
+
+    *store.rates.lock().unwrap() = Rates { writes: 0.0, ..PLENTY };
+    let mut throttled = Box::pin(one.apply_batch(inserts([thing(61, &long)])));
+    assert!(tokio::time::timeout(Duration::from_secs(3), &mut throttled).await.is_err());
+    *store.rates.lock().unwrap() = PLENTY;
+    other.apply_batch(inserts([thing(60, &"y".repeat(1400))])).await.into_result().unwrap();
+    assert_eq!(throttled.await.into_result().unwrap().applied, 1);
+    assert_eq!(one.rows("v").await.unwrap(), items(json!([{ "a": long, "b": long, "c": long }])));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backfill_into_a_new_table_needs_no_limit() {
     let (store, things) = (Throttled::new(), Things((0..3000).map(|id| reading(id, "a", id)).collect()));
     let app = App::new().sql("CREATE VIEW v AS SELECT id, at FROM things ORDER BY at DESC").unwrap();

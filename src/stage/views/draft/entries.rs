@@ -49,13 +49,11 @@ impl<'a> TransactionBuilder<'a> {
     }
 
     /// Has an item's rows spill values, which its own commit would otherwise have to do all at once. Its
-    /// entry is written too, so that it names the pending record.
+    /// entry is written too, so that it names the pending record. Another item may have made all the room that
+    /// there was, so finding nothing to spill is no failure.
     pub(super) fn make_room(&mut self, task: &Task, reads: usize) -> Result<()> {
         // One write is kept for the pending record.
-        let spilled = self.spill(task, self.stage.records.room_in_a_small_commit(reads + 1))?;
-        if let Some((_, error)) = self.stage.items[task.item].does_not_fit.as_ref().filter(|_| spilled == 0) {
-            return Err(error.clone());
-        }
+        self.spill(task, self.stage.records.room_in_a_small_commit(reads + 1))?;
         let entry = self.open_entry(task.item)?;
         self.committed.made_room.push(task.item);
         self.open_entries.insert(task.item, entry);
