@@ -291,7 +291,13 @@ impl<S: Subject> Round<'_, S> {
             }
             // Only a stamp clears a suspect: its sum may agree by chance with a commit that is half seen.
             _ if !is_right || has_moved || stamped == Stamped::Lost => self.stamp_suspect(case)?,
-            _ if case.lags() => case.report(self.audit),
+            _ if case.lags() => {
+                case.report(self.audit);
+                // An entry that is behind may belong to such a commit. Repairing its source waits for that.
+                if stamped == Stamped::NotYet && !self.is_after_barrier {
+                    self.stamp_suspect(case)?;
+                }
+            }
             _ => {}
         }
         Ok(())
