@@ -7,7 +7,7 @@ use hashlink::LruCache;
 use tokio::time::Instant;
 
 use super::cache::Cache;
-use super::contention::Contention;
+use super::contention::{Contention, Ticket};
 use crate::records::Records;
 use crate::store::{Address, Record, Token, Write};
 
@@ -67,6 +67,20 @@ impl Committer {
         let since = waits.get(&key).copied().unwrap_or_else(Instant::now);
         waits.insert(key, since);
         since.elapsed()
+    }
+
+    /// Does work that writes one row in transactions of its own, after the other workers if that row is hot.
+    pub async fn in_turn<T>(&self, row: &Address, work: impl Future<Output = T>) -> T {
+        let Some(row) = self.contention.hottest([row].into_iter()) else { return work.await };
+        let ticket = Ticket::wait(&self.records, row).await;
+        let result = work.await;
+        ticket.leave(&self.contention).await;
+        result
+    }
+
+    /// For such work, when one of its transactions was cancelled.
+    pub fn lost_race_for(&self, row: &Address) {
+        self.contention.raise(row, self.records.limits());
     }
 
     pub fn clear_cache(&self) {

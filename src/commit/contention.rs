@@ -10,7 +10,6 @@ use std::time::Duration;
 use hashlink::LruCache;
 use serde::{Deserialize, Serialize};
 
-use super::committer::Committer;
 use crate::records::{Pause, Records, format, time_left};
 use crate::store::{Address, Commit, Expect, Found, Limits, Record, Write};
 use crate::value::stable_hash;
@@ -94,22 +93,6 @@ pub(super) struct Ticket<'a> {
     /// The queue's record, as it was last seen.
     seen: Option<Arc<Record>>,
     had_company: bool,
-}
-
-impl Committer {
-    /// Does work that writes one row in transactions of its own, after the other workers if that row is hot.
-    pub async fn in_turn<T>(&self, row: &Address, work: impl Future<Output = T>) -> T {
-        let Some(row) = self.contention.hottest([row].into_iter()) else { return work.await };
-        let ticket = Ticket::wait(&self.records, row).await;
-        let result = work.await;
-        ticket.leave(&self.contention).await;
-        result
-    }
-
-    /// For such work, when one of its transactions was cancelled.
-    pub fn lost_race_for(&self, row: &Address) {
-        self.contention.raise(row, self.records.limits());
-    }
 }
 
 impl<'a> Ticket<'a> {
