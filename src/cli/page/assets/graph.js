@@ -4,7 +4,7 @@ import { contentWidth, h, svg } from "./dom.js";
 import { layOut } from "./layout.js";
 import { link } from "./route.js";
 import { facts, tone } from "./state.js";
-import { counted, printable, text } from "./text.js";
+import { printable, text } from "./text.js";
 
 /** @import { Overview, View } from "./api.js" */
 /** @import { Box } from "./layout.js" */
