@@ -55,7 +55,8 @@ fn events_appended_before_a_crash_show_as_lag_until_they_are_caught_up() {
 /// A busy machine can only make this slower, so only the least time is asserted.
 #[test]
 fn verify_and_repair_keep_to_a_capacity_limit() {
-    let dynamo = Dynamo::start();
+    // It needs a server that bills a batched read by the item, as DynamoDB does.
+    let dynamo = Dynamo::embedded();
     let project = init_views(GROUPS, &dynamo);
     (0..120).for_each(|id| dynamo.put("things", &thing(id, &format!("g{id}"), 1)));
     project.ok("follow --until-idle");
