@@ -3,10 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_sdk_dynamodb::Client;
 use tokio::sync::OnceCell;
 
+use crate::history::Vacuum;
 use crate::journal::{DynamoDbJournal, Journal, MemoryJournal};
 use crate::source::DynamoDbTables;
 use crate::stage::EVENTS;
@@ -102,6 +104,29 @@ pub(crate) struct Config {
 /// Empty if it is not set.
 pub(crate) fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_default().trim().into()
+}
+
+/// A length of time, such as `7 days`.
+pub(crate) fn age(text: &str) -> Result<Duration> {
+    let micros = crate::time::interval(text)
+        .map_err(|_| Error::misuse("an age is like '7 days' or '36h', in weeks or less"))?;
+    Ok(Duration::from_micros(micros.unsigned_abs()))
+}
+
+/// The vacuum that the sweep is to run, if any.
+pub(crate) fn vacuum_from_env() -> Result<Option<Vacuum>> {
+    const NAME: &str = "ROWFOLD_VACUUM_OLDER_THAN";
+    /// It leaves most of a small table's capacity to the feed.
+    const MAX_UNITS: f64 = 200.0;
+    let checked = |text: String| {
+        let options = Vacuum::default().entries(age(&text)?).max_units(MAX_UNITS);
+        options.check().map(|()| options)
+    };
+    Some(variable(NAME))
+        .filter(|text| !text.is_empty())
+        .map(checked)
+        .transpose()
+        .map_err(|error| error.context(NAME))
 }
 
 fn optional<T: FromStr<Err = Error>>(text: &str, setting: &str) -> Result<Option<T>> {

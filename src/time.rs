@@ -89,7 +89,6 @@ pub(crate) fn at(micros: i64) -> Result<Timestamp> {
 }
 
 /// A fixed length in microseconds, from text such as `1 day 30 minutes`. A day is 24 hours.
-#[cfg(feature = "sql")]
 pub(crate) fn interval(text: &str) -> Result<i64> {
     let length = text
         .trim()

@@ -54,3 +54,12 @@ async fn seconds(work: impl Future) -> f64 {
     work.await;
     started.elapsed().as_secs_f64()
 }
+
+/// An emulator of its own, with a delay before each request.
+fn slowed(delay: std::time::Duration) -> support::dynamo::Dynamo {
+    let dynamo = support::dynamo::Dynamo::embedded();
+    dynamo.through(support::proxy::proxy(dynamo.address, move |request| {
+        std::thread::sleep(delay);
+        request.forward()
+    }))
+}

@@ -7,11 +7,10 @@ use rowfold::history::{Backfill, Backfilled};
 use rowfold::store::Store;
 use rowfold::{App, Engine, Item};
 
-use crate::setting;
 use crate::support::dynamo::Dynamo;
-use crate::support::proxy::proxy;
 use crate::support::tables::Things;
 use crate::support::{inputs, record};
+use crate::{setting, slowed};
 
 const ROLLING: &str = "SELECT id, avg(x) OVER (ORDER BY to_timestamp(at, 'seconds') RANGE INTERVAL '1 minute' PRECEDING) AS y FROM t";
 const RUNNING_TOTAL: &str = "SELECT id, sum(x) OVER (ORDER BY at) AS y FROM t";
@@ -28,12 +27,7 @@ fn reading(id: u64) -> Item {
 
 /// Each worker takes every nth new reading, as shards do. Gives the write units for each.
 async fn feed(query: &str, workers: u64, (batches, batch_size): (u64, u64)) -> f64 {
-    let dynamo = Dynamo::embedded();
-    let slowed = proxy(dynamo.address, |request| {
-        std::thread::sleep(DELAY);
-        request.forward()
-    });
-    let store = dynamo.through(slowed).store().await;
+    let store = slowed(DELAY).store().await;
     let work = async |worker: u64| {
         let engine = Engine::builder(app(query), store.clone()).start().await.unwrap();
         let ids = (worker..batches * batch_size).step_by(workers as usize);

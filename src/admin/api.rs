@@ -6,9 +6,11 @@ use super::audit::{Audit, Auditor, Mode};
 use super::backfill::{Backfill, Backfilled, Backfiller};
 use super::drop::Dropper;
 use super::forget::Eraser;
+use super::forget_item::{Forgotten, ItemEraser};
 use super::held::{Held, HeldInputs, Redriven, Redriver};
 use super::refold::Refolder;
 use super::status::{Status, status};
+use super::vacuum::{Vacuum, Vacuumed, Vacuumer};
 use super::watermark::Watermarks;
 use crate::records::budget;
 use crate::time::Timestamp;
@@ -181,6 +183,33 @@ impl Engine {
         self.eraser().erase_traces(stream, &erased).await.map(|()| erased.events.len() as u64)
     }
 
+    /// Removes all that the store has of some items of one table, which must have deleted them. What views
+    /// kept of their expiries leaves the rows. After a failure, call it again.
+    ///
+    /// `table` is the name after `FROM`. Release 0.1 refuses the store from then on.
+    pub async fn forget_items(&self, table: &str, keys: &[Item]) -> Result<Forgotten> {
+        let Self { router, records, upstream, registry, .. } = self;
+        Box::pin(
+            ItemEraser { router, records, upstream, registry, pipeline: self.pipeline() }.forget(table, keys),
+        )
+        .await
+    }
+
+    fn vacuumer(&self) -> Vacuumer<'_> {
+        Vacuumer { records: &self.registry.records, upstream: &self.upstream, registry: &self.registry }
+    }
+
+    /// Removes state that has outlived its use. The app need not have the store's views. After a kill, it resumes.
+    pub async fn vacuum(&self, options: &Vacuum) -> Result<Vacuumed> {
+        Box::pin(self.vacuumer().run(options)).await
+    }
+
+    /// The same, unless one has ended within the last day.
+    #[cfg(any(feature = "lambda", feature = "cli"))]
+    pub(crate) async fn vacuum_if_due(&self, options: &Vacuum) -> Result<()> {
+        Box::pin(self.vacuumer().run_if_due(options)).await
+    }
+
     /// Removes a projection, and gives how many rows it had. The app need not have it.
     ///
     /// `VIEW:next` gives up the replacement that is being built, of all its views.
@@ -223,6 +252,7 @@ mod tests {
             let _ = engine.discard_record("").await;
             let _ = engine.drop_projection("").await;
             let _ = engine.forget(stream).await;
+            let _ = (engine.forget_items("", &[]).await, engine.vacuum(&Default::default()).await);
             if let Ok(lanes) = engine.lanes() {
                 let _ = (
                     lanes.follow().await,

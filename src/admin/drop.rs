@@ -12,7 +12,7 @@ use crate::ledger::{DerivedId, Entry, ItemLedger, checkpoint};
 use crate::projection::{is_hidden, next_of, replaced_by, view_of};
 use crate::records::{Listed, Pause, Records, Stamp, format};
 use crate::registry::{
-    Catalog, Definition, Flag, Registered, Registry, StoredClock, fold_cursor, script_cursor,
+    Catalog, Definition, Flag, Registered, Registry, StoredClock, fold_cursor, hot_note, script_cursor,
 };
 use crate::stage::{SideState, discard_dead_work};
 use crate::store::{Address, Expect, Record, Space, Write};
@@ -58,13 +58,13 @@ impl Dropper<'_> {
         self.list_as_swept(&stages).await.map(|()| rows)
     }
 
-    /// A stage's progress, flags and clock.
+    /// A stage's progress, flags, clock and note of a hot row.
     pub async fn remove_bookkeeping(self, generation: u64) -> Result<()> {
         self.empty_partition(progress_partition(generation)).await?;
         let last = Flag::ALL
             .map(|flag| flag.address(generation))
             .into_iter()
-            .chain([StoredClock::address(generation)]);
+            .chain([StoredClock::address(generation), hot_note(generation)]);
         self.records.overwrite(&Vec::from_iter(last.map(|address| Write::set(address, None)))).await
     }
 

@@ -35,7 +35,13 @@ impl<'a> Listings<'a> {
 
     /// The page may be empty. Call [`save`](Self::save) once it is dealt with.
     pub async fn next(&mut self) -> Result<Option<(Text, Vec<Listed>)>> {
-        let Some((space, owner)) = self.all.get(self.place.done) else { return Ok(None) };
+        Ok(self.next_numbered().await?.map(|(index, page)| (self.all[index].1.clone(), page)))
+    }
+
+    /// The same, with the listing's place among the others.
+    pub async fn next_numbered(&mut self) -> Result<Option<(usize, Vec<Listed>)>> {
+        let index = self.place.done;
+        let Some((space, owner)) = self.all.get(index) else { return Ok(None) };
         let mut listing = self.records.list(*space, owner);
         listing.cursor = self.place.cursor.clone();
         let page = listing.next().await?.unwrap_or_default();
@@ -43,7 +49,7 @@ impl<'a> Listings<'a> {
             Cursor::End => Place { done: self.place.done + 1, cursor: Cursor::Start },
             cursor => Place { cursor, ..self.place },
         };
-        Ok(Some((owner.clone(), page)))
+        Ok(Some((index, page)))
     }
 
     pub async fn save(&self) -> Result<()> {

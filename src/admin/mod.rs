@@ -7,6 +7,8 @@
 //! | `held` | Lists, redrives and discards dead letters |
 //! | `watermark` | Moves a view's watermark, and removes what has expired |
 //! | `forget` | Erases what a stream's events say |
+//! | `forget_item` | Erases all that the store has of a deleted item |
+//! | `vacuum` | Removes old tombstones, and other state that has outlived its use |
 //! | `drop` | Removes a projection |
 //! | `retire` | Removes what a replacement has left |
 //! | `status` | Says how each projection is doing |
@@ -18,12 +20,14 @@ mod audit;
 mod backfill;
 mod drop;
 mod forget;
+mod forget_item;
 mod held;
 mod listings;
 mod refold;
 mod retire;
 mod status;
 mod target;
+mod vacuum;
 mod watermark;
 
 pub use audit::{Audit, Cause, Drift, Finding};
@@ -33,5 +37,7 @@ pub use backfill::{Backfill, Backfilled};
 #[cfg(feature = "lambda")]
 pub(crate) use backfill::{Steps, Unfilled};
 pub(crate) use forget::{out_of_reach, snapshot_address};
+pub use forget_item::Forgotten;
 pub use held::{Held, HeldState, Redriven};
 pub use status::Status;
+pub use vacuum::{Vacuum, Vacuumed};

@@ -9,6 +9,7 @@ use crate::commit::{PendingRecord, Reach};
 use crate::projection::{is_hidden, view_of};
 use crate::records::Records;
 use crate::registry::{Registry, State, StoredClock};
+use crate::time::SignedDuration;
 use crate::{App, Result};
 
 /// How one projection is doing.
@@ -43,7 +44,11 @@ pub struct Status {
     pub watermark: Option<crate::time::Timestamp>,
     /// If it uses `now()`: the time that its clock has been moved to.
     pub clock: Option<crate::time::Timestamp>,
+    /// Whether workers have queued for one of this view's rows within the last hour. The option `spread` helps.
+    pub has_hot_row: bool,
 }
+
+const HOT_OF_LATE: SignedDuration = SignedDuration::from_hours(1);
 
 pub(super) async fn status(app: &App, records: &Records, registry: &Registry) -> Result<Vec<Status>> {
     let (catalog, now) = (registry.catalog().await?, records.env.now().as_millisecond());
@@ -89,6 +94,13 @@ pub(super) async fn status(app: &App, records: &Records, registry: &Registry) ->
             status.clock =
                 status.clock.into_iter().chain([StoredClock::read(stage.generation, Some(&stored))?]).min();
         }
+    }
+    let stages = Vec::from_iter(catalog.live().filter(|(_, stage)| stage.is_view()));
+    for ((name, _), last) in
+        stages.iter().zip(registry.last_hot(stages.iter().map(|(_, stage)| stage.generation)).await?)
+    {
+        let is_hot = last.is_some_and(|last| records.env.now().duration_since(last) < HOT_OF_LATE);
+        all.entry(view_of(name).into()).and_modify(|status| status.has_hot_row |= is_hot);
     }
     for position in registry.shard_positions().await?.iter().filter(|position| !position.has_ended) {
         for name in position.folds.iter().chain(&position.views) {

@@ -161,11 +161,20 @@ pub(super) enum Command {
     },
     /// Let a Postgres journal go on after a restore into another cluster
     AcceptRestore,
-    /// Erase what a stream's events say, in the journal and in the rows
+    /// Erase a deleted item from the store, or what a stream's events say from the journal and the rows
     Forget {
         /// As <kind>#<id>
-        stream: String,
+        #[arg(required_unless_present = "item", conflicts_with_all = ["item", "table"])]
+        stream: Option<String>,
+        /// The key of a deleted item, in plain JSON or in DynamoDB's; repeat it for more
+        #[arg(long, value_name = "KEY_JSON")]
+        item: Vec<String>,
+        /// The items' table, if the views read several
+        #[arg(long, value_name = "NAME")]
+        table: Option<String>,
     },
+    /// Remove the ledger entries of items that were deleted long ago, and other old state
+    Vacuum(Vacuum),
     /// Remove a projection, with its rows and ledger slots
     Drop { name: String },
     /// Print a script that completes these commands in a shell
@@ -489,8 +498,37 @@ pub(super) struct Verify {
     pub max_units: Option<f64>,
 }
 
+#[derive(Args)]
+pub(super) struct Vacuum {
+    #[command(flatten)]
+    pub ages: Ages,
+    /// Use at most this many read and write units a second
+    #[arg(long, value_name = "N", value_parser = units)]
+    pub max_units: Option<f64>,
+}
+
+#[derive(Args)]
+#[group(required = true)]
+pub(super) struct Ages {
+    /// Remove the entries of items that were deleted longer ago than this, such as '7 days'
+    #[arg(long, value_name = "AGE", value_parser = crate::config::age)]
+    pub older_than: Option<std::time::Duration>,
+    /// Remove the checkpoints of folds' removed rows, once vacuums have seen them unchanged for this long
+    #[arg(long, value_name = "AGE", value_parser = crate::config::age)]
+    pub checkpoints: Option<std::time::Duration>,
+    /// Remove outbox sequences, once vacuums have seen them unchanged for this long
+    #[arg(long, value_name = "AGE", value_parser = crate::config::age)]
+    pub sequences: Option<std::time::Duration>,
+    /// Remove the store's receipts of jobs and commands that are older than this
+    #[arg(long, value_name = "AGE", value_parser = crate::config::age)]
+    pub receipts: Option<std::time::Duration>,
+}
+
 fn units(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|units| *units >= 1.0).ok_or("expected a number, 1 or more")
+    text.parse()
+        .ok()
+        .and_then(|units| crate::records::budget::check(units).ok())
+        .ok_or("expected a number, 1 or more")
 }
 
 fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {

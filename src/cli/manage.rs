@@ -5,7 +5,7 @@ use super::output::{counted, span, tell};
 use super::session::{Session, Tables, warn_unless_live};
 use crate::history::Status;
 use crate::projection::replaced_by;
-use crate::registry::{Role, script_cursor};
+use crate::registry::{HOT_ROW, Role, script_cursor};
 use crate::time::Timestamp;
 use crate::{App, Engine, Item, Result, Value};
 
@@ -48,6 +48,7 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
                     watermark,
                     clock,
                     reason,
+                    has_hot_row,
                 }: &Status| {
         let kind = (!name.is_empty()).then_some(if table.is_some() { "view" } else { "fold" });
         let line =
@@ -60,7 +61,10 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
             }
         };
         let line = match session.options.json {
-            true => line.with("pending", *pending).with("pending_rows_done", *pending_rows_done),
+            true => line
+                .with("has_hot_row", *has_hot_row)
+                .with("pending", *pending)
+                .with("pending_rows_done", *pending_rows_done),
             false if all.iter().any(|status| status.pending > 0) => line.with(
                 "pending",
                 (*pending > 0).then(|| {
@@ -103,6 +107,9 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
     }
     super::jobs::counts_line(jobs).iter().for_each(|line| session.out.line(format_args!("\n{line}")));
     session.out.finish()?;
+    for Status { name, .. } in all.iter().filter(|status| status.has_hot_row) {
+        tell("note", format_args!("`{name}`: {HOT_ROW}"));
+    }
     for status in all.iter().filter(|status| status.reason.is_some()) {
         warn_unless_live(engine, &status.name).await?;
     }

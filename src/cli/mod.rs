@@ -20,6 +20,7 @@ mod page;
 mod price;
 mod printer;
 mod publishing;
+mod removals;
 mod replay;
 mod rows;
 mod scratch;
@@ -111,7 +112,9 @@ async fn dispatch(app: App, Arguments { command, options }: Arguments) -> Result
         }
         Command::Watermark { name, to } => manage::watermark(session, app, &name, to).await,
         Command::AcceptRestore => lanes::accept_restore(session, &app).await,
-        Command::Forget { stream } => lanes::forget(session, app, &stream).await,
+        Command::Forget { stream: Some(stream), .. } => lanes::forget(session, app, &stream).await,
+        Command::Forget { item, table, .. } => removals::forget_items(session, app, &item, table).await,
+        Command::Vacuum(vacuum) => removals::vacuum(session, app, vacuum).await,
         Command::Drop { name } => manage::drop(session, app, &name).await,
     };
     session.out.finish().and(exit)

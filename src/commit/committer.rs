@@ -21,6 +21,8 @@ pub(crate) struct Committer {
     /// Since when each row has been waiting for members that do not show.
     waits: Mutex<LruCache<(Address, Option<Token>), Instant>>,
     pub(super) contention: Contention,
+    /// What has picked the partial rows of batches that have ended.
+    partials: Mutex<Vec<u64>>,
 }
 
 impl Committer {
@@ -31,6 +33,7 @@ impl Committer {
             finished: LruCache::new(FINISHED_COMMITS).into(),
             waits: LruCache::new(WAITING_ROWS).into(),
             contention: Contention::new(),
+            partials: Mutex::default(),
         }
     }
 
@@ -81,6 +84,26 @@ impl Committer {
     /// For such work, when one of its transactions was cancelled.
     pub fn lost_race_for(&self, row: &Address) {
         self.contention.raise(row, self.records.limits());
+    }
+
+    /// A number that picks a batch's partial rows. It is that of an earlier batch, unless all those are in use.
+    pub fn take_partial(&self) -> u64 {
+        let kept = self.partials.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        kept.unwrap_or_else(|| self.records.env.random(0..=u64::MAX))
+    }
+
+    pub fn keep_partial(&self, partial: u64) {
+        self.partials.lock().unwrap_or_else(PoisonError::into_inner).push(partial);
+    }
+
+    /// The rows that this process has had to queue for since the last call, once for each time.
+    pub fn take_hot_rows(&self) -> Vec<Address> {
+        self.contention.take_queued()
+    }
+
+    /// Whether it is time to tell of a stage's hot rows again.
+    pub fn should_tell_of(&self, generation: u64) -> bool {
+        self.contention.should_tell_of(generation)
     }
 
     pub fn clear_cache(&self) {

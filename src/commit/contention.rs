@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use hashlink::LruCache;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::records::{Pause, Records, format, time_left};
 use crate::store::{Address, Commit, Expect, Found, Limits, Record, Write};
-use crate::value::stable_hash;
+use crate::value::{Map, stable_hash};
 use crate::{Error, ErrorKind, Result};
 
 /// A worker that has been first in the queue for this long is taken to be dead.
@@ -27,16 +28,41 @@ const HOT: u8 = 2;
 /// Rows that always conflict all reach this score, so every worker picks the same one of them to queue for.
 const MAX_SCORE: u8 = 3;
 
-/// A score for each row on which this process has lost transactions of late.
-pub(super) struct Contention(Mutex<LruCache<Address, u8>>);
+/// How often a process tells of one stage's hot rows.
+const BETWEEN_NOTES: Duration = Duration::from_secs(600);
+const MOST_ROWS: usize = 256;
+
+pub(super) struct Contention {
+    /// One for each row on which this process has lost transactions of late.
+    scores: Mutex<LruCache<Address, u8>>,
+    /// The rows whose queues had other workers in them.
+    queued: Mutex<Vec<Address>>,
+    /// When each generation was last told of.
+    told: Mutex<Map<u64, Instant>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl Contention {
     pub fn new() -> Self {
-        Self(LruCache::new(256).into())
+        Self { scores: LruCache::new(MOST_ROWS).into(), queued: Mutex::default(), told: Mutex::default() }
     }
 
     fn scores(&self) -> MutexGuard<'_, LruCache<Address, u8>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.scores)
+    }
+
+    pub fn take_queued(&self) -> Vec<Address> {
+        std::mem::take(&mut lock(&self.queued))
+    }
+
+    pub fn should_tell_of(&self, generation: u64) -> bool {
+        let mut told = lock(&self.told);
+        let is_due = told.get(&generation).is_none_or(|last| last.elapsed() >= BETWEEN_NOTES);
+        told.extend(is_due.then(|| (generation, Instant::now())));
+        is_due
     }
 
     pub fn raise(&self, address: &Address, limits: Limits) {
@@ -130,6 +156,9 @@ impl<'a> Ticket<'a> {
         }
         if self.had_company {
             contention.raise(&self.row, self.records.limits());
+            let mut queued = lock(&contention.queued);
+            queued.truncate(MOST_ROWS - 1);
+            queued.push(self.row);
         } else {
             contention.lower(&self.row);
         }

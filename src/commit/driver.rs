@@ -173,6 +173,7 @@ impl<W: Work> Driver<'_, W> {
     async fn queue_if_hot(&mut self, steps: &[Step<W::Task>]) {
         let rows = || steps.iter().flat_map(|step| step.reads.iter().skip(1).copied());
         if self.ticket.is_none()
+            && self.work.takes_turns(steps)
             && let Some(hottest) =
                 self.committer.contention.hottest(rows().map(|row| &self.reads[row].address))
         {

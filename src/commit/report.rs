@@ -69,6 +69,8 @@ pub struct Counts {
     pub failed: u64,
     /// Commits that lost a race.
     pub conflicts: u64,
+    /// Times that it queued with other workers for one row. For a view, the option `spread` helps.
+    pub hot_row_waits: u64,
     /// Pages read from the journal.
     pub gap_reads: u64,
     /// Event items that were modified or removed. Events are immutable, so these change no row.
@@ -97,7 +99,7 @@ impl std::ops::AddAssign for Counts {
         macro_rules! add {
             ($($field:ident)+) => { $(self.$field += other.$field;)+ };
         }
-        add!(applied duplicate overtaken ignored rejected parked failed conflicts gap_reads edited_events);
+        add!(applied duplicate overtaken ignored rejected parked failed conflicts hot_row_waits gap_reads edited_events);
         add!(ordered_by_time);
     }
 }

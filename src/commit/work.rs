@@ -63,6 +63,11 @@ pub(crate) trait Work {
         0
     }
 
+    /// Whether these steps should wait in the queue for a hot row.
+    fn takes_turns(&self, _steps: &[Step<Self::Task>]) -> bool {
+        true
+    }
+
     /// After a failure the driver tries fewer steps, until one alone is to blame.
     fn draft(
         &self,

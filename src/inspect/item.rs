@@ -117,6 +117,7 @@ impl Tracer<'_> {
         if matches!(mapped, Mapped::Nothing | Mapped::Rejected(_)) {
             bytes.clear();
         }
+        def.match_partial_row(&mut bytes, stored.unwrap_or_default());
         // The function's event filter keeps most items that no view takes from ever getting an entry.
         self.fate.is_stored &= stored.unwrap_or_default() == bytes;
         match mapped {
@@ -289,9 +290,18 @@ impl Tracer<'_> {
         if all.is_empty() {
             self.leave_out(stage, way.why_not_derived(item));
         }
-        for given in all {
+        for mut given in all {
             let entry = id.entry_name(stage.generation, DerivedId::page_of(given.ordinal));
             let item_id = def.item_id(&entry).wrapping_add(given.ordinal.into());
+            if def.spread.is_some()
+                && let address = entry_address(entry)
+                && let Some(record) = self.running.records.get_one(&address).await?
+            {
+                def.match_partial_row(
+                    &mut given.bytes,
+                    Entry::read(&address, &record)?.contribution(given.ordinal.into()),
+                );
+            }
             match given.rejection {
                 Some(rejection) => {
                     self.note(Step::Rejected { stage: def.name.clone(), reason: rejection.reason })

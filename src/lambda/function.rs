@@ -12,7 +12,7 @@ use super::metrics::Metrics;
 use super::queue::Message;
 use super::tasks::{Task, Tasks};
 use crate::feed::{Decoder, Piece};
-use crate::history::Audit;
+use crate::history::{Audit, Vacuum};
 use crate::outbox::WhichJobs;
 use crate::{Engine, Error, ErrorKind, Report, Result};
 
@@ -25,6 +25,7 @@ pub struct Function {
     decoder: Decoder,
     metrics: Option<Metrics>,
     tasks: OnceCell<Tasks>,
+    vacuum: Option<Vacuum>,
 }
 
 /// An event that is no batch of records.
@@ -68,7 +69,15 @@ impl Function {
             engine,
             metrics: None,
             tasks: OnceCell::new(),
+            vacuum: None,
         }
+    }
+
+    /// Has the sweep run this vacuum once a day.
+    #[must_use]
+    pub fn with_vacuum(mut self, vacuum: Vacuum) -> Self {
+        self.vacuum = Some(vacuum);
+        self
     }
 
     /// Prints CloudWatch metrics for each batch on standard output, under this function's name.
@@ -165,13 +174,24 @@ impl Function {
         }
     }
 
+    /// One that is cut off goes on in the next sweep.
+    async fn vacuum(&self) {
+        if let Some(options) = &self.vacuum
+            && let Err(error) = self.engine.vacuum_if_due(options).await
+        {
+            tracing::error!(%error, "a vacuum has failed");
+        }
+    }
+
     /// Starts jobs for two thirds of its time, and keeps the last tenth for counting what is left.
     async fn sweep(&self, deadline: Instant) -> Result<()> {
         let left = deadline.saturating_duration_since(Instant::now());
         let work = self.engine.sweep_jobs(sleep_until(deadline - left / 3));
 
         let pending = self.engine.pipeline().pending_work().sweep(Some(deadline - left / 3));
-        let (worked, pending) = tokio::join!(timeout_at(deadline - left / 10, work), Box::pin(pending));
+        let vacuum = timeout_at(deadline - left / 3, self.vacuum());
+        let (worked, pending, _) =
+            tokio::join!(timeout_at(deadline - left / 10, work), Box::pin(pending), vacuum);
         if let Err(error) = pending {
             tracing::warn!(%error, "pending work is left for the next sweep");
         }

@@ -30,6 +30,7 @@ impl Metrics {
             ("Parked", "Count", counts.parked.into()),
             ("Failed", "Count", counts.failed.into()),
             ("Conflicts", "Count", counts.conflicts.into()),
+            ("HotRowWaits", "Count", counts.hot_row_waits.into()),
             ("GapReads", "Count", counts.gap_reads.into()),
         ];
         metrics.extend(self.units_since_the_last_line(consumed));

@@ -72,7 +72,7 @@ async fn serve(app: App) -> Result<()> {
 }
 
 async fn start(app: App) -> Result<Function> {
-    let config = Config::from_env()?;
+    let (config, vacuum) = (Config::from_env()?, config::vacuum_from_env()?);
     #[cfg(feature = "sql")]
     let app = app.with_views_file(Some(variable("ROWFOLD_VIEWS")).filter(|path| !path.is_empty()))?;
     refuse_views_without_sql(&variable("ROWFOLD_VIEWS"), cfg!(feature = "sql"))?;
@@ -87,7 +87,7 @@ async fn start(app: App) -> Result<Function> {
     if mapping::starves_old_views(&config, &engine).await? {
         stop_old_views(&engine).await?;
     }
-    Ok(Function::new(engine))
+    Ok(vacuum.into_iter().fold(Function::new(engine), Function::with_vacuum))
 }
 
 /// With only some of their changes, their rows would be right by no definition. After a rollback, the flags have

@@ -2,10 +2,11 @@
 
 use crate::feed::Position;
 use crate::store::Address;
-use crate::value::encode_parts;
+use crate::value::{encode_parts, name_of};
 use crate::{Item, Result, Text, Value};
 
 const ITEM: &str = "item";
+const EXPIRED: &str = "expired";
 
 /// The name of a source item's entry is its partition key.
 pub(crate) fn entry_address(name: impl Into<Text>) -> Address {
@@ -23,18 +24,26 @@ pub(crate) fn is_item_entry(name: &str) -> bool {
 pub(crate) struct ItemLedger {
     /// What they are listed under.
     pub owner: Text,
+    /// The same for the forgotten ones.
+    pub owner_of_forgotten: Text,
     table: Value,
     prefix: Text,
 }
 
 impl ItemLedger {
     pub fn of(table: &str) -> Result<Self> {
-        let (owner, table) = (Text::from("items:") + table, Value::from(table));
-        Ok(Self { owner, prefix: encode_parts(ITEM, [&table])?, table })
+        let [owner, owner_of_forgotten] = ["items:", "forgotten:"].map(|kind| Text::from(kind) + table);
+        let table = Value::from(table);
+        Ok(Self { owner, owner_of_forgotten, prefix: encode_parts(ITEM, [&table])?, table })
     }
 
     pub fn entry_name(&self, keys: &Item) -> Result<Text> {
         encode_parts(&self.prefix, keys.sorted().into_iter().map(|(_, value)| value))
+    }
+
+    /// Where `forget` moves an item's entry, less its keys and slots. The hash keeps the key out of the store.
+    pub fn forgotten_address(&self, keys: &Item) -> Result<Address> {
+        Ok(Address::state(format!("forgotten#{}", name_of(&[&self.entry_name(keys)?])), "#"))
     }
 
     /// An expiry that a view keeps has an entry of its own. In the item's entry it would be lost when it
@@ -43,6 +52,12 @@ impl ItemLedger {
         // The stream's label is left out, since the same record has none when it comes from `get-records`.
         let sequence = position.to_string().into();
         let key_values = keys.sorted().into_iter().map(|(_, value)| value);
-        encode_parts("expired", [&self.table].into_iter().chain(key_values).chain([&sequence]))
+        encode_parts(EXPIRED, [&self.table].into_iter().chain(key_values).chain([&sequence]))
+    }
+
+    /// The name of the item's own entry, if this names one of the table's kept expiries.
+    pub fn item_of_expiry(&self, name: &str) -> Option<Text> {
+        let (parts, _sequence) = name.strip_prefix(EXPIRED)?.rsplit_once('#')?;
+        Some(Text::from(ITEM) + parts).filter(|item| item.starts_with(&*self.prefix))
     }
 }

@@ -27,6 +27,22 @@ pub(crate) struct Case {
     pub changes_nothing: bool,
     /// Whether there is a table to reread from.
     pub can_reread: bool,
+    pub removal: Removal,
+}
+
+/// What a vacuum or a `forget` may have done to the entry. All is false if neither has run.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Removal {
+    /// Whether the table's floor covers the change.
+    pub is_below_floor: bool,
+    /// Whether the item is gone, and the entry that this would make is so old that a vacuum would remove it.
+    pub needs_no_tombstone: bool,
+    /// Whether the change may be from before its item was forgotten.
+    pub is_forgotten: bool,
+    /// Whether there is no entry, other than a forgotten one.
+    pub lacks_entry: bool,
+    /// Such a change has an entry to itself, and no table can give it again.
+    pub is_kept_expiry: bool,
 }
 
 /// One view's slot, set beside what the change gives to that view.
@@ -47,6 +63,8 @@ pub(crate) enum Decision {
     Apply,
     /// It should be reread, but there is no table. Apply it, and flag the view as needing repair.
     ApplyAndFlag,
+    /// It is below the floor, and cannot be reread. Applied, it could bring back an item that is gone.
+    Refuse,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +80,8 @@ impl Case {
         self.origin == Origin::Feed
             && self.order == Order::Newer
             && !self.is_ambiguous
+            && !self.removal.is_below_floor
+            && !self.removal.is_forgotten
             && !((self.is_distrusted || self.is_disputed) && self.can_reread)
     }
 
@@ -72,14 +92,21 @@ impl Case {
 
 pub(crate) fn admit(case: &Case, slot: SlotState) -> Decision {
     match case.origin {
-        Origin::Feed => admit_from_feed(case, slot),
+        Origin::Feed => admit_after_removal(case, slot).unwrap_or_else(|| admit_from_feed(case, slot)),
+        Origin::Snapshot if case.removal.is_below_floor && case.can_reread && !slot.is_current => {
+            Decision::Reread
+        }
         Origin::Snapshot => admit_snapshot(case, slot),
+        Origin::Erasure if slot.exists => Decision::Apply,
+        Origin::Erasure => Decision::Skip(Skip::Duplicate),
         Origin::Expiry if slot.has_expired => Decision::Apply,
         Origin::Expiry => Decision::Skip(Skip::Duplicate),
         Origin::Derived if slot.is_unchanged => Decision::Skip(Skip::Duplicate),
         Origin::Derived => Decision::Apply,
         // What the table gave is only known to be as new as the entry was then.
         Origin::Reread { entry_then, .. } if entry_then != Some(case.entry_now) => Decision::Reread,
+        // A tombstone would bring back the key of an item that was forgotten long ago.
+        Origin::Reread { .. } if case.removal.needs_no_tombstone => Decision::Skip(Skip::Overtaken),
         // With a newer position it is applied even if nothing else changes, since the entry must take that.
         Origin::Reread { is_repair: false, .. }
             if slot.is_unchanged && matches!(case.order, Order::Older | Order::Same) =>
@@ -87,6 +114,20 @@ pub(crate) fn admit(case: &Case, slot: SlotState) -> Decision {
             Decision::Skip(Skip::Duplicate)
         }
         Origin::Reread { .. } => Decision::Apply,
+    }
+}
+
+/// `None` if the usual rules hold.
+fn admit_after_removal(case: &Case, slot: SlotState) -> Option<Decision> {
+    let Removal { is_below_floor, is_forgotten, lacks_entry, is_kept_expiry, .. } = case.removal;
+    match case.order {
+        _ if is_kept_expiry && is_forgotten => Some(Decision::Skip(Skip::Overtaken)),
+        _ if is_kept_expiry => (is_below_floor && lacks_entry).then_some(Decision::Refuse),
+        Order::Older => None,
+        Order::Same if is_forgotten && lacks_entry => Some(Decision::Skip(Skip::Duplicate)),
+        Order::Same if slot.is_current => None,
+        _ if (is_below_floor || is_forgotten) && case.can_reread => Some(Decision::Reread),
+        _ => is_below_floor.then_some(Decision::Refuse),
     }
 }
 
@@ -131,7 +172,7 @@ fn admit_snapshot(case: &Case, slot: SlotState) -> Decision {
 
 #[cfg(test)]
 mod tests {
-    use super::Decision::{Apply, ApplyAndFlag, Reread};
+    use super::Decision::{Apply, ApplyAndFlag, Refuse, Reread};
     use super::Order::{Newer, Older, Same, Unclear};
     use super::*;
     use crate::store::Token;
@@ -158,6 +199,7 @@ mod tests {
             entry_now: ENTRY,
             changes_nothing: false,
             can_reread: true,
+            removal: Removal::default(),
         }
     }
 
@@ -173,7 +215,22 @@ mod tests {
         let first_snapshot = Case { is_past_snapshots: false, order: Same, ..snapshot };
         let expiry = Case { origin: Origin::Expiry, ..feed(Older) };
         let reread = |entry_then, is_repair, order| Case { origin: Origin::Reread { entry_then, is_repair }, ..feed(order) };
+        let below = Removal { is_below_floor: true, ..Removal::default() };
+        let vacuumed = Removal { lacks_entry: true, ..below };
+        let forgotten = Removal { is_forgotten: true, lacks_entry: true, ..Removal::default() };
+        let after = |removal, case| Case { removal, ..case };
+        let kept = |removal| after(Removal { is_kept_expiry: true, ..removal }, feed(Newer));
         vec![
+            ("a change below the floor", after(vacuumed, feed(Newer)), ABSENT, Reread, Refuse),
+            ("a repeat below the floor", after(below, feed(Same)), CURRENT, DUPLICATE, DUPLICATE),
+            ("a repeat below the floor that the slot lacks", after(below, feed(Same)), ABSENT, Reread, Refuse),
+            ("an older change below the floor", after(below, feed(Older)), CURRENT, OVERTAKEN, OVERTAKEN),
+            ("an export from below the floor", after(vacuumed, first_snapshot), ABSENT, Reread, Apply),
+            ("a kept expiry below the floor", kept(vacuumed), ABSENT, Refuse, Refuse),
+            ("a kept expiry that was forgotten", kept(forgotten), ABSENT, OVERTAKEN, OVERTAKEN),
+            ("a repeat of a forgotten item", after(forgotten, feed(Same)), ABSENT, DUPLICATE, DUPLICATE),
+            ("an unseen change of a forgotten item", after(forgotten, feed(Newer)), ABSENT, Reread, Apply),
+            ("a reread that finds nothing, far below the floor", after(Removal { needs_no_tombstone: true, ..vacuumed }, reread(Some(ENTRY), true, Newer)), ABSENT, OVERTAKEN, OVERTAKEN),
             ("a newer change", feed(Newer), CURRENT, Apply, Apply),
             ("a newer change that alters nothing", feed(Newer), UNCHANGED, Apply, Apply),
             ("an older change", feed(Older), CURRENT, OVERTAKEN, OVERTAKEN),

@@ -19,6 +19,10 @@ pub(crate) struct ItemChange {
     pub position: Position,
     /// When the item last changed, in epoch microseconds.
     pub made: Option<i64>,
+    /// When the item is known to have been like this, in epoch microseconds.
+    pub known_at: Option<i64>,
+    /// Whether the table does not have the item.
+    pub is_gone: bool,
     /// Whether another change may be the newer one, and nothing says which.
     pub is_ambiguous: bool,
     /// Whether it is only a best guess that this is the newest of its batch's changes to the item.
@@ -39,6 +43,8 @@ pub(crate) enum Origin {
     Snapshot,
     /// It is no state at all, but a request to empty the slots that have passed their retention.
     Expiry,
+    /// A request to empty the slots of a kept expiry, whose item is being forgotten.
+    Erasure,
     /// The rows of other stages. The commit's pending record has the item worked out again.
     Derived,
     /// The table. It is read after the entry, so its item is at least as new as any change that the entry
@@ -122,6 +128,8 @@ impl ItemChange {
             origin,
             position,
             made,
+            known_at: made,
+            is_gone: false,
             is_ambiguous: false,
             is_disputed: false,
             contributions: SmallVec::new(),
@@ -138,6 +146,7 @@ impl ItemChange {
         keys: &Item,
         image: Result<Option<&Item>, &Error>,
     ) {
+        self.is_gone = matches!(image, Ok(None));
         for view in picked {
             let start = self.bytes.len() as u32;
             let mapping = match image {
@@ -204,6 +213,11 @@ impl ItemChange {
 
     pub fn bytes_of(&self, contribution: &NewContribution) -> &[u8] {
         &self.bytes[contribution.range()]
+    }
+
+    /// Those of the contribution at this place in the list.
+    pub fn bytes_mut(&mut self, index: usize) -> &mut [u8] {
+        &mut self.bytes[self.contributions[index].range()]
     }
 
     pub fn encoded_keys(&self) -> &[u8] {

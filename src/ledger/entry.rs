@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use crate::feed::Position;
 use crate::records::{Stamp, format};
+use crate::registry::Floor;
 use crate::store::{Address, Record, Token};
 use crate::value::codec::{self, Reader};
 use crate::{Error, Item, Result, Text, Value};
@@ -13,6 +14,7 @@ const CURRENT: u8 = 1;
 const REJECTED: u8 = 2;
 /// By how many seconds our clock and DynamoDB's may differ.
 const CLOCK_SKEW: u64 = 300;
+const MICROSECONDS: i64 = 1_000_000;
 /// An empty item, encoded.
 const NO_KEYS: &[u8] = &[0];
 
@@ -43,7 +45,37 @@ pub(crate) struct Slot<'a> {
     pub contribution: &'a [u8],
 }
 
+/// The lowest floor that covers a change of this time and all of its item's earlier ones, whose times may be a
+/// little later. Both are in epoch microseconds.
+pub(crate) fn floor_above(time: i64) -> i64 {
+    time.saturating_add(CLOCK_SKEW.cast_signed() * MICROSECONDS)
+}
+
+pub(crate) fn is_well_below(floor: Floor, time: i64) -> bool {
+    floor.covers(Some(floor_above(time)))
+}
+
 impl<'a> Entry<'a> {
+    /// What is kept of it once its item is forgotten.
+    pub fn forgotten(&self, stamp: Stamp) -> Self {
+        Self { position: self.position.clone(), ..Self::replacing_damaged(stamp) }
+    }
+
+    /// Whether it gives nothing to any view, and no dead letter depends on it.
+    pub fn is_empty(&self) -> bool {
+        self.slots.iter().all(|slot| slot.contribution.is_empty() && !slot.is_rejected)
+    }
+
+    /// Whether the floor makes up for it: all that it would refuse or distrust is then reread.
+    pub fn is_needless_under(&self, floor: Floor) -> bool {
+        let distrusted = self.untrusted_until.map(|until| until.cast_signed().saturating_mul(MICROSECONDS));
+        let is_dated = self.position == Position::Snapshot || self.position.at().is_some();
+        is_dated
+            && self.position.at().max(distrusted).is_some_and(|time| is_well_below(floor, time))
+            && self.is_empty()
+            && self.slots.iter().all(|slot| slot.is_current)
+    }
+
     /// What takes the place of a damaged entry. Its position is lost, so no change made so far is trusted.
     /// With no entry at all, an old repeat could bring back an item that is gone.
     pub fn replacing_damaged(stamp: Stamp) -> Self {
@@ -148,7 +180,7 @@ impl<'a> Entry<'a> {
 
     /// Whether a change may be older than what the slots hold, whatever its position says.
     pub fn distrusts(&self, change: &Position) -> bool {
-        let made = change.at().map(|micros| (micros / 1_000_000).cast_unsigned());
+        let made = change.at().map(|micros| (micros / MICROSECONDS).cast_unsigned());
         self.untrusted_until
             .is_some_and(|until| made.is_none_or(|made| made <= until.saturating_add(CLOCK_SKEW)))
     }

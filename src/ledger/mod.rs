@@ -3,6 +3,8 @@
 //! - Each source item has one **entry**, with the position of its newest change.
 //! - An entry has a **slot** for each view, with the contribution that the view's rows now hold from the
 //!   item.
+//! - The entry of a deleted item is a **tombstone**, which `vacuum` removes once it is old. `forget` moves one
+//!   to a hash of its name, where it is a **forgotten entry**.
 //! - An item of a derived stage has entries of that stage alone, with a slot for each of its contributions.
 //! - Each event stream has a **checkpoint** for each fold: the last version that the fold has taken.
 //!
@@ -18,7 +20,7 @@ mod derived;
 mod entry;
 
 pub(crate) use address::{ItemLedger, entry_address, is_item_entry};
-pub(crate) use admit::{Case, Decision, Skip, SlotState, admit};
+pub(crate) use admit::{Case, Decision, Removal, Skip, SlotState, admit};
 pub(crate) use change::{ItemChange, Mapping, NewContribution, Origin, SlotId};
 pub(crate) use derived::{DerivedId, entry_name};
-pub(crate) use entry::{Entry, Slot};
+pub(crate) use entry::{Entry, Slot, floor_above, is_well_below};

@@ -6,6 +6,9 @@ use crate::value::RowKey;
 use crate::value::codec::{self, Reader};
 use crate::{Item, Result, Value};
 
+/// The number of any of these is encoded in one byte, so a key can be changed in place.
+pub(crate) const MOST_PARTIALS: u8 = 64;
+
 /// A contribution as the ledger stores it: the row's key with its length, then the operator's payload.
 #[derive(Clone, Copy)]
 pub(crate) struct Contribution<'a> {
@@ -33,6 +36,22 @@ impl<'a> Contribution<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let mut reader = Reader(bytes);
         Ok(Self { key: reader.bytes()?, payload: reader.0 })
+    }
+
+    /// In a stage that is spread, a key's last part is the number of its partial row. This is where that is.
+    fn place_of_partial(bytes: &[u8]) -> Option<usize> {
+        let Contribution { key, payload } = Contribution::parse(bytes).ok()?;
+        (!key.is_empty()).then(|| bytes.len() - payload.len() - 1)
+    }
+
+    /// `None` for an empty contribution.
+    pub fn partial(bytes: &[u8]) -> Option<u8> {
+        Self::place_of_partial(bytes).map(|place| bytes[place] >> 1)
+    }
+
+    pub fn set_partial(bytes: &mut [u8], number: u8) {
+        // Integers are stored in zigzag order.
+        Self::place_of_partial(bytes).into_iter().for_each(|place| bytes[place] = number << 1);
     }
 
     /// The values that make up an encoded key, and where the named view stores that row.

@@ -42,7 +42,7 @@ mod versions;
 mod window;
 
 pub(crate) use aggregate::{Aggregate, AggregateFunction, Fraction, KEPT_BYTES};
-pub(crate) use contribution::{Contribution, Mapped, Mapper, Weight, Weighted};
+pub(crate) use contribution::{Contribution, MOST_PARTIALS, Mapped, Mapper, Weight, Weighted};
 pub(crate) use derived::{Derivation, Derived, DerivedRows, MEMBERS, MemberReader, Source};
 pub(crate) use group::Group;
 pub(crate) use interface::{Accumulator, Context, Operator, Output, Select, VisibleRow};

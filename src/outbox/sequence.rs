@@ -42,6 +42,18 @@ pub(crate) struct SequenceWrites {
 }
 
 impl Sequence {
+    /// What they are listed under.
+    pub const OWNER: &str = "lines";
+
+    /// Whether it is a view's, and receivers have last been told that its row exists.
+    pub fn has_announced_a_row(&self) -> bool {
+        self.last_digest.is_some()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn of_row(projection: &str, row: &Address) -> Address {
         Address::state(PREFIX.to_owned() + &name_of(&[projection, &row.pk, &row.sk]), "#")
     }
@@ -121,7 +133,7 @@ impl Sequence {
             batch = Some(JobBatch { name, number, due, jobs, ..JobBatch::default() }.create(stamp)?);
         }
         Ok(SequenceWrites {
-            record: self.is_changed.then(|| format::encode(stamp, "lines", &self)).transpose()?,
+            record: self.is_changed.then(|| format::encode(stamp, Self::OWNER, &self)).transpose()?,
             batch,
         })
     }

@@ -59,6 +59,7 @@ fn of_stage(LoweredStage { stage, branches }: LoweredStage) -> ViewDef {
         operator: Ranked::over(operator(&stage), &stage.name, stage.ranking.clone()),
         permanent_key: permanent
             .map(|parts| Key { parts: parts.clone(), partition: Some(stage.partition_parts) }),
+        spread: stage.select.spread(),
         schema: Schema::of(&stage),
         timing: timing(&stage),
         publish: stage.options.publish.clone(),

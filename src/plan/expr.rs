@@ -290,6 +290,8 @@ impl fmt::Display for Expr {
             Self::Call(function, arguments) if function.is_implicit() => {
                 arguments.iter().try_for_each(|only| only.fmt(f))
             }
+            // Each slot names its partial row, so their number can change with no backfill.
+            Self::Call(Function::Partial, _) => f.write_str("(partial)"),
             Self::Call(function, arguments) => {
                 write!(f, "({}", function.name())?;
                 arguments.iter().try_for_each(|argument| write!(f, " {argument}"))?;

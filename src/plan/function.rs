@@ -130,7 +130,7 @@ functions! {
     List "list", Positions "positions", JoinKey "join-key", InSubquery "in-subquery", Grouping "grouping",
     KeyParts "key-parts", Each "each", Element "element", Ordinality "ordinality", Only "only", AnyOf "any-of",
     CountOf "count-of", DistinctOf "distinct-of", SumOf "sum-of", LeastOf "least-of", GreatestOf "greatest-of",
-    Now "now", OrderKey "order-key", Shard "shard", Approximate "approximate", PercentileOf "percentile-of",
+    Now "now", OrderKey "order-key", Shard "shard", Partial "partial", Approximate "approximate", PercentileOf "percentile-of",
     AsDate "as-date", AddInterval "add-interval", SecondsBetween "seconds-between", DateDiff "date-diff",
     DatePart "date-part", DurationPart "duration-part", FormatTime "format-time", ParseTime "parse-time",
     MapValue "map-value", JsonText "json-text",
@@ -216,8 +216,8 @@ impl Function {
             StringSplit | ListValue => Type::List,
             Add | Subtract | Multiply | Divide | Negate | ToNumber | ToDecimal | Remainder | Abs | Sign
             | Round | Truncate | Floor | Ceil | Length | Position | Instant | Chronology | Grouping
-            | Ordinality | CountOf | SumOf | Shard | Approximate | PercentileOf | SecondsBetween
-            | DateDiff | DatePart | DurationPart | Sqrt => Type::Number,
+            | Ordinality | CountOf | SumOf | Shard | Partial | Approximate | PercentileOf
+            | SecondsBetween | DateDiff | DatePart | DurationPart | Sqrt => Type::Number,
             Join | ToText | Concat | Lower | Upper | Trim | TrimStart | TrimEnd | Substring | Left
             | Right | Replace | SplitPart | PadStart | PadEnd | JoinKey | OrderKey | FormatTime
             | JsonText | RegexpExtract | RegexpReplace | ArrayToString => Type::Text,

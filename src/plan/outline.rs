@@ -97,7 +97,10 @@ impl Outline {
     /// Whether it only puts the results of earlier stages side by side, so that each group has just a few inputs.
     pub fn merges_results(&self) -> bool {
         let has_results = |left: &Self| left.stage.is_hidden() && !left.has_a_row_for_each_item();
-        self.inputs.len() > 1 && self.inputs.iter().all(|(left, right)| has_results(left) && right.is_none())
+        let is_spread = self.inputs.iter().any(|(left, _)| left.stage.spread.is_some());
+        is_spread
+            || (self.inputs.len() > 1
+                && self.inputs.iter().all(|(left, right)| has_results(left) && right.is_none()))
     }
 
     /// What kind of rows it makes, and the aggregates that those have.

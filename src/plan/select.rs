@@ -2,6 +2,7 @@
 
 use super::aggregate::AggregateCall;
 use super::expr::Expr;
+use super::function::Function;
 use crate::operator::{Cut, Layout};
 use crate::projection::is_internal;
 use crate::{Text, Value};
@@ -62,6 +63,19 @@ impl Select {
             Rows::Windows(window) => all.extend(window.carried.iter_mut().chain([&mut window.order])),
         }
         all
+    }
+
+    /// Its columns and `HAVING`.
+    pub fn outputs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let having = if let Rows::Groups { having, .. } = &mut self.rows { having.as_mut() } else { None };
+        self.columns.iter_mut().map(|(_, expr)| expr).chain(having)
+    }
+
+    /// How many partial rows each group has, if it is a stage of those.
+    pub(super) fn spread(&self) -> Option<u8> {
+        let Expr::Call(Function::Partial, arguments) = self.key.last()? else { return None };
+        let [Expr::Literal(count)] = &arguments[..] else { return None };
+        count.as_u64()?.try_into().ok().filter(|_| matches!(self.rows, Rows::Groups { .. }))
     }
 
     pub(super) fn expressions(&self) -> Vec<&Expr> {

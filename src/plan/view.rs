@@ -38,6 +38,8 @@ pub(crate) struct ViewDef {
     pub operator: Box<dyn Operator>,
     /// The row that exists even when no item feeds it, as SQL's `count(*)` does.
     pub permanent_key: Option<Key>,
+    /// If its rows are partial ones: how many of them a group has at most.
+    pub spread: Option<u8>,
     pub schema: Schema,
     pub timing: Option<Timing>,
     /// The kind of job that changes to its rows are sent as.
@@ -186,6 +188,13 @@ impl ViewDef {
             key,
             payload: self.timing.map_or(Ok(payload), |timing| timing.after_times(payload))?,
         })
+    }
+
+    /// Gives a new contribution the partial row of the stored one, so that the two can be compared.
+    pub fn match_partial_row(&self, new: &mut [u8], stored: &[u8]) {
+        if let Some(number) = self.spread.and_then(|_| Contribution::partial(stored)) {
+            Contribution::set_partial(new, number);
+        }
     }
 
     /// What tells the item of this ledger entry from others in side state. With no side state it is 0.

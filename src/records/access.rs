@@ -18,6 +18,10 @@ use crate::{Error, Result};
 /// A commit that has been throttled for this long is made smaller.
 const WAIT_BEFORE_SHRINKING: Duration = Duration::from_millis(500);
 
+/// How long a commit is given to land, where nothing can be read to wait for it. DynamoDB says that it recovers
+/// a stalled transaction after about five seconds.
+pub(crate) const LONGEST_COMMIT: Duration = Duration::from_secs(10);
+
 /// A record, and where it is.
 pub(crate) type Listed = (Address, Arc<Record>);
 

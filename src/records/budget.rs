@@ -1,4 +1,4 @@
-//! A limit on the capacity that one backfill or audit uses.
+//! A limit on the capacity that one backfill, audit or vacuum uses.
 //!
 //! Only the task that has the limit waits, since the engine may be taking a feed's changes at the same time. Their
 //! units count against it too: a store has one count for all its requests. The task waits only between pages. In the
@@ -11,8 +11,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::store::{READ_UNIT_BYTES, Store};
+use crate::{Error, Result};
 
 const PAGE: usize = 1000;
+/// A backfill shares a page among four scans, and each must get an item.
 const SMALLEST_PAGE: usize = 4;
 /// About what one item costs.
 const UNITS_PER_ITEM: usize = 4;
@@ -27,6 +29,10 @@ struct Budget {
     started: Instant,
     /// The units read from tables and the journal, less what the store had used at the start.
     units: Cell<f64>,
+}
+
+pub(crate) fn check(per_second: f64) -> Result<f64> {
+    if per_second >= 1.0 { Ok(per_second) } else { Err(Error::misuse("a capacity limit must be 1 or more")) }
 }
 
 fn used_by(store: &dyn Store) -> f64 {

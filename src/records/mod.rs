@@ -19,7 +19,7 @@ mod reading;
 mod retry;
 mod upstream;
 
-pub(crate) use access::{Listed, Records};
+pub(crate) use access::{LONGEST_COMMIT, Listed, Records};
 pub(crate) use attempts::Pause;
 pub(crate) use environment::{Clock, Environment, Stamp};
 pub(crate) use limits::check_limits;

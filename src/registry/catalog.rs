@@ -6,11 +6,16 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
+use super::floor::Floor;
 use crate::Result;
 use crate::plan::Series;
 use crate::projection::{Ranking, next_of, replaced_by, view_of};
 use crate::records::{Records, Stamp, format};
 use crate::store::{Address, Expect, Record, Write};
+
+/// The format of a catalog with floors, which release 0.1 refuses. It would leave them out when it writes the
+/// catalog, and take an old repeat of a removed item for an insert.
+const WITH_FLOORS: u64 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Catalog {
@@ -19,6 +24,9 @@ pub(crate) struct Catalog {
     pub feeds: BTreeMap<String, Vec<String>>,
     /// The real name of each table that views read, as it was last seen in use.
     pub real_names: BTreeMap<String, String>,
+    /// For each table whose ledger has been vacuumed, or has had an item forgotten.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub floors: BTreeMap<String, Floor>,
     /// The record as it was read.
     #[serde(skip)]
     record: Option<Arc<Record>>,
@@ -68,7 +76,15 @@ impl Catalog {
 
     pub fn read(record: Option<Arc<Record>>) -> Result<Self> {
         let Some(record) = record else { return Ok(Self::default()) };
-        Ok(Self { record: Some(record.clone()), ..format::decode(&Self::address(), &record)? })
+        let version = if record.meta.get("floors").is_some() { WITH_FLOORS } else { format::FORMAT };
+        Ok(Self {
+            record: Some(record.clone()),
+            ..format::decode_version(&Self::address(), &record, version)?
+        })
+    }
+
+    pub fn floor(&self, table: &str) -> Floor {
+        self.floors.get(table).copied().unwrap_or_default()
     }
 
     /// The projections that have not been dropped.
@@ -154,7 +170,11 @@ impl Catalog {
     /// The write that stores it, unless it has changed since it was read.
     pub fn write(&self, stamp: Stamp) -> Result<Write> {
         let expect = Expect::unchanged(self.record.as_deref());
-        Ok(Write::put(Self::address(), expect, format::encode(stamp, "registry", self)?))
+        let mut record = format::encode(stamp, "registry", self)?;
+        if !self.floors.is_empty() {
+            record.meta.insert("format", WITH_FLOORS);
+        }
+        Ok(Write::put(Self::address(), expect, record))
     }
 }
 

@@ -16,6 +16,7 @@ use crate::records::{Pause, Stamp, format};
 use crate::store::{Action, Address, Commit, Expect, Record, Write};
 
 const PARTITION: &str = "marks";
+const ERASED: &str = "of something that named an item which has since been forgotten";
 const CORRECTED: &str = "an earlier release made its rows, and compared its times as text";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,6 +167,29 @@ impl Registry {
 
     pub async fn raise(&self, generation: u64, flag: Flag, reason: &str) -> Result<()> {
         self.records.overwrite(&[flag.raise(generation, reason, self.records.stamp())?]).await
+    }
+
+    /// Replaces the reasons that are picked, in flags that are raised or cleared.
+    pub async fn erase_reasons(&self, is_picked: impl Fn(&str) -> bool) -> Result<()> {
+        let picked = |address: &Address, record: &Record| {
+            format::decode::<FlagRecord>(address, record)
+                .ok()
+                .filter(|flag| flag.reason != ERASED && is_picked(&flag.reason))
+        };
+        let flags = self.records.whole_partition(PARTITION).await?;
+        for (address, _) in
+            Vec::from_iter(flags.iter().filter(|(address, record)| picked(address, record).is_some()))
+        {
+            let erase = |stored: Option<Arc<Record>>, stamp| {
+                let Some(flag) = stored.as_ref().and_then(|stored| picked(address, stored)) else {
+                    return Ok((Vec::new(), ()));
+                };
+                let erased = format::encode(stamp, PARTITION, &FlagRecord { reason: ERASED.into(), ..flag })?;
+                Ok((vec![Write::put(address.clone(), Expect::unchanged(stored.as_deref()), erased)], ()))
+            };
+            self.records.compare_and_swap(address, ("a health flag", Pause::Long), erase).await?;
+        }
+        Ok(())
     }
 
     /// Gives false, and clears none, if any has been raised since it was read.

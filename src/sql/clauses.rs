@@ -6,6 +6,7 @@ use sqlparser::tokenizer::Location;
 use super::bind::{self, interval};
 use super::location::{known_or, refuse, start_of};
 use super::words::Words;
+use crate::operator::MOST_PARTIALS;
 use crate::projection::{EVENTBRIDGE, SQS, kind_problem};
 use crate::{Result, Text};
 
@@ -20,6 +21,8 @@ pub(super) struct Options {
     pub retention: Option<i64>,
     pub is_half_open: bool,
     pub min_readings: u64,
+    /// How many partial rows a group has at most.
+    pub spread: Option<u8>,
     /// The columns that make up `pk`, and where they were named.
     pub partition: Option<(Vec<Text>, Location)>,
 }
@@ -145,7 +148,7 @@ pub(super) fn check_select(select: &ast::Select, words: Words<'_>) -> Result<()>
 fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> {
     const KNOWN: &str = "the options are partition = 'column, ...', queried_by = 'column, ...', expired = 'keep', \
                          lateness = '1 hour', retention = '7 days', window = 'half-open', min_readings = 3, \
-                         stored = 'false', and publish = 'sqs:QUEUE' or 'eventbridge:BUS'";
+                         stored = 'false', spread = 16, and publish = 'sqs:QUEUE' or 'eventbridge:BUS'";
     let mut options = Options::default();
     let list = match given {
         ast::CreateTableOptions::None => return Ok(options),
@@ -181,6 +184,16 @@ fn options(given: &ast::CreateTableOptions, start: Location) -> Result<Options> 
                 if options.is_unstored && list.len() > 1 {
                     return Err(refuse(at, "a view that is not stored takes no other option"));
                 }
+            }
+            ("spread", _) => {
+                let count = value
+                    .to_string()
+                    .trim_matches('\'')
+                    .parse()
+                    .ok()
+                    .filter(|count| (2..=MOST_PARTIALS).contains(count));
+                let range = format_args!("spread takes a whole number from 2 to {MOST_PARTIALS}");
+                options.spread = Some(count.ok_or_else(|| refuse(at, range))?);
             }
             ("queried_by", Some(names)) => options.queried_by = list_of(names),
             _ => return Err(refuse(at, KNOWN)),

@@ -23,6 +23,7 @@ mod select;
 mod select_list;
 mod separate;
 mod set_operation;
+mod spread;
 mod subquery;
 mod table;
 mod view;

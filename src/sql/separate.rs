@@ -22,7 +22,7 @@ fn is_separate(call: &AggregateCall) -> bool {
 }
 
 /// Gives the node, with a column for each key and then for each aggregate.
-fn grouped(
+pub(super) fn grouped(
     input: Node,
     rows: Rows,
     key: Vec<Expr>,
@@ -41,7 +41,7 @@ fn grouped(
     Ok((Node::Select { relation, input: input.into(), select }, outputs))
 }
 
-const GROUPS: Rows = Rows::Groups { having: None, permanent: None };
+pub(super) const GROUPS: Rows = Rows::Groups { having: None, permanent: None };
 
 /// The side that works out these aggregates itself.
 fn results(
@@ -102,6 +102,18 @@ fn last_call(call: &AggregateCall, value: Expr, count: Expr) -> AggregateCall {
     AggregateCall { order, label: call.label.clone(), ..AggregateCall::new(function, value) }
 }
 
+/// Has a SELECT group by these columns of an earlier stage, which has grouped by its keys already.
+pub(super) fn regroup(select: &mut Select, columns: impl IntoIterator<Item = Expr>) {
+    for (part, column) in select.key.iter_mut().zip(columns) {
+        let is_a_bucket = part.bucketing().is_some();
+        match part {
+            // The start of a bucket is in that bucket, and so the rows still make series.
+            Expr::Call(_, arguments) if is_a_bucket => arguments[0] = column,
+            _ => *part = column,
+        }
+    }
+}
+
 pub(super) fn separate(input: Node, mut select: Select, env: Env<'_>) -> Result<(Node, Select)> {
     let (mut others, plain): (Vec<_>, Vec<_>) =
         select.aggregates.iter().cloned().enumerate().partition(|(_, call)| is_separate(call));
@@ -138,14 +150,8 @@ pub(super) fn separate(input: Node, mut select: Select, env: Env<'_>) -> Result<
     let names = (0..keys + 2 * calls).map(built_in::unnamed).collect();
     let union = Node::Union { relation, names, inputs: sides.into_iter().map(as_input).collect() };
     env.check_size(&union)?;
-    for (index, part) in select.key.iter_mut().enumerate() {
-        let (is_a_bucket, own) = (part.bucketing().is_some(), column(index, part.ty()));
-        match part {
-            // The start of a bucket is in that bucket, and so the rows still make series.
-            Expr::Call(_, arguments) if is_a_bucket => arguments[0] = own,
-            _ => *part = own,
-        }
-    }
+    let own = Vec::from_iter(select.key.iter().enumerate().map(|(index, part)| column(index, part.ty())));
+    regroup(&mut select, own);
     let counts = Vec::from_iter(select.aggregates.iter().map(|call| call.function.is_count()));
     for (number, call) in select.aggregates.iter_mut().enumerate() {
         *call = last_call(
@@ -154,8 +160,7 @@ pub(super) fn separate(input: Node, mut select: Select, env: Env<'_>) -> Result<
             column(keys + calls + number, Type::Number),
         );
     }
-    let having = if let Rows::Groups { having, .. } = &mut select.rows { having.as_mut() } else { None };
-    for expr in select.columns.iter_mut().map(|(_, expr)| expr).chain(having) {
+    for expr in select.outputs_mut() {
         expr.rewrite(&mut |result| {
             matches!(result, Expr::Aggregate { index, .. } if counts[*index])
                 .then(|| Expr::call(F::Coalesce, [result.clone(), Expr::Literal(0.into())]))

@@ -8,6 +8,7 @@ use super::env::Env;
 use super::location::refuse;
 use super::query::{Column, Query, SelectList};
 use super::rolling::Rolling;
+use super::spread;
 use crate::plan::{Expr, Node, Plan, Rows, ViewOptions};
 use crate::projection::RESERVED_PREFIX;
 use crate::{Result, Text};
@@ -24,7 +25,10 @@ pub(super) fn plan(view: &ast::CreateView, name: Text, options: &Options, env: E
     let ranking = arrange::ranking(&query, options);
     let (input, mut select) = match rolling {
         Some(rolling) => rolling.into_select(&query.list, options),
-        None => query.into_select(env)?,
+        None => match options.spread {
+            Some(count) => spread::spread(query.into_select(env)?, count, env)?,
+            None => query.into_select(env)?,
+        },
     };
     if let Rows::Items = select.rows {
         select.key = key;
@@ -72,7 +76,20 @@ fn check_names(list: &SelectList) -> Result<()> {
 
 /// Refuses options that do not go with the query.
 fn check_options(query: &Query, is_rolling: bool, options: &Options, env: Env<'_>) -> Result<()> {
+    if options.spread.is_some() {
+        spread::check(&query.aggregates, env.words.place("spread"))?;
+    }
     env.words.refuse_any([
+        (
+            options.spread.is_some() && query.groups.is_none(),
+            "spread",
+            "spread is for totals: the view needs an aggregate or GROUP BY, and no window or LIMIT above that",
+        ),
+        (
+            options.spread.is_some() && (options.keep_expired || options.lateness.or(options.retention).is_some()),
+            "spread",
+            "spread does not go with expired, lateness or retention",
+        ),
         (
             options.keep_expired && query.groups.is_none(),
             "expired",

@@ -8,6 +8,7 @@ use super::folds::Stream;
 use crate::commit::Progress;
 use crate::feed::Change;
 use crate::ledger::ItemChange;
+use crate::time::{self, Timestamp};
 use crate::{StreamId, Text};
 
 #[derive(Default)]
@@ -56,6 +57,12 @@ pub(super) struct SeenTable {
 impl BatchItem {
     pub(super) fn new(table: usize, change: ItemChange) -> Self {
         Self { table, change, subject: 0, input: None, superseded: SmallVec::new(), record: None }
+    }
+
+    /// For a snapshot: a time at which the table had the item like this, or earlier.
+    pub fn known_at(mut self, time: Timestamp) -> Self {
+        self.change.known_at = Some(time::micros(time));
+        self
     }
 }
 

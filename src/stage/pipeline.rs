@@ -1,5 +1,6 @@
 //! One batch, from routed inputs to a report that can be acknowledged.
 
+use std::mem::take;
 use std::ops::Range;
 
 use futures_util::future::BoxFuture;
@@ -14,12 +15,16 @@ use super::registrar::Registrar;
 use super::router::Router;
 use super::views::{LeftToDo, ViewStage};
 use crate::commit::{Committer, LineKey, Lineage, Outcome, PendingTask, Progress, ReadSet, Report, Work};
+use crate::ledger::is_item_entry;
 use crate::outbox::{Dispatcher, Outbox};
 use crate::plan::Version;
+use crate::projection::view_of;
 use crate::records::{Records, Upstream, until, with_reserve};
-use crate::registry::{Flag, Registry, ViewState};
+use crate::registry::{Catalog, Flag, HOT_ROW, Registry, ViewState};
 use crate::value::OrderedMap;
 use crate::{Error, Result};
+
+const REVIVED: &str = "an item's entry was made just as a vacuum or a forget may have removed it";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pipeline<'a> {
@@ -41,8 +46,6 @@ struct Committed {
     touched: Vec<usize>,
     /// The stages whose rows it may have changed.
     changed: Vec<usize>,
-    /// The app's views, as the batch knew them.
-    views: Vec<ViewState>,
     tables: Vec<SeenTable>,
     /// Whether the store may have views of those tables. This is found out beside the commits, to save time.
     needs_reconciling: Result<bool>,
@@ -100,7 +103,7 @@ impl<'a> Pipeline<'a> {
             self.drive_views(&mut view_stage, &mut view_reads, (&mut progress, &mut refreshed), cutoff),
             until(cutoff, async { Ok(!tables.is_empty() && self.registry.has_views().await?) }),
         );
-        let (left, failed_shadows) = (view_stage.left, view_stage.failed_shadows);
+        let (left, failed_shadows) = (take(&mut view_stage.left), take(&mut view_stage.failed_shadows));
         progress.absorb(of_folds);
 
         let failures = FailureHandler {
@@ -113,12 +116,10 @@ impl<'a> Pipeline<'a> {
             tracing::warn!(%error, "could not store a note about a failed record");
         }
         let last = self.finish_pending_work(left, &views, &mut refreshed, deadline.map(with_reserve)).await;
-        let (mut report, committed) = (
-            progress.report,
-            Committed { touched, changed, views, tables, needs_reconciling, failed_shadows },
-        );
+        let (mut report, committed) =
+            (progress.report, Committed { touched, changed, tables, needs_reconciling, failed_shadows });
         self.tell_of_refreshes(refreshed, &mut report);
-        match until(deadline, self.check(committed)).await {
+        match until(deadline, self.check(committed, &view_stage)).await {
             // An input whose pending work is not done fails, so that it is delivered again and carries that
             // work on.
             Ok(()) => {
@@ -128,6 +129,8 @@ impl<'a> Pipeline<'a> {
             }
             Err(error) => report.fail_all(&error),
         }
+        // This is only advice, so it may fail.
+        let _ = until(deadline, self.tell_of_hot_rows(&views, &mut report)).await;
         report.names = self.router.names.clone();
         report
     }
@@ -167,25 +170,55 @@ impl<'a> Pipeline<'a> {
                 return unfinished;
             }
             unfinished.extend(
-                self.finish_pending_work(std::mem::take(&mut stage.left), stage.states, refreshed, deadline)
-                    .await,
+                self.finish_pending_work(take(&mut stage.left), stage.states, refreshed, deadline).await,
             );
         }
     }
 
     /// Unless all of this succeeds, no input of the batch may be acknowledged.
-    async fn check(self, committed: Committed) -> Result<()> {
-        let Committed { touched, changed, views, tables, needs_reconciling, failed_shadows } = committed;
+    async fn check(self, committed: Committed, stage: &ViewStage<'_>) -> Result<()> {
+        let (Committed { touched, changed, tables, needs_reconciling, failed_shadows }, views) =
+            (committed, stage.states);
         for (generation, error) in failed_shadows {
             self.registry
                 .raise(generation, Flag::Incomplete, &format!("it could not take a change: {error}"))
                 .await?;
         }
-        self.pending_work().finish_old_records(&touched, &views).await?;
+        self.pending_work().finish_old_records(&touched, views).await?;
         if needs_reconciling? {
-            self.registrar().reconcile(&tables, (&changed, &views), self.committer).await?;
+            let catalog = self.registrar().reconcile(&tables, (&changed, views), self.committer).await?;
+            self.correct_revived_items(stage, &catalog).await?;
+        } else if stage.has_created_entries() {
+            self.correct_revived_items(stage, &self.registry.catalog().await?).await?;
         }
-        self.check_horizons(&touched, &views)
+        self.check_horizons(&touched, views)
+    }
+
+    /// Failing the batch would not do: a worker that has stalled for so long has lost it to another.
+    async fn correct_revived_items(self, stage: &ViewStage<'_>, catalog: &Catalog) -> Result<()> {
+        let can_correct =
+            |item: &&BatchItem| self.upstream.tables.is_some() || !is_item_entry(&item.change.entry);
+        let (revived, repeats) =
+            (stage.revived_items(catalog).await?, stage.doubtful_repeats(catalog).await?);
+        for item in &revived {
+            let table = &self.router.tables[item.table];
+            tracing::warn!(table = &*table.name, "{REVIVED}; if it was forgotten, forget it again");
+            let states = table.views.iter().map(|view| stage.states[*view as usize]);
+            for state in states.filter(|state| state.is_registered() && !can_correct(item)) {
+                self.registry.raise(state.generation, Flag::NeedsRepair, REVIVED).await?;
+            }
+        }
+        let items =
+            revived.into_iter().chain(repeats).filter(can_correct).map(|item| (&item.change.entry, item));
+        let mut batch = Batch::default();
+        for (entry, BatchItem { table, change, .. }) in OrderedMap::from_iter(items) {
+            let (table, keys) = (&self.router.tables[*table], change.keys());
+            batch.add_item(match is_item_entry(entry) {
+                true => self.router.repair_for(table, &keys)?,
+                false => self.router.erasure_for(table, entry.clone(), &keys),
+            });
+        }
+        if batch.items.is_empty() { Ok(()) } else { self.apply(batch, None).await.into_result().map(drop) }
     }
 
     pub fn registrar(self) -> Registrar<'a> {
@@ -221,6 +254,20 @@ impl<'a> Pipeline<'a> {
             unfinished.extend(waiting.map(|lines| (lines.clone(), error.clone())));
         }
         unfinished
+    }
+
+    async fn tell_of_hot_rows(self, states: &[ViewState], report: &mut Report) -> Result<()> {
+        let rows = self.committer.take_hot_rows();
+        report.counts.hot_row_waits += rows.len() as u64;
+        for (stage, state) in self.router.app.views.iter().zip(states) {
+            if rows.iter().any(|row| row.leading_name() == stage.name)
+                && self.committer.should_tell_of(state.generation)
+            {
+                tracing::warn!(view = view_of(&stage.name), "{HOT_ROW}");
+                self.registry.note_hot_row(state.generation).await?;
+            }
+        }
+        Ok(())
     }
 
     /// No one input is behind the rejection of a derived item, so its line has none.

@@ -32,12 +32,13 @@ enum FeedChange {
 
 impl Registrar<'_> {
     /// `used` is how the batch knew the app's views, and it may have changed the rows of those in `changed`.
+    /// Gives the catalog that it went by.
     pub(super) async fn reconcile(
         self,
         tables: &[SeenTable],
         (changed, used): (&[usize], &[ViewState]),
         committer: &Committer,
-    ) -> Result<()> {
+    ) -> Result<Catalog> {
         let mut attempts = self.records.env.attempts("the registry", Pause::Long);
         loop {
             let mut catalog = self.catalog_with_own_views().await?;
@@ -65,7 +66,7 @@ impl Registrar<'_> {
             if is_unchanged
                 || self.records.commit(&[catalog.write(stamp)?], stamp.token).await? == Commit::Done
             {
-                return Ok(());
+                return Ok(catalog);
             }
             attempts.lost().await?;
         }

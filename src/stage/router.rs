@@ -169,6 +169,19 @@ impl Router {
         Ok(BatchItem::new(table.index, change))
     }
 
+    /// A request to empty all the slots of a kept expiry.
+    pub fn erasure_for(&self, table: &Table, entry: Text, keys: &Item) -> BatchItem {
+        let mut change = ItemChange::new(entry, keys, Origin::Erasure, Position::Snapshot);
+        change.map(&self.app.views, table.views.iter().copied(), keys, Ok(None));
+        BatchItem::new(table.index, change)
+    }
+
+    /// A request to set all of an item's slots from its table.
+    pub fn repair_for(&self, table: &Table, keys: &Item) -> Result<BatchItem> {
+        let views = Vec::from_iter(table.views.iter().map(|view| *view as usize));
+        self.item_for_all(table, &views, keys, (Origin::REPAIR, Position::Snapshot), None)
+    }
+
     /// A request to empty one view's slot in this entry, if it has passed its retention.
     pub fn expiry_for(&self, view: usize, entry: Text, keys: &Item) -> BatchItem {
         let mut change = ItemChange::new(entry, keys, Origin::Expiry, Position::Snapshot);

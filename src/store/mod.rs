@@ -118,6 +118,11 @@ pub trait Store: Any + Send + Sync {
         Ok(())
     }
 
+    /// Clears what deleted records have left in the store's files, where it can.
+    async fn scrub(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The capacity used so far, for a store that is billed by it.
     fn consumed(&self) -> Units {
         Units::default()

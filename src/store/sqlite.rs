@@ -328,6 +328,18 @@ impl Store for SqliteStore {
         }
     }
 
+    async fn scrub(&self) -> Result<()> {
+        let is_blocked = self.database.with(|connection| {
+            connection.execute_batch("VACUUM")?;
+            connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))
+        })?;
+        if is_blocked {
+            Err(Error::unavailable("a reader keeps SQLite's log from being emptied"))
+        } else {
+            Ok(())
+        }
+    }
+
     async fn withdraw(&self, projection: &str) -> Result<()> {
         self.database.with(|connection| set_view(connection, projection, None)).map(drop)
     }

@@ -15,6 +15,7 @@ mod history;
 mod interleavings;
 mod jobs;
 mod model;
+mod removals;
 mod replacements;
 mod run;
 mod scenarios;
@@ -69,6 +70,8 @@ tests! {
     damage_is_repaired_under_traffic: Damage,
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
     a_forgotten_stream_stays_forgotten: Forget,
+    a_vacuumed_item_stays_gone: Vacuum,
+    a_forgotten_item_stays_gone_and_leaves_no_key: ForgetItem,
     extremes_ranks_and_rolling_windows_stay_exact: SideState,
     writes_that_land_late_leave_no_wrong_row: LateWrites,
     every_throttled_delivery_leaves_less_to_do: Throttled,

@@ -23,6 +23,8 @@ pub enum Scenario {
     Damage,
     Rebuild,
     Forget,
+    Vacuum,
+    ForgetItem,
     SideState,
     LateWrites,
     Throttled,
@@ -44,12 +46,14 @@ pub async fn run(scenario: Scenario, seed: u64) {
     let has_side_state = matches!(scenario, Scenario::SideState | Scenario::LateWrites)
         || (scenario == Scenario::Throttled && seed.is_multiple_of(2));
     let replaces = matches!(scenario, Scenario::Replace | Scenario::ReplaceAndRollBack);
+    let removes_entries = matches!(scenario, Scenario::Vacuum | Scenario::ForgetItem);
     // Half the seeds of a replacement go to the views that are published.
     let family = match replaces && seed % 2 == 1 {
         true => FAMILIES.len() + seed as usize / 2 % PUBLISHED.len(),
-        false => (seed as usize >> usize::from(replaces)) % FAMILIES.len(),
+        false => (seed as usize >> usize::from(replaces || removes_entries)) % FAMILIES.len(),
     };
     let has_stages = replaces
+        || (removes_entries && seed % 2 == 1)
         || matches!(
             scenario,
             Scenario::Stages
@@ -69,6 +73,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
                 || world.store.limits().commit_writes > if replaces { 25 } else { 20 }
         })
         .unwrap();
+    world.state().stream_clock = removes_entries.then_some(0);
     world.state().code.has_side_state = has_side_state;
     world.state().code.padding = world.dice.pick(&[0, 200, 600]);
     world.state().code.large_value = world.dice.pick(&[10, 300, 1400, 3000]);
@@ -112,6 +117,8 @@ fn start(scenario: Scenario, run: &mut Run) -> LocalBoxFuture<'_, ()> {
         Scenario::Damage => Box::pin(run.damage()),
         Scenario::Rebuild => Box::pin(run.rebuild()),
         Scenario::Forget => Box::pin(run.forget()),
+        Scenario::Vacuum => Box::pin(run.vacuum()),
+        Scenario::ForgetItem => Box::pin(run.forget_items()),
         Scenario::SideState => Box::pin(run.side_state()),
         Scenario::Stages => Box::pin(run.stages()),
         Scenario::StagesAndChores => Box::pin(run.stages_and_chores()),

@@ -10,7 +10,7 @@ type Staged = (&'static str, &'static str, Option<&'static str>);
 
 /// A seed runs one of these. Each view may read those before it in its family. The last of a family is the one
 /// that a rollout adds.
-pub const FAMILIES: [&[Staged]; 12] = [
+pub const FAMILIES: [&[Staged]; 13] = [
     &[
         ("owned", "SELECT a.id, a.x, b.x AS y FROM things a LEFT JOIN things b ON b.id = a.g + 9", None),
         ("by_owner", "SELECT y, count(*) AS n, max(x) AS x FROM owned GROUP BY y", None),
@@ -80,6 +80,11 @@ pub const FAMILIES: [&[Staged]; 12] = [
  ("middles", "SELECT g, count(*) AS n, quantile_disc(x * 20 + id, 0.5) AS x, mode(x) AS usual FROM things GROUP BY g",
   Some("SELECT g, count(*), (SELECT min(v) FROM (SELECT x * 20 + id AS v, cume_dist() OVER (ORDER BY x * 20 + id) AS share FROM things WHERE g = t.g) WHERE share >= 0.5),
    (SELECT x FROM things WHERE g = t.g GROUP BY x ORDER BY count(*) DESC, x LIMIT 1) FROM things t GROUP BY g")),
+],
+// A name that starts with `spread` has that option.
+&[
+ ("spread_totals", "SELECT g, count(*) AS n, sum(x) AS x, max(x) AS most, substr(min(padded), 1, 4) AS least FROM things GROUP BY g", None),
+ ("spread_pairs", "SELECT count(*) AS n, sum(b.x) AS x FROM things a JOIN things b ON b.id = a.g + 9", None),
 ],
 // These bounds go round, so that items come and go however much time a run takes.
 &[
@@ -162,6 +167,7 @@ pub fn app(family: usize, has_last: bool, edit: Edit) -> App {
     let options = if family < FAMILIES.len() { "" } else { "WITH (publish = 'sqs:changes')" };
     let statements = views(family, has_last).iter().enumerate().map(|(view, (name, query, _))| {
         let verb = if view == edit.view { "CREATE OR REPLACE" } else { "CREATE" };
+        let options = if name.starts_with("spread") { "WITH (spread = 3)" } else { options };
         format!("{verb} VIEW {name} {options} AS {};", edit.query(view, query))
     });
     App::new()

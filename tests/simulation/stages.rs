@@ -76,7 +76,7 @@ impl Run {
     }
 
     /// A commit of a dead worker may land after its batch has been acknowledged, so the sweep runs first.
-    async fn expect_stages_sound(&self) {
+    pub async fn expect_stages_sound(&self) {
         calmly(&self.world, Engine::finish_pending_work).await;
         self.expect_staged_rows(&self.staged_names()).await;
         assert_eq!(self.world.store.disk.all(Space::State, "pending").await, []);

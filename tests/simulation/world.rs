@@ -154,7 +154,13 @@ impl World {
                 "arn:aws:dynamodb:us-east-1:000000000000:table/things/stream/2027-01-0{}",
                 state.stream_number
             );
-            let record = json!({ "eventName": name, "eventSourceARN": arn, "dynamodb": body });
+            let mut record = json!({ "eventName": name, "eventSourceARN": arn, "dynamodb": body });
+            if kind == ChangeKind::Expire {
+                record["eventName"] = "REMOVE".into();
+                record["userIdentity"] =
+                    json!({ "type": "Service", "principalId": "dynamodb.amazonaws.com" });
+                record["dynamodb"]["OldImage"] = typed(&image);
+            }
             return Input::from_json(&record.to_string()).unwrap().remove(0);
         }
         // A coarse clock makes many ties.

@@ -26,6 +26,7 @@ mod jobs;
 mod lambda;
 mod poison;
 mod postgres;
+mod removals;
 mod retention;
 mod sql_oracle;
 mod stages;

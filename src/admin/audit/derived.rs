@@ -139,7 +139,11 @@ impl DerivedAudit<'_> {
     fn compare(&self, name: &str, entry: KnownEntry, evidence: &Evidence) -> Result<()> {
         let KnownEntry { suspect, token, is_damaged, locator, stored, wanted } = entry;
         // A full round has worked out every item that the rows make. Any other has only looked at its suspects.
-        let wanted = wanted.unwrap_or_else(|| if evidence.is_full { Slots::new() } else { stored.clone() });
+        let mut wanted =
+            wanted.unwrap_or_else(|| if evidence.is_full { Slots::new() } else { stored.clone() });
+        for (ordinal, bytes) in &mut wanted {
+            self.rows.view.match_partial_row(bytes, stored.get(ordinal).map_or(&[], Vec::as_slice));
+        }
         let mut signature = token;
         if is_damaged {
             evidence.entry_is_damaged(name, locator)?;

@@ -11,7 +11,7 @@ use crate::admin::target::resolve;
 use crate::app::Target;
 use crate::commit::Observer;
 use crate::outbox::{Dispatcher, Outbox};
-use crate::records::{Records, budget, check_limits, format};
+use crate::records::{LONGEST_COMMIT, Records, budget, check_limits, format};
 use crate::registry::{Flag, Registry};
 use crate::spool::{Groups, Spool};
 use crate::stage::Router;
@@ -23,9 +23,8 @@ use crate::{Item, Result, Text};
 const CHUNK: usize = 200;
 /// An item may be made and deleted again while the first write of its entry has yet to land. Neither the
 /// ledger nor the table then names it, so no barrier can wait for it, and its row only seems to count one
-/// item too many. Such a row is given this long. DynamoDB says that it recovers a stalled transaction after
-/// about five seconds.
-const WAIT_FOR_UNKNOWN_ITEMS: Duration = Duration::from_secs(10);
+/// item too many. Such a row is given this long.
+const WAIT_FOR_UNKNOWN_ITEMS: Duration = LONGEST_COMMIT;
 
 fn chunk_size() -> usize {
     CHUNK.min(budget::page_size())

@@ -194,8 +194,10 @@ impl ViewAudit<'_> {
 
     /// Sets an item beside its entry, and gives their contributions to the rows.
     fn compare(&self, item: &KnownItem, evidence: &Evidence) -> Result<()> {
-        let (name, stored, wanted) =
-            (&item.name, &item.entry.contribution[..], item.wanted(evidence.is_full));
+        let (name, stored, mut wanted) =
+            (&item.name, &item.entry.contribution[..], item.wanted(evidence.is_full).to_vec());
+        self.rows.view.match_partial_row(&mut wanted, stored);
+        let wanted = &wanted[..];
         let lags = stored != wanted;
         let signature =
             item.entry.token ^ if lags { stable_hash(&[name.as_bytes(), wanted].concat()) } else { 0 };

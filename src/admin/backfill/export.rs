@@ -53,7 +53,7 @@ pub(crate) struct Export {
     pub id: String,
     /// The real name of its table.
     pub table: String,
-    time: Timestamp,
+    pub time: Timestamp,
     place: Place,
     key_names: Vec<String>,
     files: Vec<DataFile>,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::records::budget;
 use crate::store::Segment;
 use crate::{Error, Result};
 
@@ -89,16 +90,10 @@ impl Backfill {
 
     pub(super) fn check(&self) -> Result<()> {
         let Segment { index, total } = self.segment;
-        if index >= total
-            || total > MOST_SEGMENTS
-            || self.max_units.is_some_and(|units| units.is_nan() || units < 1.0)
-        {
-            let message = format_args!(
-                "a segment I/N needs 0 <= I < N <= {MOST_SEGMENTS}, and a capacity limit must be 1 or more"
-            );
-            return Err(Error::misuse(message));
+        if index >= total || total > MOST_SEGMENTS {
+            return Err(Error::misuse(format_args!("a segment I/N needs 0 <= I < N <= {MOST_SEGMENTS}")));
         }
-        Ok(())
+        self.max_units.map(budget::check).transpose().map(drop)
     }
 }
 

@@ -84,20 +84,24 @@ impl<'a> Run<'a> {
 
     /// Gives how many items or streams the page had.
     async fn take_page(&self, source: &mut Source<'_>, pass: &mut Pass<'_>) -> Result<usize> {
-        let cursors = &mut pass.cursors;
-        let (table, items) = match source {
+        let (cursors, now) = (&mut pass.cursors, self.parts.records.env.now());
+        let (table, time, items) = match source {
             Source::Journal { fold } => return self.take_streams(*fold, &mut cursors[0]).await,
-            Source::Table(table) => (*table, self.read_table(table, cursors).await?),
+            Source::Table(table) => (*table, now, self.read_table(table, cursors).await?),
             #[cfg(feature = "cli")]
-            Source::Export(table, export) => {
-                (*table, export.next_page(self.options.segment, &mut cursors[0], budget::page_size()).await?)
-            }
+            Source::Export(table, export) => (
+                *table,
+                export.time,
+                export.next_page(self.options.segment, &mut cursors[0], budget::page_size()).await?,
+            ),
         };
         let (views, mut batch) =
             (Vec::from_iter(pass.stages.iter().filter_map(|stage| stage.view())), Batch::default());
         for SourceItem { keys, item } in &items {
             let as_of = (Origin::Snapshot, Position::Snapshot);
-            batch.add_item(self.parts.router.item_for_all(table, &views, keys, as_of, Some(item))?);
+            batch.add_item(
+                self.parts.router.item_for_all(table, &views, keys, as_of, Some(item))?.known_at(time),
+            );
         }
         self.commit(batch).await.map(|()| items.len())
     }

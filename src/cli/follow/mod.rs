@@ -3,6 +3,7 @@
 mod shard;
 mod stream;
 
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use shard::Totals;
@@ -13,8 +14,9 @@ use super::output::{counted, progress, tell};
 use super::session::{Session, Tables};
 use super::signal::until_stopped;
 use super::{Exit, warnings};
+use crate::history::Vacuum;
 use crate::registry::Role;
-use crate::{App, Error, Item, Result};
+use crate::{App, Engine, Error, Item, Result, config};
 
 /// A shard allows five reads a second, and Lambda may be using some of them.
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
@@ -33,6 +35,7 @@ pub(super) async fn run(
         }
         return super::lanes::follow(session, app, until_idle).await;
     }
+    let vacuum = config::vacuum_from_env()?;
     let engine = &session.engine(app, Role::Worker, Tables::Needed).await?;
     let (router, events) =
         (&engine.router, session.config.events_table().filter(|_| !engine.app.folds.is_empty()));
@@ -86,7 +89,13 @@ pub(super) async fn run(
             }
         }
     };
-    until_stopped(follow).await?;
+    until_stopped(async {
+        tokio::select! {
+            result = follow => result,
+            never = keep_vacuuming(engine, vacuum) => match never {},
+        }
+    })
+    .await?;
     bar.finish_and_clear();
     warnings::warn_of_the_items(engine);
     let halted = followers.iter().map(Follower::halted_shards).sum::<u64>();
@@ -102,4 +111,16 @@ pub(super) async fn run(
     );
     session.say(result, sentence);
     Ok(Exit::failed_if(halted + totals.gaps > 0))
+}
+
+/// It runs beside the shards, which would otherwise wait for a pass over the whole ledger.
+async fn keep_vacuuming(engine: &Engine, options: Option<Vacuum>) -> Infallible {
+    loop {
+        if let Some(options) = &options
+            && let Err(error) = engine.vacuum_if_due(options).await
+        {
+            tell("warning", format_args!("a vacuum has failed: {error}"));
+        }
+        tokio::time::sleep(BETWEEN_SWEEPS).await;
+    }
 }

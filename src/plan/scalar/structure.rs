@@ -27,6 +27,8 @@ pub(super) fn apply(function: F, values: &[&Value]) -> Option<Result<Value, Refu
                 .map(Value::from)
         }
         (F::Shard, _) => Ok((stable_hash(join_key(values).as_bytes()) % SHARDS).into()),
+        // The engine puts the number of the partial row in its place.
+        (F::Partial, _) => Ok(0.into()),
         (F::JoinKey, _) => Ok(join_key(values).into()),
         (F::Descend, [top, way @ ..]) => Ok(way.iter().copied().try_fold(*top, descend).cloned().into()),
         (F::Positions, [count]) => match count.as_u64().unwrap_or(0) {

@@ -1,5 +1,6 @@
 //! Commits the difference between what a derived stage's entries hold and what they should.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use super::items::{DerivedItems, Page, Vetoes};
@@ -7,7 +8,7 @@ use crate::commit::{Committer, Lineage, PendingRecord, Progress, ReadSet, Refres
 use crate::feed::Position;
 use crate::ledger::{Entry, ItemChange, Origin, entry_address};
 use crate::outbox::Outbox;
-use crate::plan::Given;
+use crate::plan::{Given, ViewDef};
 use crate::records::Upstream;
 use crate::registry::{Flag, Registry};
 use crate::stage::views::ViewStage;
@@ -76,26 +77,26 @@ impl Refresher<'_> {
         let (mut reads, mut progress) = (ReadSet::default(), Progress::default());
         for ((page, address), entry) in pages.into_iter().zip(&addresses).zip(entries) {
             let name = page.entry.clone();
-            match difference(view as u32, page, address, entry.as_ref()) {
+            match difference((view as u32, &router.app.views[view]), page, address, entry.as_ref()) {
                 Ok(Some(change)) => stage.add_derived(change, entry, &mut reads),
                 Ok(None) => {}
                 Err(error) => stage.derived.failed.push(((name, 0), error)),
             }
         }
         let driven = self.committer.drive(&mut stage, &mut reads, &mut progress, self.outbox).await;
-        result.records.extend(stage.left.records.into_values().flatten());
+        result.records.extend(take(&mut stage.left.records).into_values().flatten());
         result.rejections += stage.derived.rejected.len() as u64;
-        result
-            .rejected
-            .extend(stage.derived.rejected.into_iter().take(MOST_REJECTIONS_TOLD - result.rejected.len()));
+        result.rejected.extend(
+            take(&mut stage.derived.rejected).into_iter().take(MOST_REJECTIONS_TOLD - result.rejected.len()),
+        );
         result.conflicts += progress.report.counts.conflicts;
-        driven.map(|()| stage.derived.failed)
+        driven.map(|()| take(&mut stage.derived.failed))
     }
 }
 
 /// The slots of a page that are not as they should be. `None` if there are none.
 fn difference(
-    view: u32,
+    (view, def): (u32, &ViewDef),
     Page { entry: name, id, number, mut given }: Page,
     address: &Address,
     stored: Option<&Arc<Record>>,
@@ -106,7 +107,8 @@ fn difference(
     let unwanted: Vec<_> = unwanted
         .map(|slot| Given { ordinal: slot.number as u32, bytes: Vec::new(), rejection: None })
         .collect();
-    given.retain(|given| {
+    given.retain_mut(|given| {
+        def.match_partial_row(&mut given.bytes, entry.contribution(given.ordinal.into()));
         entry.slot(given.ordinal.into()).is_none_or(|slot| {
             slot.contribution != given.bytes || slot.is_rejected != given.rejection.is_some()
         })

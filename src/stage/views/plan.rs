@@ -3,7 +3,6 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::state::{Move, OpenItem, Task, ViewStage};
-use crate::Result;
 use crate::commit::{Outcome, Progress, ReadId, ReadSet, Step};
 use crate::feed::{Order, Position};
 use crate::ledger::{
@@ -14,7 +13,8 @@ use crate::operator::{Contribution, VisibleRow, Weight};
 use crate::outbox::Sequence;
 use crate::stage::batch::BatchItem;
 use crate::stage::view_rows::ViewRows;
-use crate::store::{Expect, Token};
+use crate::store::Token;
+use crate::{Error, Result};
 
 /// Records that a step reads besides its entry and its rows, each with the slot that needs it.
 type Companions = Vec<(SlotId, ReadId)>;
@@ -28,6 +28,7 @@ impl ViewStage<'_> {
     ) -> Vec<Step<Task>> {
         self.to_reread.clear();
         self.to_look_up.clear();
+        self.to_floor.clear();
         self.outdated_rows.drain(..).for_each(|row| reads.forget(row));
         if !self.to_refill.is_empty() {
             return Vec::new();
@@ -49,7 +50,8 @@ impl ViewStage<'_> {
                 self.settle(index, |_| true, &Outcome::Failed(error), progress);
             }
         }
-        steps
+        // One more read lets all the items share their commits.
+        if self.to_floor.is_empty() { steps } else { Vec::new() }
     }
 
     /// Under throttling, time may run out before the whole batch is committed. The inputs that are done must
@@ -96,20 +98,30 @@ impl ViewStage<'_> {
         steps: &mut Vec<Step<Task>>,
     ) -> Result<()> {
         let id = self.items[index].entry;
-        let record = reads[id].record.clone();
-        let entry = record
-            .as_deref()
-            .map_or(Ok(Entry::default()), |record| Entry::read(&reads[id].address, record))?;
+        if !self.items[index].has_current_floor(reads) {
+            self.items[index].floor = None;
+        }
+        let record = self.items[index].entry_record(reads);
+        let entry = record.as_deref().map(|record| Entry::read(&reads[id].address, record)).transpose()?;
+        if self.items[index].floor.is_none() && self.needs_floor(self.change(index), entry.as_ref()) {
+            self.to_floor.push(index);
+            return Ok(());
+        }
+        let entry = entry.unwrap_or_default();
+        self.pick_partial_rows(index, &entry);
         let is_awaited = self.change(index).origin != Origin::Derived;
         if is_awaited && !entry.pending.is_empty() && !self.knows_pending_work(&entry) {
             return Ok(());
         }
-        let case = self.case(self.change(index), &entry, reads[id].unchanged());
+        let case = self.case(&self.items[index], &entry, reads)?;
         let has_failed =
             self.change(index).contributions.iter().any(|contribution| contribution.failure().is_some());
         if !case.is_plainly_newer() || has_failed {
             if !reads.confirm(id) {
                 return Ok(());
+            }
+            if case.origin == Origin::Feed && case.order == Order::Same && !case.removal.lacks_entry {
+                self.repeats.push(index);
             }
             if self.decide(index, case, &entry, progress) == Decision::Reread {
                 self.to_reread.push(index);
@@ -130,8 +142,9 @@ impl ViewStage<'_> {
     }
 
     /// All but [`Case::changes_nothing`], which takes a look at every slot and is seldom needed.
-    fn case(&self, change: &ItemChange, entry: &Entry<'_>, entry_now: Expect) -> Case {
-        Case {
+    fn case(&self, open: &OpenItem, entry: &Entry<'_>, reads: &ReadSet) -> Result<Case> {
+        let change = &open.item.change;
+        Ok(Case {
             origin: change.origin,
             order: change.position.against(&entry.position),
             is_ambiguous: change.is_ambiguous,
@@ -141,10 +154,11 @@ impl ViewStage<'_> {
                 && is_item_entry(&change.entry),
             is_distrusted: entry.distrusts(&change.position),
             is_past_snapshots: entry.is_past_snapshots(),
-            entry_now,
+            entry_now: open.entry_now(reads),
             changes_nothing: false,
             can_reread: self.upstream.tables.is_some(),
-        }
+            removal: open.removal(reads)?,
+        })
     }
 
     fn slot_state(
@@ -199,6 +213,9 @@ impl ViewStage<'_> {
                 Decision::Skip(Skip::Overtaken) => {
                     self.settle(index, |other| other == id, &Outcome::Overtaken, progress)
                 }
+                Decision::Refuse => {
+                    self.settle(index, |other| other == id, &Outcome::Failed(refusal(&case)), progress)
+                }
                 decision => rest = decision,
             }
         }
@@ -206,10 +223,11 @@ impl ViewStage<'_> {
         match rest {
             Decision::ApplyAndFlag => change.is_ambiguous = true,
             Decision::Reread if !matches!(change.origin, Origin::Reread { .. }) => {
-                // After a dispute the entry's position may be behind its slots. As after a repair, the
-                // changes that are still on their way must then be reread too, or one of them would undo
+                // After a dispute or a removal the entry's position may be behind its slots. As after a repair,
+                // the changes that are still on their way must then be reread too, or one of them would undo
                 // this.
-                let origin = if case.is_disputed { Origin::REPAIR } else { Origin::REREAD };
+                let may_be_behind = case.is_disputed || case.removal.is_below_floor;
+                let origin = if may_be_behind { Origin::REPAIR } else { Origin::REREAD };
                 (change.origin, change.is_ambiguous) = (origin, false);
             }
             _ => {}
@@ -303,6 +321,17 @@ impl ViewStage<'_> {
             }
         }
         Ok(())
+    }
+}
+
+fn refusal(case: &Case) -> Error {
+    const CAUSE: &str =
+        "is no newer than the floor that `vacuum` has left, so it may have been applied before";
+    match case.removal.is_kept_expiry {
+        true => Error::poison(format_args!("the expiry {CAUSE}")),
+        false => Error::misuse(format_args!(
+            "the change {CAUSE}, and there is no table to reread; use `follow` or `repair`, or another store"
+        )),
     }
 }
 

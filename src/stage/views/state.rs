@@ -12,13 +12,13 @@ use crate::dead_letter::DeadLetter;
 use crate::ledger::{ItemChange, Mapping, NewContribution, Origin, SlotId, entry_address};
 use crate::operator::RefillSource;
 use crate::plan::ViewDef;
-use crate::records::{Records, Upstream};
-use crate::registry::{Registry, ViewState};
+use crate::records::{Listed, Records, Upstream};
+use crate::registry::{Catalog, Floor, Registry, ViewState};
 use crate::stage::batch::BatchItem;
 use crate::stage::failures::OnPoison;
 use crate::stage::router::Router;
 use crate::stage::view_rows::ViewRows;
-use crate::store::{Record, Token};
+use crate::store::{Expect, Record, Token};
 use crate::value::{Map, OrderedMap};
 use crate::{Error, Text};
 
@@ -38,6 +38,17 @@ pub(in crate::stage) struct ViewStage<'a> {
     pub(super) open: VecDeque<usize>,
     /// The items to read from their tables.
     pub(super) to_reread: Vec<usize>,
+    /// The items whose tables' floors must be read.
+    pub(super) to_floor: Vec<usize>,
+    /// The catalog that has those. A throttled batch takes a few items at a time, and cannot read it for each few.
+    pub(super) floors: Option<Catalog>,
+    pub(super) created: Vec<Created>,
+    /// The items whose entries had their very changes already.
+    pub(super) repeats: Vec<usize>,
+    /// What picks this batch's partial rows, once it has needed one.
+    pub(super) partial: Option<u64>,
+    /// Whether it retracts from other partial rows than those.
+    pub(super) moves_between_partials: bool,
     pub(super) to_refill: Vec<Need>,
     /// How many contributions the last plan retracts from each row that has side state.
     pub(super) retractions: Map<ReadId, usize>,
@@ -92,6 +103,23 @@ pub(super) struct OpenItem {
     pub was_guessed: bool,
     /// A slot with which it does not fit a commit even alone. Its rows are first asked to make room.
     pub does_not_fit: Option<SlotId>,
+    pub floor: Option<SeenFloor>,
+}
+
+/// What was read after one item's entry.
+pub(super) struct SeenFloor {
+    /// The entry as it was then. Once that has changed, this must be read again.
+    pub entry_then: Expect,
+    pub floor: Floor,
+    /// What `forget` has left of the item, if anything.
+    pub forgotten: Option<Box<Listed>>,
+}
+
+/// An item whose entry this batch has made, and what it knew then.
+pub(super) struct Created {
+    pub item: usize,
+    pub floor: Floor,
+    pub was_forgotten: bool,
 }
 
 /// One item's step.
@@ -138,6 +166,12 @@ impl<'a> ViewStage<'a> {
             items: Vec::new(),
             known_rows: vec![Map::default(); states.len()],
             to_reread: Vec::new(),
+            to_floor: Vec::new(),
+            floors: None,
+            created: Vec::new(),
+            repeats: Vec::new(),
+            partial: None,
+            moves_between_partials: false,
             to_refill: Vec::new(),
             open: VecDeque::new(),
             retractions: Map::default(),
@@ -182,7 +216,14 @@ impl<'a> ViewStage<'a> {
 
     fn open_item(&mut self, item: BatchItem, entry: ReadId) {
         self.open.push_back(self.items.len());
-        self.items.push(OpenItem { item, entry, is_split: false, was_guessed: false, does_not_fit: None });
+        self.items.push(OpenItem {
+            item,
+            entry,
+            is_split: false,
+            was_guessed: false,
+            does_not_fit: None,
+            floor: None,
+        });
     }
 
     /// What a slot goes by in its entry.

@@ -12,7 +12,7 @@ use crate::records::Stamp;
 use crate::registry::ViewState;
 use crate::stage::router::Table;
 use crate::value::OrderedMap;
-use crate::{Error, Item, Result};
+use crate::{Error, Item, Result, time};
 
 impl Work for ViewStage<'_> {
     type Task = Task;
@@ -29,6 +29,8 @@ impl Work for ViewStage<'_> {
             self.read_members(reads).await?;
         } else if self.should_finish_pending_work() {
             return Ok(false);
+        } else if !self.to_floor.is_empty() {
+            self.read_floors(reads).await?;
         } else if !self.to_look_up.is_empty() {
             self.look_up_pending_records().await?;
         } else if let Some(first) = self.to_reread.first() {
@@ -39,6 +41,10 @@ impl Work for ViewStage<'_> {
 
     fn usual_extra_writes(&self) -> usize {
         self.router.graph.has_links().into()
+    }
+
+    fn takes_turns(&self, steps: &[Step<Task>]) -> bool {
+        !self.is_a_small_merge(steps)
     }
 
     fn draft(
@@ -56,6 +62,7 @@ impl Work for ViewStage<'_> {
         progress: &mut Progress,
     ) {
         for (item, set) in slots {
+            self.note_if_created(item);
             self.settle(item, |slot| set.contains(&slot), &Outcome::Applied, progress);
         }
         made_room.into_iter().for_each(|item| self.items[item].does_not_fit = None);
@@ -88,6 +95,9 @@ impl Work for ViewStage<'_> {
 
     fn lost(&mut self) {
         self.refills.forget();
+        self.avoid_shared_partial();
+        // The race may have been for a forgotten entry, which is not in the read set.
+        self.items.iter_mut().filter(|open| open.forgotten().is_some()).for_each(|open| open.floor = None);
     }
 
     fn abandon(&mut self, error: &Error, progress: &mut Progress) {
@@ -134,10 +144,12 @@ impl ViewStage<'_> {
             .filter(|index| self.items[*index].item.table == table.index)
             .collect();
         let keys: Vec<_> = indexes.iter().map(|index| self.items[*index].item.change.keys()).collect();
+        let started = time::micros(self.records.env.now());
         let images = self.upstream.items(&table.real_name, &Vec::from_iter(&keys)).await?;
         let states = self.current_states(table).await?;
         for ((index, keys), image) in indexes.into_iter().zip(&keys).zip(images) {
             self.take_from_table(index, keys, image.as_ref(), &states, reads);
+            self.items[index].item.change.known_at = Some(started);
         }
         Ok(())
     }
@@ -160,7 +172,8 @@ impl ViewStage<'_> {
         reads: &ReadSet,
     ) {
         let (views, open) = (&self.router.app.views, &mut self.items[index]);
-        let (read, change) = (&reads[open.entry], &mut open.item.change);
+        let (entry_then, read, change) =
+            (Some(open.entry_now(reads)), &reads[open.entry], &mut open.item.change);
         let newest_known =
             read.record().and_then(|record| Entry::read(&read.address, record).ok()?.position.at());
         change.made = change.made.max(newest_known);
@@ -168,7 +181,6 @@ impl ViewStage<'_> {
             std::mem::take(&mut change.contributions).into_iter().map(|contribution| contribution.view);
         change.map(views, picked, keys, Ok(image));
         change.drop_expired(views, states, open.item.input.is_some());
-        change.origin =
-            Origin::Reread { entry_then: Some(read.unchanged()), is_repair: change.origin.is_repair() };
+        change.origin = Origin::Reread { entry_then, is_repair: change.origin.is_repair() };
     }
 }

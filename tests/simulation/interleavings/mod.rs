@@ -5,6 +5,7 @@ mod caches;
 mod cast;
 mod extremes;
 mod joins;
+mod removals;
 mod replacements;
 mod store;
 mod windows;

@@ -8,6 +8,6 @@ mod setup;
 mod snapshots;
 mod state_stored;
 mod steps;
-mod talker;
+pub mod talker;
 mod traces;
 mod transactions;

@@ -20,6 +20,7 @@ pub const PLENTY: Rates = Rates { reads: 1e9, writes: 1e9, writes_to_one_partiti
 
 pub struct Throttled {
     records: MemoryStore,
+    round_trip: Duration,
     pub rates: Mutex<Rates>,
     /// What each bucket has used of its second's worth, and when.
     used: Mutex<HashMap<String, (f64, Instant)>>,
@@ -28,8 +29,12 @@ pub struct Throttled {
 
 impl Throttled {
     pub fn new() -> Arc<Self> {
+        Self::with_round_trip(Duration::from_millis(5))
+    }
+
+    pub fn with_round_trip(round_trip: Duration) -> Arc<Self> {
         let (used, write_units) = Default::default();
-        Self { records: MemoryStore::new(), rates: PLENTY.into(), used, write_units }.into()
+        Self { records: MemoryStore::new(), round_trip, rates: PLENTY.into(), used, write_units }.into()
     }
 
     /// Takes units from every one of these buckets, each with its rate, or from none.
@@ -50,10 +55,6 @@ impl Throttled {
     }
 }
 
-async fn round_trip() {
-    sleep(Duration::from_millis(5)).await;
-}
-
 #[async_trait]
 impl Store for Throttled {
     fn limits(&self) -> Limits {
@@ -69,20 +70,20 @@ impl Store for Throttled {
     }
 
     async fn get_some(&self, addresses: &[Address]) -> Result<Vec<(usize, Option<Arc<Record>>)>> {
-        round_trip().await;
+        sleep(self.round_trip).await;
         self.read(1)?;
         let count = 1 + (1..addresses.len()).take_while(|_| self.read(1).is_ok()).count();
         self.records.get_some(&addresses[..count]).await
     }
 
     async fn get_committed(&self, addresses: &[Address]) -> Result<Option<Vec<Option<Arc<Record>>>>> {
-        round_trip().await;
+        sleep(self.round_trip).await;
         self.read(2 * addresses.len())?;
         self.records.get_committed(addresses).await
     }
 
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
-        round_trip().await;
+        sleep(self.round_trip).await;
         self.read(1)?;
         self.records.range(range).await
     }
@@ -97,7 +98,7 @@ impl Store for Throttled {
     }
 
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
-        round_trip().await;
+        sleep(self.round_trip).await;
         let (each, rates) = (writes.len().min(2) as f64, *self.rates.lock().unwrap());
         let mut partitions = HashMap::<_, f64>::new();
         writes

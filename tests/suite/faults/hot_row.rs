@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use rowfold::{App, Engine};
 use serde_json::json;
+use tokio::time::{Duration, Instant};
 
 use super::capacity::Throttled;
 use super::setup::{TOTAL, inserts, start_parking, transaction_size};
@@ -50,6 +51,46 @@ async fn eight_workers_on_one_window_partition_take_turns() {
         let (one, eight) = (units_for_one_partition(frame, 1).await, units_for_one_partition(frame, 8).await);
         assert!(eight < 1.8 * one, "{frame}: {eight} write units, against {one} with one worker");
     }
+}
+
+/// Each worker inserts batches of 99 into one total. Gives the records in a second of the test's clock, the write
+/// units for each, and whether `status` tells of a hot row.
+async fn one_total(options: &str, workers: u64) -> (f64, f64, bool) {
+    const EACH: u64 = 15 * 99;
+    let sql = format!("CREATE VIEW total {options} AS SELECT count(*) AS n FROM t");
+    let (store, mut engines) = (Throttled::with_round_trip(Duration::from_millis(50)), Vec::new());
+    for seed in 0..workers {
+        engines.push(
+            Engine::builder(App::new().sql(&sql).unwrap(), store.clone()).seed(seed).start().await.unwrap(),
+        );
+    }
+    let work = async |(worker, engine): (u64, &Engine)| {
+        let mut waits = 0;
+        for batch in inserts(worker * EACH..(worker + 1) * EACH).chunks(99) {
+            waits += engine.apply_batch(inputs(batch)).await.into_result().unwrap().hot_row_waits;
+        }
+        waits
+    };
+    let (started, records) = (Instant::now(), workers * EACH);
+    let waits: u64 = futures_util::future::join_all((0..).zip(&engines).map(work)).await.iter().sum();
+    let (rate, units) =
+        (records as f64 / started.elapsed().as_secs_f64(), *store.write_units.lock().unwrap());
+    assert_eq!(engines[0].rows("total").await.unwrap(), items(json!([{ "n": records }])));
+    let has_hot_row = engines[0].status().await.unwrap()[0].has_hot_row;
+    assert_eq!(has_hot_row, waits > 0);
+    (rate, units / records as f64, has_hot_row)
+}
+
+#[tokio::test(start_paused = true)]
+async fn status_tells_of_a_hot_row_and_spreading_it_lets_workers_work_side_by_side() {
+    let (alone, crowded) = (one_total("", 1).await, one_total("", 16).await);
+    assert_eq!((alone.2, crowded.2), (false, true));
+    let (spread_alone, spread) =
+        (one_total("WITH (spread = 32)", 1).await, one_total("WITH (spread = 32)", 16).await);
+    assert!(
+        spread.0 >= 5.0 * spread_alone.0 && spread.0 >= 2.0 * crowded.0 && spread.1 <= 2.5,
+        "{spread:?}, against {spread_alone:?}, {alone:?} and {crowded:?}"
+    );
 }
 
 #[tokio::test]

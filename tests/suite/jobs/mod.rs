@@ -3,4 +3,4 @@
 pub mod effects;
 pub mod setup;
 mod sinks;
-mod workers;
+pub mod workers;

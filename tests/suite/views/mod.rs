@@ -9,4 +9,5 @@ mod replacing;
 mod retraction;
 mod setup;
 mod shared_keys;
+mod spread;
 mod values;

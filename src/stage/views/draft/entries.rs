@@ -43,7 +43,7 @@ impl<'a> TransactionBuilder<'a> {
         if open.is_split || task.moves.iter().any(|moved| self.may_leave_work(moved.slot.view)) {
             self.open_entries.insert(task.item, entry);
         } else {
-            self.write_entry(task.item, &entry);
+            self.write_entry(task.item, &entry)?;
         }
         Ok(())
     }
@@ -83,7 +83,8 @@ impl<'a> TransactionBuilder<'a> {
     fn open_entry(&mut self, index: usize) -> Result<Entry<'a>> {
         let open = &self.stage.items[index];
         let read = &self.reads[open.entry];
-        let mut entry = match (self.open_entries.swap_remove(&index), read.record()) {
+        let stored = open.stand_in(self.reads).map(|(_, record)| &**record).or(read.record());
+        let mut entry = match (self.open_entries.swap_remove(&index), stored) {
             (Some(entry), _) => entry,
             (None, Some(record)) => Entry::read(&read.address, record)?,
             (None, None) => Entry::default(),
@@ -102,13 +103,38 @@ impl<'a> TransactionBuilder<'a> {
 
     /// It is written even for the removal of an unknown item. Without that tombstone, the insert could come
     /// late and stay for good.
-    pub(super) fn write_entry(&mut self, index: usize, entry: &Entry<'_>) {
+    pub(super) fn write_entry(&mut self, index: usize, entry: &Entry<'_>) -> Result<()> {
         let open = &self.stage.items[index];
         if open.item.change.origin == Origin::Derived {
-            return self.write_derived_entry(index, entry);
+            self.write_derived_entry(index, entry);
+            return Ok(());
         }
         let owner = &self.stage.router.tables[open.item.table].ledger.owner;
-        self.changes.push((open.entry, Action::Put(Arc::new(entry.to_record(owner, self.stamp)))));
+        let mut action = Action::Put(Arc::new(entry.to_record(owner, self.stamp)));
+        // The position is in one of two records, so a commit that writes either tests the other.
+        if let Some((address, stored)) = open.stand_in(self.reads) {
+            let mut write = Write::check(address.clone(), Some(stored));
+            if let Some(tombstone) = self.forgotten_tombstone(index, Entry::read(address, stored)?, entry) {
+                write.action = Action::Put(Arc::new(tombstone.to_record(&stored.owner, self.stamp)));
+                action = Action::Check;
+            }
+            self.extra_writes.push(write);
+        }
+        self.changes.push((open.entry, action));
+        Ok(())
+    }
+
+    /// A forgotten item that is still gone keeps its tombstone where its key does not show. `None` if the key
+    /// has been used again.
+    fn forgotten_tombstone<'e>(
+        &self,
+        index: usize,
+        mut forgotten: Entry<'e>,
+        entry: &Entry<'_>,
+    ) -> Option<Entry<'e>> {
+        let stays_gone = self.stage.items[index].item.change.is_gone && forgotten.distrusts(&entry.position);
+        forgotten.position.clone_from(&entry.position);
+        stays_gone.then_some(forgotten)
     }
 
     /// No condition tests the rows that a derived item was worked out from, so they may have changed since.
@@ -172,7 +198,7 @@ impl<'a> TransactionBuilder<'a> {
         }
         let is_current = match change.origin {
             Origin::Snapshot => entry.position == Position::Snapshot,
-            Origin::Expiry => old.is_some_and(|old| old.is_current),
+            Origin::Expiry | Origin::Erasure => old.is_some_and(|old| old.is_current),
             Origin::Feed | Origin::Reread { .. } | Origin::Derived => true,
         };
         entry.set(Slot { number, is_current, is_rejected: new.rejection().is_some(), contribution: bytes });

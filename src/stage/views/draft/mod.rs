@@ -60,7 +60,7 @@ impl TransactionBuilder<'_> {
             self.finish_row(id, row)?;
         }
         for (index, entry) in std::mem::take(&mut self.open_entries) {
-            self.write_entry(index, &entry);
+            self.write_entry(index, &entry)?;
         }
         if !self.tasks.is_empty() || !self.refreshes.is_empty() {
             let mut pending = PendingRecord::new(

@@ -6,4 +6,4 @@ mod enqueueing;
 mod leases;
 mod retries;
 mod scheduling;
-mod setup;
+pub mod setup;

@@ -1,0 +1,76 @@
+//! A worker stalls between its reads and its commit, while others deal with the same item and it is forgotten.
+
+use rowfold::Item;
+use rowfold::store::Write;
+
+use super::cast::{Cast, let_them_run};
+use super::is_entry;
+
+const SUM: &str = "CREATE VIEW v AS SELECT coalesce(sum(x), 0) AS x FROM t";
+const COPIES: &str = "CREATE VIEW v AS SELECT id, x FROM t";
+
+fn item() -> Item {
+    Item::new().with("id", "ann").with("x", 5)
+}
+
+async fn forget(cast: &Cast) {
+    cast.engine().await.forget_items("t", &[item()]).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_brings_a_forgotten_item_back_takes_it_out_again() {
+    let mut cast = Cast::new(COPIES);
+    let (insert, removal) = (cast.put([item()]), cast.delete(["ann"]));
+    cast.store.pause(is_entry);
+    let stalled = cast.start(insert.clone()).await;
+    cast.deliver([insert, removal].concat()).await;
+    forget(&cast).await;
+    cast.store.resume();
+    stalled.await.unwrap();
+    assert_eq!(cast.column().await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_is_on_its_way_fails_before_the_entry_is_forgotten() {
+    let mut cast = Cast::new(COPIES);
+    let (insert, removal) = (cast.put([item()]), cast.delete(["ann"]));
+    cast.store.pause(is_entry);
+    let _stalled = cast.start(insert.clone()).await;
+    cast.deliver([insert, removal].concat()).await;
+    let late_commit = async {
+        let_them_run().await;
+        cast.store.resume();
+    };
+    tokio::join!(forget(&cast), late_commit);
+    let_them_run().await;
+    assert_eq!(cast.engine().await.forget_items("t", &[item()]).await.unwrap().known, 0);
+}
+
+/// The two commits write different records, so only a test of the other record makes them meet.
+async fn race_for_a_forgotten_item(pauses_the_insert: bool) {
+    let mut cast = Cast::new(SUM);
+    forget(&cast).await;
+    let insert = cast.put([item()]);
+    let writes_the_entry =
+        |write: &Write| is_entry(write) && matches!(write.action, rowfold::store::Action::Put(_));
+    cast.store.pause(writes_the_entry);
+    let inserter = cast.start(insert).await;
+    let (removal, remover) = (cast.delete(["ann"]), cast.engine().await);
+    if pauses_the_insert {
+        cast.deliver(removal).await;
+        cast.store.resume();
+    } else {
+        // The insert lands within a round trip, and so between the removal's reads and its commit.
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        cast.store.resume();
+        remover.apply_batch(removal).await.into_result().unwrap();
+    }
+    inserter.await.unwrap();
+    assert_eq!(cast.column().await, ["0"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_item_under_a_forgotten_key_is_not_kept_past_its_removal() {
+    race_for_a_forgotten_item(true).await;
+    race_for_a_forgotten_item(false).await;
+}
