@@ -153,6 +153,13 @@ Parameters:
     Type: String
     Default: verify
     AllowedValues: [verify, repair]
+  # The function does not start with a bad age. A pattern can keep to its minimum of an hour only with a single unit.
+  VacuumOlderThan:
+    Type: String
+    Description: A daily vacuum removes the ledger entries of items deleted longer ago than this. Never, if it is empty
+    Default: ""
+    AllowedPattern: "^([1-9][0-9]{0,4} ?(h|hours?|d|days?|w|weeks?))?$"
+    ConstraintDescription: must be empty, or a whole number of hours, days or weeks, from 1 to 99999, such as 36h or 7 days
   IteratorAgeAlarmMilliseconds:
     Type: Number
     Default: 300000
@@ -172,10 +179,12 @@ Conditions:
   HasSources: {Fn::Not: [{Fn::Equals: [{Ref: Sources}, ""]}]}
   HasEvents: {Fn::Not: [{Fn::Equals: [{Ref: EventsTable}, ""]}]}
   HasJobs: {Fn::Equals: [{Ref: RunsJobs}, "true"]}
+  HasVacuum: {Fn::Not: [{Fn::Equals: [{Ref: VacuumOlderThan}, ""]}]}
   HasSweep:
     Fn::Or:
       - Fn::Equals: [{Ref: RunsJobs}, "true"]
       - Fn::Equals: [{Ref: LeavesPendingWork}, "true"]
+      - Condition: HasVacuum
   HasBackfill:
     Fn::And:
       - Condition: HasViews
@@ -442,6 +451,7 @@ Resources:
           ROWFOLD_AUTO_BACKFILL: {Ref: AutoBackfill}
           ROWFOLD_BACKFILL_SEGMENTS: {Ref: BackfillSegments}
           ROWFOLD_BACKFILL_MAX_UNITS: {Ref: BackfillMaxUnits}
+          ROWFOLD_VACUUM_OLDER_THAN: {Fn::If: [HasVacuum, {Ref: VacuumOlderThan}, {Ref: AWS::NoValue}]}
 
   # `rowfold deploy` repeats each resource whose name starts with StreamMapping for every table, and
   # fills in EventSourceArn and FilterCriteria. As it stands, it maps the first stream unfiltered.
@@ -500,6 +510,7 @@ Resources:
       AlarmActions: {Fn::If: [HasAlarmTopic, [{Ref: AlarmTopicArn}], []]}
 
   # Effects and pending work are done straight after their commit. This finds what a crash or a failure left.
+  # It also runs the vacuum.
   Sweep:
     Type: AWS::Events::Rule
     Condition: HasSweep
@@ -772,6 +783,7 @@ Resources:
             {"type": "metric", "width": 12, "height": 6, "properties": {
               "title": "Extra work", "stat": "Sum", "period": 60, "region": "${AWS::Region}", "metrics": [
               ["rowfold", "Conflicts", "FunctionName", "${Function}"],
+              ["rowfold", "HotRowWaits", "FunctionName", "${Function}"],
               ["rowfold", "GapReads", "FunctionName", "${Function}"]]}},
             {"type": "metric", "width": 12, "height": 6, "properties": {
               "title": "Duration (ms)", "stat": "p99", "period": 60, "region": "${AWS::Region}", "metrics": [

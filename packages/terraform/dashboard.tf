@@ -5,7 +5,7 @@ locals {
     { title = "Trouble", stat = "Sum", own = ["Failed", "Parked"], lambda = ["Errors", "Throttles"] },
     { title = "Lag (ms)", stat = "Maximum", own = ["Lag"], lambda = ["IteratorAge"] },
     { title = "Capacity units", stat = "Sum", own = ["ReadUnits", "WriteUnits"], lambda = [] },
-    { title = "Extra work", stat = "Sum", own = ["Conflicts", "GapReads"], lambda = [] },
+    { title = "Extra work", stat = "Sum", own = ["Conflicts", "HotRowWaits", "GapReads"], lambda = [] },
     { title = "Duration (ms)", stat = "p99", own = [], lambda = ["Duration"] },
   ]
 }

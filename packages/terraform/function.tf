@@ -3,6 +3,11 @@ resource "aws_cloudwatch_log_group" "function" {
   retention_in_days = var.log_retention_days
 }
 
+locals {
+  secret_environment = var.postgres == null ? {} : { ROWFOLD_PASSWORD_SECRET = var.postgres.secret_arn }
+  vacuum_environment = local.has_vacuum ? { ROWFOLD_VACUUM_OLDER_THAN = var.vacuum_older_than } : {}
+}
+
 resource "aws_lambda_function" "function" {
   function_name = var.name
   description   = "rowfold, writing to ${var.postgres == null ? "${local.store} and ${local.store}-state" : "Postgres"}"
@@ -16,7 +21,7 @@ resource "aws_lambda_function" "function" {
   role          = aws_iam_role.function.arn
 
   environment {
-    variables = merge(var.postgres == null ? {} : { ROWFOLD_PASSWORD_SECRET = var.postgres.secret_arn }, {
+    variables = merge(local.secret_environment, local.vacuum_environment, {
       ROWFOLD_STORE              = local.store_url
       ROWFOLD_SOURCES            = join(",", [for name, table in var.tables : "${name}=${table.name}"])
       ROWFOLD_ON_POISON          = var.on_poison

@@ -133,6 +133,18 @@ variable "audit" {
   }
 }
 
+variable "vacuum_older_than" {
+  description = "A daily vacuum removes the ledger entries of items deleted longer ago than this, such as 7 days. By default, never"
+  type        = string
+  default     = ""
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^([1-9][0-9]{0,4} ?(h|hours?|d|days?|w|weeks?))?$", var.vacuum_older_than))
+    error_message = "vacuum_older_than takes a whole number of hours, days or weeks, from 1 to 99999, such as 36h or 7 days."
+  }
+}
+
 variable "log_level" {
   description = "The least severe messages that the function logs"
   type        = string

@@ -20,11 +20,13 @@ resource "aws_lambda_event_source_mapping" "tasks" {
 
 locals {
   has_audits = var.audit_schedule != null && var.audit_schedule != ""
+  has_vacuum = var.vacuum_older_than != ""
 
   rules = {
     for name, rule in {
       # Effects and pending work are done straight after their commit. This finds what a crash or a failure left.
-      sweep    = { event = "sweep", schedule = "rate(1 minute)", wanted = local.runs_jobs || local.package.leaves_pending_work }
+      # It also runs the vacuum.
+      sweep    = { event = "sweep", schedule = "rate(1 minute)", wanted = local.runs_jobs || local.package.leaves_pending_work || local.has_vacuum }
       backfill = { event = "backfill", schedule = "rate(1 minute)", wanted = var.auto_backfill }
       audit    = { event = var.audit, schedule = var.audit_schedule, wanted = local.has_audits }
     } : name => rule if rule.wanted

@@ -220,11 +220,11 @@ def test_every_setting_gives_what_it_gives_to_the_command_line(synth: Synthesize
             memorySize: 256, timeout: seconds(61), batchSize: 62, batchingWindow: seconds(3), parallelizationFactor: 2,
             autoBackfill: false, backfillSegments: 5, backfillMaxUnits: 63, backfillDelay: seconds(64),
             auditSchedule: cdk.aws_events.Schedule.rate(cdk.Duration.days(2)), audit: rowfold.Audit.REPAIR,
-            iteratorAgeAlarm: seconds(65), jobsOverdueAlarm: seconds(66) }});"""
+            iteratorAgeAlarm: seconds(65), jobsOverdueAlarm: seconds(66), vacuumOlderThan: cdk.Duration.days(3) }});"""
     changes = f"""AlarmTopicArn={topic} OnPoison=park LogLevel=warn LogRetentionDays=7 MemorySize=256 Timeout=61
         BatchSize=62 BatchingWindowSeconds=3 ParallelizationFactor=2 AutoBackfill=false BackfillSegments=5
         BackfillMaxUnits=63 BackfillDelaySeconds=64 Audit=repair IteratorAgeAlarmMilliseconds=65000
-        JobsOverdueAlarmSeconds=66""".split()
+        JobsOverdueAlarmSeconds=66 VacuumOlderThan=72h""".split()
     template = synth.template(code, sql)
     twin = App(f"{name}-twin", ("--views", "views.sql", "--source", f"shop={table}"))
     twin.deploy("--binary", "bootstrap", "--set=AuditSchedule=rate(2 days)", *(f"--set={one}" for one in changes))
@@ -311,6 +311,8 @@ def test_the_documented_apps_give_one_template(
         ("views().grantRead({}, 'm')", COUNT, "the SQL stores no view `m`, only n"),
         ("views({ batchSize: 0 })", COUNT, "batchSize takes a whole number, from 1 to 10000"),
         ("views({ timeout: cdk.Duration.seconds(9) })", COUNT, "timeout takes a whole number of seconds, from 10"),
+        ("views({ vacuumOlderThan: cdk.Duration.days(0) })", COUNT, "vacuumOlderThan takes a whole number of hours"),
+        ("views({ vacuumOlderThan: cdk.Duration.minutes(90) })", COUNT, "a whole number of hours, from 1 to 99999"),
         ("views({ program: './absent' })", COUNT, "cannot run ./absent"),
         ("views({ binary: undefined, architecture: cdk.aws_lambda.Architecture.ARM_64 })", COUNT, "bootstrap-arm64"),
     ],
@@ -416,6 +418,16 @@ def test_a_target_that_no_view_uses_any_more_keeps_its_sweep(synth: Synthesizer)
     template = synth.template("views({ queues: { out: new cdk.aws_sqs.Queue(stack, 'Q', { queueName: 'out' }) } })")
     assert sweeps(template)
     assert "Sinks" in statements(template)
+
+
+def test_a_vacuum_brings_the_sweep_and_needs_no_more_rights(synth: Synthesizer) -> None:
+    plain = synth.template("views()")
+    assert "ROWFOLD_VACUUM_OLDER_THAN" not in function_in(plain)["Environment"]["Variables"]
+    template = synth.template("views({ vacuumOlderThan: cdk.Duration.days(7), autoBackfill: false })")
+    assert function_in(template)["Environment"]["Variables"]["ROWFOLD_VACUUM_OLDER_THAN"] == "168h"
+    [rule] = resources(template, "AWS::Events::Rule").values()
+    assert json.loads(rule["Targets"][0]["Input"]) == {"rowfold": "sweep"}
+    assert statements(template) == statements(plain)
 
 
 def test_a_postgres_store_gets_its_secret_certificate_and_network(synth: Synthesizer) -> None:

@@ -187,6 +187,34 @@ def test_a_stack_with_no_jobs_has_the_sweep_only_while_a_view_needs_it(tmp_path:
     assert sweep_and_job_resources(app) == set()
 
 
+def test_a_vacuum_brings_the_sweep_and_runs_under_the_role_with_no_backfill(tmp_path: Path) -> None:
+    views = tmp_path / "views.sql"
+    views.write_text(ORDERS)
+    create_table("vacuumed", "PK", "SK")
+    app = shop_app("vacuuming", "vacuumed", views)
+
+    def age() -> str | None:
+        function = boto3.client("lambda").get_function_configuration(FunctionName=app.stack)
+        return function["Environment"]["Variables"].get("ROWFOLD_VACUUM_OLDER_THAN")
+
+    def has_vacuumed() -> bool:
+        """A vacuum leaves this record once it has ended."""
+        items = boto3.resource("dynamodb").Table(f"{app.stack}-state").scan()["Items"]
+        return any((item["pk"], item["sk"]) == ("vacuum", "#") for item in items)
+
+    app.deploy("--yes", "--set", "AutoBackfill=false", "--set", "VacuumOlderThan=7 days")
+    assert (age(), sweep_and_job_resources(app)) == ("7 days", {"Sweep", "SweepPermission"})
+    sweep(app)
+    assert_eventually(has_vacuumed, True)
+
+    for bad in ("7", "0h", "30m", "1 month", "7 dyas"):
+        assert "VacuumOlderThan" in app.deploy("--set", f"VacuumOlderThan={bad}", status=1).stderr
+    assert age() == "7 days"
+
+    app.deploy("--set", "VacuumOlderThan=")
+    assert (age(), sweep_and_job_resources(app)) == (None, set())
+
+
 def test_the_template_deployed_by_hand_has_the_sweep(shop: App) -> None:
     create_table("by-hand", "PK", "SK")
     table = boto3.client("dynamodb").describe_table(TableName="by-hand")["Table"]

@@ -43,6 +43,7 @@ TUNED: Json = {
     "OtherSinkArns": [ARN.format("events", "event-bus/other")],
     "ParallelizationFactor": 4,
     "Timeout": 60,
+    "VacuumOlderThan": "7 days",
 }
 RESOURCES = """
 resource "aws_dynamodb_table" "owners" {
@@ -242,6 +243,7 @@ def test_a_plan_refuses_the_values_that_deploy_refuses(tmp_path: Path) -> None:
         ("just its file name", postgres("postgres://app@127.0.0.1/shop", root_certificate="roots.pem")),
         ("needs a subnet and a security group", {"vpc": {"subnet_ids": ["subnet-0a"], "security_group_ids": []}}),
         ("the ARN of that queue or bus", {"publish": {"sqs:orders": ARN.format("sqs", "another")}}),
+        *(("hours, days or weeks", {"vacuum_older_than": age}) for age in ("7", "0h", "30m", "1 month", "7 dyas")),
     ]
     modules, expected = {f"case-{n}": case for n, (_, case) in enumerate(cases)}, [text for text, _ in cases]
     low, high = modules.setdefault("low", {}), modules.setdefault("high", {})
@@ -261,6 +263,17 @@ def test_a_plan_refuses_the_values_that_deploy_refuses(tmp_path: Path) -> None:
     project = faulty(tmp_path)
     project.write(modules)
     assert_errors(project.errors("plan"), expected)
+
+
+def test_a_vacuum_brings_the_sweep(tmp_path: Path) -> None:
+    project = faulty(tmp_path)
+    project.write({"without": {}, "with": {"vacuum_older_than": "36h", "auto_backfill": False}})
+    tofu(tmp_path, "plan", "-out=plan")
+    planned = {one["address"] for one in json.loads(tofu(tmp_path, "show", "-json", "plan"))["resource_changes"]}
+    assert {address for address in planned if "aws_cloudwatch_event_rule" in address} == {
+        'module.with.aws_cloudwatch_event_rule.rule["sweep"]',
+        'module.without.aws_cloudwatch_event_rule.rule["backfill"]',
+    }
 
 
 def test_the_defaults_are_those_of_deploy_and_a_difference_would_show(applying: Future[Project]) -> None:

@@ -8,7 +8,7 @@ const WIDGETS: [string, string, string[], string[]][] = [
   ["Trouble", "Sum", ["Failed", "Parked"], ["Errors", "Throttles"]],
   ["Lag (ms)", "Maximum", ["Lag"], ["IteratorAge"]],
   ["Capacity units", "Sum", ["ReadUnits", "WriteUnits"], []],
-  ["Extra work", "Sum", ["Conflicts", "GapReads"], []],
+  ["Extra work", "Sum", ["Conflicts", "HotRowWaits", "GapReads"], []],
   ["Duration (ms)", "p99", [], ["Duration"]],
 ];
 

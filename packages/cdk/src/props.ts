@@ -228,6 +228,13 @@ export interface ViewsProps {
   readonly audit?: Audit;
 
   /**
+   * A daily vacuum removes the ledger entries of items deleted longer ago than this, in whole hours from 1.
+   * After the first vacuum, release 0.1 refuses the store.
+   * @default - no vacuum
+   */
+  readonly vacuumOlderThan?: Duration;
+
+  /**
    * Chooses among the functions that are installed with the program.
    * @default Architecture.X86_64
    */

@@ -22,6 +22,7 @@ export function settingsOf(props: ViewsProps) {
     backfillDelay: seconds("backfillDelay", props.backfillDelay ?? Duration.seconds(90), 0, 600),
     auditSchedule: props.auditSchedule,
     audit: props.audit ?? Audit.VERIFY,
+    vacuumOlderThan: props.vacuumOlderThan && age("vacuumOlderThan", props.vacuumOlderThan),
     alarmTopic: props.alarmTopic,
     iteratorAgeAlarm: props.iteratorAgeAlarm ?? Duration.minutes(5),
     jobsOverdueAlarm: props.jobsOverdueAlarm ?? Duration.minutes(15),
@@ -33,6 +34,11 @@ function whole(prop: string, value: number, least: number, most = Infinity, unit
     throw new Error(`${prop} takes a whole number${unit}, from ${least}${most < Infinity ? ` to ${most}` : ""}`);
   }
   return value;
+}
+
+/** As the function reads it, such as `36h`. */
+function age(prop: string, value: Duration): string {
+  return `${whole(prop, value.toHours({ integral: false }), 1, 99_999, " of hours")}h`;
 }
 
 function seconds(prop: string, value: Duration, least: number, most: number): Duration {

@@ -86,6 +86,7 @@ export class Views extends Construct {
         ROWFOLD_AUTO_BACKFILL: `${settings.autoBackfill}`,
         ROWFOLD_BACKFILL_SEGMENTS: `${settings.backfillSegments}`,
         ROWFOLD_BACKFILL_MAX_UNITS: `${settings.backfillMaxUnits}`,
+        ...(settings.vacuumOlderThan && { ROWFOLD_VACUUM_OLDER_THAN: settings.vacuumOlderThan }),
       },
     });
 
@@ -104,7 +105,7 @@ export class Views extends Construct {
       batchSize: 1,
     }).node.addDependency(start);
     const everyMinute = Schedule.rate(Duration.minutes(1));
-    if (hasJobs || app.leaves_pending_work) this.addRule("Sweep", everyMinute, "sweep");
+    if (hasJobs || app.leaves_pending_work || settings.vacuumOlderThan) this.addRule("Sweep", everyMinute, "sweep");
     if (settings.autoBackfill) this.addRule("BackfillRule", everyMinute, "backfill");
     if (settings.auditSchedule) this.addRule("AuditRule", settings.auditSchedule, settings.audit);
     const dashboard = addDashboard(this, functionName).ref;
