@@ -4,8 +4,8 @@
 //! their options and results.
 
 pub use crate::admin::{
-    Audit, Backfill, Backfilled, Cause, Drift, Finding, Forgotten, Held, HeldState, Redriven, Status, Vacuum,
-    Vacuumed,
+    Audit, AuditOptions, Backfill, Backfilled, Cause, Drift, Finding, Forgotten, Held, HeldState, Redriven,
+    Status, Vacuum, Vacuumed,
 };
 pub use crate::read::{Fill, Stretch};
 pub use crate::registry::State;

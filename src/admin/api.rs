@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::audit::{Audit, Auditor, Mode};
+use super::audit::{Audit, AuditOptions, Auditor, Mode};
 use super::backfill::{Backfill, Backfilled, Backfiller};
 use super::drop::Dropper;
 use super::forget::Eraser;
@@ -92,17 +92,28 @@ impl Engine {
         }
     }
 
-    /// Works out the right rows from the source, and compares. Nothing is written.
+    /// Works out the right rows from the source, and compares. No row's columns change, and nothing is written
+    /// at all unless rows must be [held](AuditOptions::hold).
     ///
     /// A change that is still on its way gets `settle` to arrive before it counts as drift.
     pub async fn verify(&self, name: &str, settle: Duration) -> Result<Audit> {
-        self.auditor().audit(name, Mode::Verify { settle }).await
+        self.verify_with(name, settle, &AuditOptions::default()).await
+    }
+
+    /// Like [`verify`](Self::verify), for only some rows or within limits.
+    pub async fn verify_with(&self, name: &str, settle: Duration, options: &AuditOptions) -> Result<Audit> {
+        self.auditor().audit(name, Mode::Verify { settle }, options).await
     }
 
     /// Corrects what [`verify`](Self::verify) would find. If every row could be checked and repaired, the
     /// projection is live again.
     pub async fn repair(&self, name: &str) -> Result<Audit> {
-        self.auditor().audit(name, Mode::Repair).await
+        self.repair_with(name, &AuditOptions::default()).await
+    }
+
+    /// Like [`repair`](Self::repair), for only some rows or within limits.
+    pub async fn repair_with(&self, name: &str, options: &AuditOptions) -> Result<Audit> {
+        self.auditor().audit(name, Mode::Repair, options).await
     }
 
     /// Refolds rows in place after a fold's code has changed: all, or those that one stream feeds.

@@ -30,7 +30,7 @@ mod target;
 mod vacuum;
 mod watermark;
 
-pub use audit::{Audit, Cause, Drift, Finding};
+pub use audit::{Audit, AuditOptions, Cause, Drift, Finding};
 #[cfg(feature = "cli")]
 pub(crate) use backfill::Export;
 pub use backfill::{Backfill, Backfilled};

@@ -125,7 +125,7 @@ pub(super) enum Command {
     },
     /// Fill projections from what their tables or journal already hold
     Backfill(Backfill),
-    /// Compare rows with their source, and write nothing
+    /// Compare rows with their source, and change none
     Verify(Verify),
     /// Mend what verify finds
     Repair {
@@ -493,6 +493,15 @@ pub(super) struct Verify {
     /// How long a change may be on its way before it counts as drift
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     pub settle: std::time::Duration,
+    /// Only the row or the partition whose key starts with this value; repeat it for each part of the key
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, requires = "name")]
+    pub key: Vec<String>,
+    /// Only the rows of a fold that this stream feeds
+    #[arg(long, value_name = "ID", requires = "name", conflicts_with = "key")]
+    pub stream: Option<String>,
+    /// For how long workers may be kept from rows that never stand still, or 0 for not at all
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    pub hold: std::time::Duration,
     /// Use at most this many read and write units a second
     #[arg(long, value_name = "N", value_parser = units)]
     pub max_units: Option<f64>,

@@ -5,8 +5,8 @@ use super::args::Verify;
 use super::check::replaces;
 use super::output::{counted, escape, progress, tell};
 use super::session::{Session, Tables, stream_of, warn_unless_live};
-use crate::history::{Audit, Cause, Drift, Finding};
-use crate::records::budget;
+use crate::history::{Audit, AuditOptions, Cause, Drift, Finding};
+use crate::inspect::resolve_key;
 use crate::registry::Role;
 use crate::{App, Engine, Item, Result, Value};
 
@@ -25,25 +25,36 @@ async fn open(session: &Session, app: App, name: Option<String>) -> Result<(Engi
     Ok((engine, names))
 }
 
-async fn watched(
-    engine: &Engine,
-    name: &str,
-    max_units: Option<f64>,
-    audit: impl Future<Output = Result<Audit>>,
-) -> Result<Audit> {
-    let _bar = progress(None).with_message(name.to_owned());
-    budget::within(&engine.records.store, max_units, Box::pin(audit)).await
+async fn options(session: &Session, engine: &Engine, args: &Verify) -> Result<AuditOptions> {
+    let mut options = AuditOptions { hold: args.hold, max_units: args.max_units, ..AuditOptions::default() };
+    let Some(name) = &args.name else { return Ok(options) };
+    options.stream = args.stream.as_ref().map(|stream| stream_of(engine, name, stream)).transpose()?;
+    if !args.key.is_empty() {
+        let shape = session.running(engine, name).await?.find(name).map(|stage| stage.outline.shape());
+        options.key = Some(resolve_key(engine.reader(), (name, shape.as_ref()), &args.key).await?.values);
+    }
+    Ok(options)
 }
 
-pub(super) async fn verify(
-    session: &Session,
-    app: App,
-    Verify { name, settle, max_units }: Verify,
-) -> Result<Exit> {
-    let ((engine, names), mut exit) = (open(session, app, name).await?, Exit::Done);
+async fn watched(name: &str, audit: impl Future<Output = Result<Audit>>) -> Result<Audit> {
+    let _bar = progress(None).with_message(name.to_owned());
+    Box::pin(audit).await
+}
+
+/// A key or a stream that was mistyped must not pass for a clean one.
+fn warn_if_missed(options: &AuditOptions, audit: &Audit) {
+    if options.is_partial() && audit.checked == 0 {
+        tell("warning", "no row has that key or stream, and the source calls for none");
+    }
+}
+
+pub(super) async fn verify(session: &Session, app: App, args: Verify) -> Result<Exit> {
+    let ((engine, names), mut exit) = (open(session, app, args.name.clone()).await?, Exit::Done);
+    let options = options(session, &engine, &args).await?;
     for name in &names {
-        let audit = watched(&engine, name, max_units, engine.verify(name, settle)).await?;
+        let audit = watched(name, engine.verify_with(name, args.settle, &options)).await?;
         print(session, &engine, name, &audit, false).await?;
+        warn_if_missed(&options, &audit);
         warn_unless_live(&engine, name).await?;
         exit = exit.max(Exit::failed_if(!audit.is_clean()));
     }
@@ -64,35 +75,27 @@ pub(super) async fn verify(
     Ok(exit)
 }
 
-pub(super) async fn repair(
-    session: &Session,
-    app: App,
-    Verify { name, max_units, .. }: Verify,
-) -> Result<Exit> {
-    let ((engine, names), mut exit) = (open(session, app, name).await?, Exit::Done);
+pub(super) async fn repair(session: &Session, app: App, args: Verify) -> Result<Exit> {
+    let ((engine, names), mut exit) = (open(session, app, args.name.clone()).await?, Exit::Done);
+    let options = options(session, &engine, &args).await?;
     session.announce_targets(&engine, |view| names.iter().any(|name| name == view));
     for name in &names {
-        let audit = watched(&engine, name, max_units, engine.repair(name)).await?;
+        let audit = watched(name, engine.repair_with(name, &options)).await?;
         print(session, &engine, name, &audit, true).await?;
+        warn_if_missed(&options, &audit);
         exit = exit.max(Exit::failed_if(audit.refused + audit.unchecked > 0));
     }
     // Removing a damaged ledger entry for one projection leaves the others of its table in need of repair.
     for name in engine.app.names() {
-        let is_asked = names.iter().any(|asked| asked == name);
+        let is_asked = names.iter().any(|asked| asked == name) && !options.is_partial();
         if is_asked
             && exit == Exit::Done
             && super::session::state_of(&engine, name)
                 .await?
                 .is_some_and(|(state, _)| state != Default::default())
         {
-            print(
-                session,
-                &engine,
-                name,
-                &watched(&engine, name, max_units, engine.repair(name)).await?,
-                true,
-            )
-            .await?;
+            print(session, &engine, name, &watched(name, engine.repair_with(name, &options)).await?, true)
+                .await?;
         }
         exit = exit.max(Exit::failed_if(!warn_unless_live(&engine, name).await? && is_asked));
     }
@@ -102,7 +105,7 @@ pub(super) async fn repair(
 pub(super) async fn rebuild(session: &Session, app: App, name: &str, stream: Option<String>) -> Result<Exit> {
     let (engine, _) = open(session, app, Some(name.into())).await?;
     let stream = stream.map(|stream| stream_of(&engine, name, &stream)).transpose()?;
-    let mut audit = watched(&engine, name, None, engine.rebuild(name, stream.as_ref())).await?;
+    let mut audit = watched(name, engine.rebuild(name, stream.as_ref())).await?;
     // That rows differ is the point of a rebuild, and no news.
     audit.findings.retain(|finding| matches!(finding.cause, Cause::Refused(_)));
     print(session, &engine, name, &audit, true).await?;
@@ -194,7 +197,9 @@ async fn print(
         }
     }
     unchecked_keys.iter().for_each(|key| {
-        out.line(escape(&format!("  unchecked {key} (it kept changing; try again when its traffic pauses)")))
+        out.line(escape(&format!(
+            "  unchecked {key} (it kept changing; raise --hold, or try again when its traffic pauses)"
+        )))
     });
     out.finish()
 }

@@ -1,11 +1,13 @@
 //! The loop behind every batch: plan, read, pack, commit, and go round again after a lost race.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 
 use super::committer::Committer;
 use super::contention::Ticket;
+use super::hold;
 use super::pack::{cluster, pack, remove_steps};
 use super::read_set::{Basis, ReadId, ReadSet};
 use super::work::{Draft, Observer, Obstacle, Progress, Step, Work};
@@ -18,6 +20,7 @@ const MAX_STALLS: u32 = 40;
 /// How many items are planned at once just after an obstacle. Planning all that are left after each one would
 /// cost the square of the batch.
 const PLANNED_AFTER_OBSTACLE: usize = 16;
+const BETWEEN_LOOKS_AT_A_HOLD: Duration = Duration::from_millis(250);
 
 impl Committer {
     /// Runs until all the work is settled, or the work asks to stop. After an error, or if this future is
@@ -137,7 +140,7 @@ impl<W: Work> Driver<'_, W> {
         self.guess_from_cache();
         self.queue_if_hot(steps).await;
         steps.iter().flat_map(|step| &step.reads).for_each(|id| self.reads.require(*id));
-        if self.read_wanted().await? == Remainder::Stale {
+        if self.read_wanted().await? == Remainder::Stale || self.waited_for_an_audit(steps).await {
             return Ok(());
         }
         let mut waiting: Vec<_> = (0..steps.len()).collect();
@@ -180,6 +183,21 @@ impl<W: Work> Driver<'_, W> {
             self.ticket = Some(Ticket::wait(&self.committer.records, hottest).await);
             rows().for_each(|row| self.reads.forget(row));
         }
+    }
+
+    /// Pauses if an audit holds one of the rows. Those are then read anew. Inside a caller's transaction nothing may
+    /// wait, since the audit may be waiting for that.
+    async fn waited_for_an_audit(&mut self, steps: &[Step<W::Task>]) -> bool {
+        let env = &self.committer.records.env;
+        let is_held =
+            |id: &ReadId| self.reads[*id].record().is_some_and(|row| hold::is_held(row, || env.now()));
+        let held = Vec::from_iter(steps.iter().flat_map(|step| &step.reads).copied().filter(is_held));
+        if held.is_empty() || env.is_in_transaction {
+            return false;
+        }
+        env.sleep(BETWEEN_LOOKS_AT_A_HOLD).await;
+        held.into_iter().for_each(|id| self.reads.forget(id));
+        true
     }
 
     /// The transaction for as many of a group's first steps as can be committed. `None` if the plan has to

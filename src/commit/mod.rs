@@ -15,6 +15,7 @@ mod cache;
 mod committer;
 mod contention;
 mod driver;
+pub(crate) mod hold;
 mod pack;
 mod pending;
 mod read_set;

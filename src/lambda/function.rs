@@ -6,7 +6,7 @@ use aws_lambda_events::streams::{DynamoDbBatchItemFailure, DynamoDbEventResponse
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::metrics::Metrics;
 use super::queue::Message;
@@ -27,6 +27,9 @@ pub struct Function {
     tasks: OnceCell<Tasks>,
     vacuum: Option<Vacuum>,
 }
+
+/// A sweep starts every minute, and two vacuums would take twice the capacity for the same pages.
+const LONGEST_VACUUM: std::time::Duration = std::time::Duration::from_secs(50);
 
 /// An event that is no batch of records.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -189,7 +192,7 @@ impl Function {
         let work = self.engine.sweep_jobs(sleep_until(deadline - left / 3));
 
         let pending = self.engine.pipeline().pending_work().sweep(Some(deadline - left / 3));
-        let vacuum = timeout_at(deadline - left / 3, self.vacuum());
+        let vacuum = timeout((left - left / 3).min(LONGEST_VACUUM), self.vacuum());
         let (worked, pending, _) =
             tokio::join!(timeout_at(deadline - left / 10, work), Box::pin(pending), vacuum);
         if let Err(error) = pending {

@@ -208,7 +208,7 @@ def test_a_vacuum_brings_the_sweep_and_runs_under_the_role_with_no_backfill(tmp_
     assert_eventually(has_vacuumed, True)
 
     for bad in ("7", "0h", "30m", "1 month", "7 dyas"):
-        assert "VacuumOlderThan" in app.deploy("--set", f"VacuumOlderThan={bad}", status=1).stderr
+        assert "VacuumOlderThan" in app.deploy("--set", f"VacuumOlderThan={bad}", status=2).stderr
     assert age() == "7 days"
 
     app.deploy("--set", "VacuumOlderThan=")

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests report by panicking")]
 
 mod backfills;
+mod busy_rows;
 mod capacity;
 mod commands;
 mod dice;
@@ -68,6 +69,7 @@ tests! {
     audits_of_sound_rows_harm_nothing: Audits,
     a_ledger_that_moves_misleads_no_repair: Swaps,
     damage_is_repaired_under_traffic: Damage,
+    audits_finish_although_every_row_keeps_changing: BusyRows,
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
     a_forgotten_stream_stays_forgotten: Forget,
     a_vacuumed_item_stays_gone: Vacuum,

@@ -81,12 +81,19 @@ impl Run {
         self.traffic(0).await;
         tokio::time::sleep(2 * AGE).await;
         calmly(&world, Engine::finish_pending_work).await;
-        calmly(&world, async |engine| engine.vacuum(&options).await).await;
+        // The first may only resume one that was killed.
+        for _ in 0..2 {
+            calmly(&world, async |engine| engine.vacuum(&options).await).await;
+        }
         other.repeat_some_records();
         self.traffic(0).await;
         self.expect_right_rows().await;
-        for id in self.entries().await.iter().filter_map(|name| name.strip_prefix("item#things#$")) {
-            assert!(world.state().truth.things.contains_key(&id.parse().unwrap()), "{id} has a tombstone");
+        for (address, entry) in world.store.disk.all(Space::State, "items:things").await {
+            let id = address.pk.strip_prefix("item#things#$").map(|id| id.parse().unwrap());
+            assert!(
+                id.is_none_or(|id| world.state().truth.things.contains_key(&id)),
+                "`{address}` is left: {entry:?}"
+            );
         }
     }
 

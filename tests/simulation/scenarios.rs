@@ -21,6 +21,7 @@ pub enum Scenario {
     Audits,
     Swaps,
     Damage,
+    BusyRows,
     Rebuild,
     Forget,
     Vacuum,
@@ -44,7 +45,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
     let parks = scenario == Scenario::Poison || (scenario == Scenario::Plain && seed.is_multiple_of(2));
     let has_effects = matches!(scenario, Scenario::Effects | Scenario::Removals);
     let has_side_state = matches!(scenario, Scenario::SideState | Scenario::LateWrites)
-        || (scenario == Scenario::Throttled && seed.is_multiple_of(2));
+        || (matches!(scenario, Scenario::Throttled | Scenario::BusyRows) && seed.is_multiple_of(2));
     let replaces = matches!(scenario, Scenario::Replace | Scenario::ReplaceAndRollBack);
     let removes_entries = matches!(scenario, Scenario::Vacuum | Scenario::ForgetItem);
     // Half the seeds of a replacement go to the views that are published.
@@ -115,6 +116,7 @@ fn start(scenario: Scenario, run: &mut Run) -> LocalBoxFuture<'_, ()> {
         Scenario::Audits => Box::pin(run.audits()),
         Scenario::Swaps => Box::pin(run.swaps()),
         Scenario::Damage => Box::pin(run.damage()),
+        Scenario::BusyRows => Box::pin(run.busy_rows()),
         Scenario::Rebuild => Box::pin(run.rebuild()),
         Scenario::Forget => Box::pin(run.forget()),
         Scenario::Vacuum => Box::pin(run.vacuum()),

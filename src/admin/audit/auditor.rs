@@ -1,10 +1,14 @@
 //! Runs an audit's rounds, and raises or clears the health flags by its result.
 
+use tokio::time::Instant;
+
 use super::damaged_entries::EntryCleaner;
 use super::derived::DerivedAudit;
 use super::finding::Audit;
 use super::folds::FoldAudit;
+use super::options::AuditOptions;
 use super::round::{Round, Suspects};
+use super::stamps::Stamper;
 use super::subject::{Mode, Subject};
 use super::views::ViewAudit;
 use crate::admin::refold::{Refolder, Rewritten};
@@ -13,13 +17,16 @@ use crate::admin::watermark::Watermarks;
 use crate::app::Target;
 use crate::dead_letter::DeadLetters;
 use crate::outbox::{Dispatcher, Outbox};
-use crate::records::{Records, Upstream};
+use crate::records::{Records, Upstream, budget};
 use crate::registry::{Flag, Registry, SeenFlag};
 use crate::spool::Spool;
 use crate::stage::{DerivedItems, Pipeline, Registrar, Router, ViewRows};
-use crate::{Error, Result, StreamId};
+use crate::time::Timestamp;
+use crate::{Error, ErrorKind, Result, StreamId};
 
 const ROUNDS: usize = 6;
+/// A damaged row takes one to look so, one after a barrier, and for extra items or side state one more each.
+const HELD_ROUNDS: usize = 4;
 const NOT_MENDED: &str = "a repair could not mend it, so first remove the cause that `verify` names";
 
 #[derive(Clone, Copy)]
@@ -36,20 +43,32 @@ pub(in crate::admin) struct Auditor<'a> {
     pub watermarks: Watermarks<'a>,
 }
 
+/// The audit of one fold or one stage.
+struct Job<'a, S> {
+    subject: &'a S,
+    name: &'a str,
+    mode: Mode,
+    options: &'a AuditOptions,
+}
+
 impl<'a> Auditor<'a> {
     pub async fn rebuild(self, name: &str, stream: Option<&StreamId>) -> Result<Audit> {
         let (app, target) = (&self.router.app, self.router.app.target(name)?);
         // The new code may have other columns.
         self.registrar.expose_again(name).await?;
         match (target, stream) {
-            (Target::View(_), None) => self.audit(name, Mode::Repair).await,
-            (Target::View(_), Some(_)) => {
-                Err(Error::misuse(format_args!("`{name}` is a view, and has no streams")))
-            }
+            (Target::View(_), None) => self.audit(name, Mode::Repair, &AuditOptions::default()).await,
             (Target::Fold(fold), Some(stream)) if app.folds[fold].keyed_by_stream => {
                 self.rebuild_own_row(fold, stream).await
             }
-            (Target::Fold(_), _) => self.audit(name, Mode::Rebuild { stream }).await,
+            _ => {
+                self.audit(
+                    name,
+                    Mode::Rebuild,
+                    &AuditOptions { stream: stream.cloned(), ..Default::default() },
+                )
+                .await
+            }
         }
     }
 
@@ -63,9 +82,22 @@ impl<'a> Auditor<'a> {
         Ok(Audit { checked: 1, drifted: (rewritten == Rewritten::Changed).into(), ..Audit::default() })
     }
 
-    pub async fn audit(self, name: &str, mode: Mode<'_>) -> Result<Audit> {
+    pub async fn audit(self, name: &str, mode: Mode, options: &AuditOptions) -> Result<Audit> {
+        let max_units = options.max_units.map(budget::check).transpose()?;
+        budget::within(&self.records.store, max_units, Box::pin(self.audit_stages(name, mode, options))).await
+    }
+
+    async fn audit_stages(self, name: &str, mode: Mode, options: &AuditOptions) -> Result<Audit> {
         let mut audit = match resolve(self.router, self.registry, name).await? {
-            (Target::Fold(fold), generation) => Box::pin(self.audit_fold(fold, generation, mode)).await?,
+            (Target::Fold(_), _) if options.key.is_some() => {
+                return Err(Error::misuse(format_args!("`{name}` is a fold; pick its rows by their stream")));
+            }
+            (Target::View(_), _) if options.stream.is_some() => {
+                return Err(Error::misuse(format_args!("`{name}` is a view, and has no streams")));
+            }
+            (Target::Fold(fold), generation) => {
+                Box::pin(self.audit_fold(fold, generation, mode, options)).await?
+            }
             (Target::View(view), _) if self.registry.views()[view].is_shadow => {
                 return Err(Error::misuse(format_args!(
                     "`{name}` is being replaced, and can be audited once `rowfold backfill` has switched it"
@@ -76,8 +108,11 @@ impl<'a> Auditor<'a> {
                 for stage in self.router.graph.upstream(view) {
                     let (_, generation) =
                         resolve(self.router, self.registry, &self.router.app.views[stage].name).await?;
-                    audit
-                        .then(Box::pin(self.audit_stage(stage, generation.unwrap_or_default(), mode)).await?);
+                    let options = if stage == view { options } else { &options.whole() };
+                    audit.then(
+                        Box::pin(self.audit_stage(stage, generation.unwrap_or_default(), mode, options))
+                            .await?,
+                    );
                 }
                 audit
             }
@@ -90,16 +125,37 @@ impl<'a> Auditor<'a> {
         EntryCleaner { records: self.records, registry: self.registry, registrar: self.registrar }
     }
 
-    async fn audit_fold(self, index: usize, generation: Option<u64>, mode: Mode<'_>) -> Result<Audit> {
+    async fn audit_fold(
+        self,
+        index: usize,
+        generation: Option<u64>,
+        mode: Mode,
+        options: &AuditOptions,
+    ) -> Result<Audit> {
         let Self { records, upstream, refolder, pipeline, .. } = self;
         upstream.journal()?;
-        let fold = &self.router.app.folds[index];
-        let subject =
-            FoldAudit { records, upstream, refolder, pipeline, cleaner: self.cleaner(), index, fold, mode };
-        self.rounds(&subject, &fold.name, generation, mode).await
+        let (fold, picked) = (&self.router.app.folds[index], options.stream.as_ref());
+        let subject = FoldAudit {
+            records,
+            upstream,
+            refolder,
+            pipeline,
+            cleaner: self.cleaner(),
+            index,
+            fold,
+            mode,
+            picked,
+        };
+        self.rounds(&subject, &fold.name, generation, (mode, options)).await
     }
 
-    async fn audit_stage(self, index: usize, generation: u64, mode: Mode<'_>) -> Result<Audit> {
+    async fn audit_stage(
+        self,
+        index: usize,
+        generation: u64,
+        mode: Mode,
+        options: &AuditOptions,
+    ) -> Result<Audit> {
         let Self { router, records, upstream, registry, pipeline, .. } = self;
         let horizon = registry.current_horizon(index).await?;
         let (rows, states) =
@@ -115,12 +171,17 @@ impl<'a> Auditor<'a> {
         }
         let audit = if rows.view.is_derived() {
             let items = DerivedItems { router, records, states: &states, view: index };
-            Box::pin(self.rounds(&DerivedAudit { items, pipeline, rows }, name, Some(generation), mode))
-                .await?
+            Box::pin(self.rounds(
+                &DerivedAudit { items, pipeline, rows },
+                name,
+                Some(generation),
+                (mode, options),
+            ))
+            .await?
         } else {
             let (cleaner, states) = (self.cleaner(), states.clone());
             let subject = ViewAudit { router, records, upstream, pipeline, cleaner, index, rows, states };
-            Box::pin(self.rounds(&subject, name, Some(generation), mode)).await?
+            Box::pin(self.rounds(&subject, name, Some(generation), (mode, options))).await?
         };
         if let Mode::Repair = mode {
             if router.graph.is_linked(index) {
@@ -128,7 +189,10 @@ impl<'a> Auditor<'a> {
                 self.outbox.flush(self.dispatcher, None).await;
             }
             registry.check_readers(&changed, &states).await?;
-            if rows.view.operator.derived_rows().is_some() && audit.refused + audit.unchecked == 0 {
+            if rows.view.operator.derived_rows().is_some()
+                && audit.refused + audit.unchecked == 0
+                && !options.is_partial()
+            {
                 DeadLetters(records).clear_derived_rows(&rows.view.name).await?;
             }
             self.watermarks.expire(index, generation).await?;
@@ -144,29 +208,20 @@ impl<'a> Auditor<'a> {
         subject: &impl Subject,
         name: &str,
         generation: Option<u64>,
-        mode: Mode<'_>,
+        (mode, options): (Mode, &AuditOptions),
     ) -> Result<Audit> {
-        let Self { router, records, registry, outbox, dispatcher, .. } = self;
-        let repaired_generation = generation.filter(|_| matches!(mode, Mode::Repair));
+        let (registry, job) = (self.registry, Job { subject, name, mode, options });
+        let repaired_generation =
+            generation.filter(|_| matches!(mode, Mode::Repair) && !options.is_partial());
         let (mut audit, mut suspects, mut flags) =
             (Audit::default(), None, self.flags(repaired_generation).await?);
         for number in 1..=ROUNDS {
-            let (next, to_stamp) = (Suspects::default(), Spool::default());
-            let round = Round {
-                router,
-                records,
-                registry,
-                outbox,
-                dispatcher,
-                subject,
-                name,
-                mode,
-                audit: &mut audit,
-                next,
-                to_stamp,
-                is_after_barrier: false,
-            };
-            let left = round.run(suspects.take()).await?;
+            let started = Instant::now();
+            let mut left = self.round(&job, &mut audit, false).run(suspects.take()).await?;
+            // Workers would wait in vain for a round that outlasts its hold.
+            if number == ROUNDS && left.has_rows() && started.elapsed() < options.hold {
+                left = Box::pin(self.held_rounds(&job, &mut audit, left)).await?;
+            }
             let flags_now = self.flags(repaired_generation).await?;
             if flags_now != flags && number < ROUNDS {
                 // A flag that was raised meanwhile, if only by this repair, voids what was checked before it.
@@ -192,6 +247,64 @@ impl<'a> Auditor<'a> {
             _ => {}
         }
         Ok(audit)
+    }
+
+    fn round<'r, S>(self, job: &Job<'r, S>, audit: &'r mut Audit, is_held: bool) -> Round<'r, S>
+    where
+        'a: 'r,
+    {
+        let (
+            Self { router, records, registry, outbox, dispatcher, .. },
+            Job { subject, name, mode, options },
+        ) = (self, job);
+        let (next, to_stamp) = Default::default();
+        Round {
+            router,
+            records,
+            registry,
+            outbox,
+            dispatcher,
+            subject: *subject,
+            name,
+            mode: *mode,
+            options,
+            audit,
+            next,
+            to_stamp,
+            is_after_barrier: false,
+            is_held,
+        }
+    }
+
+    /// Gives the suspects that are left. If this fails, the holds end by themselves.
+    async fn held_rounds(
+        self,
+        job: &Job<'_, impl Subject>,
+        audit: &mut Audit,
+        mut suspects: Suspects,
+    ) -> Result<Suspects> {
+        let (stamper, env, held) =
+            (Stamper { records: self.records, name: job.name }, &self.records.env, Spool::default());
+        let until = env.now().checked_add(job.options.hold).unwrap_or(Timestamp::MAX);
+        for _ in 0..HELD_ROUNDS {
+            if !suspects.has_rows() || env.now() >= until {
+                break;
+            }
+            // One read of a row with its own checkpoint is proof enough, and a stamp there would pass for damage.
+            if !job.subject.rows_hold_checkpoints() {
+                let rows = Spool::default();
+                suspects.each_row(|name| rows.push(name, &()).and(held.push(name, &())))?;
+                suspects.stamp = match stamper.stamp(rows, Some(until)).await {
+                    Err(error) if error.kind() == ErrorKind::Misuse => {
+                        tracing::warn!(%error, "the rows that keep changing cannot be held");
+                        return Ok(suspects);
+                    }
+                    stamp => Some(stamp?),
+                };
+            }
+            suspects = self.round(job, audit, true).run(Some(suspects)).await?;
+        }
+        stamper.release(held, until).await.map(|()| suspects)
     }
 
     /// The flags that a repair of this generation may clear.

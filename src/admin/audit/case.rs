@@ -29,7 +29,7 @@ pub(super) struct Case {
 #[derive(Default)]
 pub(super) struct InputSummary {
     /// Whether the ledger and the source disagree on any.
-    lags: bool,
+    pub lags: bool,
     signature: u64,
     refusal: Option<String>,
     pub has_picked: bool,

@@ -144,6 +144,11 @@ impl DerivedAudit<'_> {
         for (ordinal, bytes) in &mut wanted {
             self.rows.view.match_partial_row(bytes, stored.get(ordinal).map_or(&[], Vec::as_slice));
         }
+        if !is_damaged
+            && !evidence.takes_any(self.rows, stored.values().chain(wanted.values()).map(Vec::as_slice))
+        {
+            return Ok(());
+        }
         let mut signature = token;
         if is_damaged {
             evidence.entry_is_damaged(name, locator)?;
@@ -151,7 +156,7 @@ impl DerivedAudit<'_> {
             let mut bytes = Vec::from(name);
             wanted.values().for_each(|contribution| codec::put_bytes(&mut bytes, contribution));
             signature ^= stable_hash(&bytes);
-            evidence.source_lags(name, locator, signature, suspect.as_ref())?;
+            evidence.source_lags(name, locator, token, suspect.as_ref())?;
         }
         let view = self.rows.view;
         for ordinal in stored.keys().chain(wanted.keys()).collect::<BTreeSet<_>>() {

@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::{Audit, Cause, Finding};
 use crate::commit::PendingRecord;
+use crate::operator::Contribution;
 use crate::records::{Records, format};
 use crate::spool::{Packed, Spool};
 use crate::stage::{SideState, ViewRows};
 use crate::store::{Address, Record, Space, Token};
-use crate::{Error, Result, Text};
+use crate::value::decode_parts;
+use crate::{Error, Result, Text, Value};
 
 /// What is known of one row, in the order in which a round comes to know it.
 #[derive(Serialize, Deserialize)]
@@ -118,7 +120,7 @@ impl Locator {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Suspect {
     pub locator: Locator,
-    /// If its ledger was behind it: what stands for the two.
+    /// If its ledger was behind it: what stands for its entry.
     pub signature: Option<u64>,
 }
 
@@ -148,6 +150,8 @@ impl RowName {
 pub(super) struct Evidence {
     /// Whether this round looks at everything, and not only at the last one's suspects.
     pub is_full: bool,
+    /// What the keys of the rows to look at start with, unless all are.
+    key: Option<Vec<Value>>,
     pub rows: Spool<RowFact>,
     /// By the source's name.
     pub suspect_sources: Spool<Suspect>,
@@ -166,9 +170,32 @@ pub(super) struct AboutSources {
 
 impl Evidence {
     /// With no suspects from an earlier round, the round is a full one.
-    pub fn new(suspect_rows: Option<Spool<RowFact>>) -> Self {
+    pub fn new(suspect_rows: Option<Spool<RowFact>>, key: Option<Vec<Value>>) -> Self {
         let (is_full, rows) = (suspect_rows.is_none(), suspect_rows.unwrap_or_default());
-        Self { is_full, rows, suspect_sources: Spool::default(), about_sources: Mutex::default() }
+        Self { is_full, key, rows, suspect_sources: Spool::default(), about_sources: Mutex::default() }
+    }
+
+    /// The hidden row of a window's partition has a shorter key than the rows that it stands for.
+    fn takes(&self, row: &Address) -> bool {
+        self.key.as_ref().is_none_or(|key| {
+            let parts = decode_parts(&row.pk, &row.sk);
+            parts.starts_with(key) || (row.sk == "#" && key.starts_with(&parts))
+        })
+    }
+
+    /// Whether one of these contributions goes to a row that it looks at.
+    pub fn takes_any<'c>(
+        &self,
+        rows: ViewRows<'_>,
+        mut contributions: impl Iterator<Item = &'c [u8]>,
+    ) -> bool {
+        let row = |bytes| Contribution::parse(bytes).and_then(|parsed| parsed.row(&rows.view.name));
+        self.key.is_none()
+            || contributions.any(|bytes| row(bytes).is_ok_and(|row| self.takes(&rows.address(row))))
+    }
+
+    pub fn add(&self, row: &Address, fact: &RowFact) -> Result<()> {
+        if self.takes(row) { self.rows.push(&RowName::of(row).0, fact) } else { Ok(()) }
     }
 
     pub fn about_sources(&self) -> MutexGuard<'_, AboutSources> {
@@ -192,12 +219,9 @@ impl Evidence {
                 let (record, is_among_rows) = (SpooledRecord::from(&*stored), space == Space::Rows);
                 if let Some(parent) = SideState::parent_of(&stored) {
                     let (pk, sk) = (address.pk.clone(), address.sk.clone());
-                    self.rows.push(
-                        &RowName::of(&parent).0,
-                        &RowFact::SideState { is_among_rows, pk, sk, record },
-                    )?;
+                    self.add(&parent, &RowFact::SideState { is_among_rows, pk, sk, record })?;
                 } else if space == Space::of_stage(owner) {
-                    self.rows.push(&RowName::of(&address).0, &RowFact::Row(record))?;
+                    self.add(&address, &RowFact::Row(record))?;
                 }
             }
         }
@@ -219,7 +243,7 @@ impl Evidence {
             }
             let tasks = PendingRecord::list(records).await?.into_iter().flat_map(|record| record.tasks);
             for task in tasks.filter(|task| task.generation == rows.generation) {
-                self.rows.push(&RowName::of(&task.row).0, &RowFact::PendingTask)?;
+                self.add(&task.row, &RowFact::PendingTask)?;
             }
         }
         // It must be looked at even if it is missing and no item feeds it.
@@ -227,10 +251,11 @@ impl Evidence {
     }
 
     pub fn add_input(&self, row: &Address, input: Input) -> Result<()> {
-        self.rows.push(&RowName::of(row).0, &RowFact::Input(input))
+        self.add(row, &RowFact::Input(input))
     }
 
-    /// A source's ledger is behind it. That counts only if the last round, which left `before`, saw the same.
+    /// A source's ledger is behind it. That counts only if the last round, which left `before`, saw the same
+    /// `signature`, which stands for the entry. While the entry moves, the feed is only a little late.
     pub fn source_lags(
         &self,
         name: &str,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::barrier::Barrier;
 use super::damaged_entries::EntryCleaner;
-use super::evidence::{Evidence, Input, Locator, Payload, RowName, Suspect};
+use super::evidence::{Evidence, Input, Locator, Payload, RowFact, RowName, Suspect};
 use super::subject::{Expectation, FoundRow, Mode, Refused, Subject, refusal, refusals};
 use crate::admin::refold::{History, Refolder, Through, evolve, own_row};
 use crate::ledger::checkpoint;
@@ -27,7 +27,9 @@ pub(super) struct FoldAudit<'a> {
     pub cleaner: EntryCleaner<'a>,
     pub index: usize,
     pub fold: &'a FoldDef,
-    pub mode: Mode<'a>,
+    pub mode: Mode,
+    /// The one stream whose rows are to be looked at, unless all are.
+    pub picked: Option<&'a StreamId>,
 }
 
 /// One thing that a round learns of a stream, with the stream itself if that can be told.
@@ -133,12 +135,33 @@ impl FoldAudit<'_> {
         Ok(())
     }
 
+    /// For one stream that has a row to itself, nothing needs listing.
+    async fn gather_own_row(
+        &self,
+        stream: &StreamId,
+        facts: Spool<StreamFact>,
+        evidence: &Evidence,
+    ) -> Result<()> {
+        add_fact(&facts, stream, Fact::IsInJournal)?;
+        if let Some(address) = own_row(self.fold, stream)?
+            && let Some(row) = self.records.get_one(&address).await?
+        {
+            self.see_row(&address, &row, &facts)?;
+            evidence.add(&address, &RowFact::Row((&*row).into()))?;
+        }
+        let (history, mut facts) = (self.refolder.history(self.index).await?, facts.into_groups()?);
+        while let Some(name) = facts.next_group()? {
+            self.compare(&history, KnownStream::read(name, &mut facts)?, evidence).await?;
+        }
+        Ok(())
+    }
+
     /// Sets a stream beside its checkpoint, and gives its events to their rows.
     async fn compare(&self, history: &History<'_>, known: KnownStream, evidence: &Evidence) -> Result<()> {
         let name = &known.name;
         match self.mode {
             _ if !known.entry_is_damaged => {}
-            Mode::Rebuild { .. } => evidence.source_is_lost(
+            Mode::Rebuild => evidence.source_is_lost(
                 name,
                 Error::damaged(format_args!("`{name}` is damaged; run `rowfold repair` first")),
             ),
@@ -148,7 +171,7 @@ impl FoldAudit<'_> {
         let own_row = if self.fold.keyed_by_stream { history.own_row(stream)? } else { None };
         let blank = Input {
             owner: self.fold.keyed_by_stream.then(|| (name.clone(), known.locator(None))),
-            is_picked: matches!(self.mode, Mode::Rebuild { stream: Some(picked) } if picked == stream),
+            is_picked: self.picked == Some(stream),
             ..Input::default()
         };
         if let Some((row, version)) = &known.former_row {
@@ -206,7 +229,7 @@ impl FoldAudit<'_> {
         if let Some(version) = checkpoint {
             next = history.walk(stream, next, Through::Version(version), |event| add(event, true)).await?;
         }
-        if let Mode::Rebuild { .. } = self.mode {
+        if matches!(self.mode, Mode::Rebuild) || self.picked.is_some_and(|picked| picked != stream) {
             return Ok(());
         }
         let add_untaken = |event: &Event| {
@@ -248,6 +271,9 @@ impl Subject for FoldAudit<'_> {
             let id = if let Locator::Stream { id, .. } = &suspect.locator { Some(id.clone()) } else { None };
             StreamFact(id, Fact::Suspect(suspect))
         })?;
+        if let Some(stream) = self.picked.filter(|_| self.fold.keyed_by_stream) {
+            return self.gather_own_row(stream, facts, evidence).await;
+        }
         evidence
             .list(self.records, Space::Rows, &self.fold.name, |address, row| {
                 self.see_row(address, row, &facts).map(|()| true)

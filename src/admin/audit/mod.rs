@@ -9,6 +9,8 @@
 //! - A row that does not add up is only a **suspect**. Verify believes it once two rounds see the very same
 //!   thing. Repair **stamps** it, which only renews its token, and overwrites it in the next round if it
 //!   still has that token.
+//! - A row that workers keep writing never stands still. It gets last rounds in which it is **held**: stamped, with a
+//!   field that has workers wait. Those compare it with the ledger alone, which then falls behind the source.
 //! - A view of several stages is audited stage by stage. The source of a derived one is the rows that it reads.
 //! - A commit lands write by write. So a round acts on a row only after a **barrier**, which waits for the
 //!   commits that were under way.
@@ -21,11 +23,14 @@ mod derived;
 mod evidence;
 mod finding;
 mod folds;
+mod options;
 mod round;
+mod stamps;
 mod subject;
 mod view_row;
 mod views;
 
 pub(super) use auditor::Auditor;
 pub use finding::{Audit, Cause, Drift, Finding};
+pub use options::AuditOptions;
 pub(super) use subject::Mode;

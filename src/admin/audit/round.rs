@@ -1,34 +1,29 @@
 //! One round of an audit: gather the evidence, judge each row, and repair what may be repaired.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::case::Case;
 use super::evidence::{AboutSources, Evidence, Locator, RowFact, RowName, Suspect};
 use super::finding::{Audit, Cause, Finding};
+use super::options::AuditOptions;
+use super::stamps::{Stamper, chunk_size};
 use super::subject::{Mode, Refused, Subject};
 use crate::admin::target::resolve;
 use crate::app::Target;
 use crate::commit::Observer;
 use crate::outbox::{Dispatcher, Outbox};
-use crate::records::{LONGEST_COMMIT, Records, budget, check_limits, format};
+use crate::records::{LONGEST_COMMIT, Records, budget, check_limits};
 use crate::registry::{Flag, Registry};
 use crate::spool::{Groups, Spool};
 use crate::stage::Router;
 use crate::stage::ViewRows;
-use crate::store::{Address, Commit, Expect, Record, Token, Write};
-use crate::{Item, Result, Text};
+use crate::store::{Address, Commit, Expect, Token, Write};
+use crate::{Result, Text};
 
-/// How many rows or sources are dealt with at once.
-const CHUNK: usize = 200;
 /// An item may be made and deleted again while the first write of its entry has yet to land. Neither the
 /// ledger nor the table then names it, so no barrier can wait for it, and its row only seems to count one
 /// item too many. Such a row is given this long.
 const WAIT_FOR_UNKNOWN_ITEMS: Duration = LONGEST_COMMIT;
-
-fn chunk_size() -> usize {
-    CHUNK.min(budget::page_size())
-}
 
 /// What a round leaves for the next.
 #[derive(Default)]
@@ -40,12 +35,28 @@ pub(super) struct Suspects {
     needs_barrier: bool,
     needs_wait: bool,
     /// The token that a repair has stamped rows with.
-    stamp: Option<Token>,
+    pub stamp: Option<Token>,
 }
 
 impl Suspects {
     pub fn are_cleared(&self) -> bool {
         self.rows.is_empty() && !self.has_unconfirmed_lag
+    }
+
+    pub fn has_rows(&self) -> bool {
+        !self.rows.is_empty()
+    }
+
+    /// Shows `see` the name of each row.
+    pub fn each_row(&mut self, see: impl Fn(&str) -> Result<()>) -> Result<()> {
+        let mut rows = std::mem::take(&mut self.rows).into_groups()?;
+        while let Some(name) = rows.next_group()? {
+            see(&name)?;
+            while let Some(fact) = rows.next_item()? {
+                self.rows.push(&name, &fact)?;
+            }
+        }
+        Ok(())
     }
 
     /// After the last round.
@@ -66,12 +77,15 @@ pub(super) struct Round<'a, S> {
     pub dispatcher: &'a dyn Dispatcher,
     pub subject: &'a S,
     pub name: &'a str,
-    pub mode: Mode<'a>,
+    pub mode: Mode,
+    pub options: &'a AuditOptions,
     pub audit: &'a mut Audit,
     pub next: Suspects,
     pub to_stamp: Spool<()>,
     /// Whether every commit that had reached a row before the round began has ended.
     pub is_after_barrier: bool,
+    /// Whether its suspects are held. The feed then waits, so lag says nothing, and must not be repaired.
+    pub is_held: bool,
 }
 
 /// How a row stands to the stamp of the last round.
@@ -95,21 +109,28 @@ impl<S: Subject> Round<'_, S> {
         }
         let (rows, sources, stamp) =
             suspects.map_or_else(Default::default, |last| (Some(last.rows), last.sources, last.stamp));
-        let evidence = Evidence::new(rows);
+        let evidence = Evidence::new(rows, self.options.key.clone());
         self.subject.gather(sources, &evidence).await?;
-        let about_sources = std::mem::take(&mut *evidence.about_sources());
+        let mut about_sources = std::mem::take(&mut *evidence.about_sources());
+        if self.is_held {
+            (about_sources.audit.behind, about_sources.has_unconfirmed_lag) = (self.audit.behind, false);
+        } else {
+            self.next.sources = evidence.suspect_sources;
+        }
         self.take_in(about_sources)?;
         if evidence.is_full {
             self.audit.checked = 0;
         }
-        self.next.sources = evidence.suspect_sources;
         self.judge_rows(evidence.rows.into_groups()?, evidence.is_full, stamp).await?;
         if self.next.needs_wait {
             tokio::time::sleep(WAIT_FOR_UNKNOWN_ITEMS).await;
         }
         if !self.only_verifies() {
             self.repair_sources().await?;
-            self.next.stamp = Some(self.stamp_rows().await?);
+        }
+        if !self.only_verifies() && !self.is_held {
+            let stamper = Stamper { records: self.records, name: self.name };
+            self.next.stamp = Some(stamper.stamp(self.to_stamp, None).await?);
         }
         Ok(self.next)
     }
@@ -159,7 +180,7 @@ impl<S: Subject> Round<'_, S> {
                     looks_damaged || (self.is_after_barrier && !case.expectation.matches_ledger);
                 self.next.needs_wait |= !has_moved && self.must_wait_for(&case);
                 if self.only_verifies() {
-                    self.verify_row(&case, has_moved).await?;
+                    self.verify_row(&case, has_moved, stamped).await?;
                 } else {
                     self.repair_row(&case, has_moved, stamped).await?;
                 }
@@ -168,13 +189,16 @@ impl<S: Subject> Round<'_, S> {
     }
 
     fn next_cases(&mut self, facts: &mut Groups<RowFact>, is_full: bool) -> Result<Vec<Case>> {
-        let takes_only_picked = is_full && matches!(self.mode, Mode::Rebuild { stream: Some(_) });
+        let takes_only_picked = is_full && self.options.stream.is_some();
         let mut cases = Vec::new();
         while cases.len() < chunk_size()
             && let Some(name) = facts.next_group()?
         {
             let case = Case::read(RowName(name).address()?, facts, is_full, self.subject, &self.records.env)?;
-            cases.extend(case.filter(|case| case.inputs.has_picked || !takes_only_picked));
+            if let Some(mut case) = case.filter(|case| case.inputs.has_picked || !takes_only_picked) {
+                case.inputs.lags &= !self.is_held;
+                cases.push(case);
+            }
         }
         if is_full {
             self.audit.checked +=
@@ -243,13 +267,18 @@ impl<S: Subject> Round<'_, S> {
         case.inputs.owners.iter().try_for_each(push)
     }
 
-    async fn verify_row(&mut self, case: &Case, has_moved: bool) -> Result<()> {
+    async fn verify_row(&mut self, case: &Case, has_moved: bool, stamped: Stamped) -> Result<()> {
         let matches_ledger = case.expectation.matches_ledger && case.expectation.refusal.is_none();
         // A row that one source makes is seen whole. A sum may agree by chance with a ledger that moved.
         if matches_ledger && !case.lags() && (!has_moved || case.belongs_to_one_source()) {
             return Ok(());
         }
-        let stands = case.is_confirmed
+        // A hold's stamp shows that no input has changed, but pending work needs time.
+        let is_unchanged = match self.is_held {
+            true => matches!(stamped, Stamped::With(_)) && !case.expectation.has_pending_work,
+            false => case.is_confirmed,
+        };
+        let stands = is_unchanged
             && !has_moved
             && (case.expectation.matches_ledger
                 || (self.is_certain(case) && self.stands_as_listed(case).await?));
@@ -406,30 +435,6 @@ impl<S: Subject> Round<'_, S> {
             for Refused { source, reason } in self.subject.repair_sources(chunk).await? {
                 self.audit.add(Finding::of_entry(source, Cause::Refused(reason)));
             }
-        }
-    }
-
-    /// Renews the suspect rows' tokens, and changes nothing else. A missing row gets a record with no
-    /// columns.
-    async fn stamp_rows(&mut self) -> Result<Token> {
-        let (mut rows, stamp) = (std::mem::take(&mut self.to_stamp).into_groups()?, self.records.stamp());
-        let renew = |(address, row): (&Address, Option<Arc<Record>>)| {
-            let record = match &row {
-                Some(row) => Record { token: stamp.token, ..Record::clone(row) },
-                None => format::record(stamp, self.name.into(), Item::new(), []),
-            };
-            Write::put(address.clone(), Expect::unchanged(row.as_deref()), record)
-        };
-        loop {
-            budget::wait().await;
-            let names = rows.firsts(chunk_size())?.into_iter();
-            let addresses = names.map(|(name, ())| RowName(name).address()).collect::<Result<Vec<_>>>()?;
-            if addresses.is_empty() {
-                return Ok(stamp.token);
-            }
-            let writes = addresses.iter().zip(self.records.get(&addresses).await?).map(renew).collect();
-            // A row that has moved goes unstamped, and so is not overwritten in the next round.
-            self.records.commit_each(writes, stamp.token).await?;
         }
     }
 }

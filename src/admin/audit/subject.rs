@@ -7,18 +7,16 @@ use super::evidence::{Evidence, Input, Locator, Suspect};
 use crate::records::Stamp;
 use crate::spool::Spool;
 use crate::store::{Address, Record, Write};
-use crate::{Error, Item, Report, Result, StreamId, Text, Verdict};
+use crate::{Error, Item, Report, Result, Text, Verdict};
 
 #[derive(Clone, Copy)]
-pub(in crate::admin) enum Mode<'a> {
+pub(in crate::admin) enum Mode {
     Verify {
         settle: Duration,
     },
     Repair,
     /// Like repair, but it takes no event that the fold has not taken before.
-    Rebuild {
-        stream: Option<&'a StreamId>,
-    },
+    Rebuild,
 }
 
 pub(super) trait Subject: Sync {

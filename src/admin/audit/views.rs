@@ -198,6 +198,9 @@ impl ViewAudit<'_> {
             (&item.name, &item.entry.contribution[..], item.wanted(evidence.is_full).to_vec());
         self.rows.view.match_partial_row(&mut wanted, stored);
         let wanted = &wanted[..];
+        if !item.entry.is_damaged && !evidence.takes_any(self.rows, [stored, wanted].into_iter()) {
+            return Ok(());
+        }
         let lags = stored != wanted;
         let signature =
             item.entry.token ^ if lags { stable_hash(&[name.as_bytes(), wanted].concat()) } else { 0 };
@@ -209,7 +212,7 @@ impl ViewAudit<'_> {
             );
             evidence.source_is_lost(name, Error::damaged(message));
         } else if lags {
-            evidence.source_lags(name, item.locator(), signature, item.suspect.as_ref())?;
+            evidence.source_lags(name, item.locator(), item.entry.token, item.suspect.as_ref())?;
         }
 
         let view = self.rows.view;

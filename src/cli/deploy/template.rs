@@ -116,6 +116,12 @@ fn expectation(declared: &Value, value: &str) -> Option<String> {
         let allowed = Vec::from_iter(allowed.iter().map(text_of));
         return allowed.iter().all(|one| one != value).then(|| format!("one of {}", allowed.join(", ")));
     }
+    if let Some((pattern, form)) =
+        declared["AllowedPattern"].as_str().zip(declared["ConstraintDescription"].as_str())
+    {
+        let fits = regex::Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(value));
+        return (!fits).then(|| format!("a value that {form}"));
+    }
     let (least, most) = (declared["MinValue"].as_u64().unwrap_or(0), declared["MaxValue"].as_u64());
     let is_in_range =
         value.parse().is_ok_and(|number: u64| number >= least && most.is_none_or(|most| number <= most));

@@ -13,7 +13,7 @@ use crate::support::runtime::Function;
 use crate::support::{assert_has, balance, deposit, record};
 
 #[test]
-fn a_row_that_keeps_changing_is_reported_as_unchecked() {
+fn a_row_that_keeps_changing_and_may_not_be_held_is_reported_as_unchecked() {
     let dynamo = Dynamo::start();
     let project = init_views(GROUPS, &dynamo);
     dynamo.put("things", &thing(1, "calm", 1));
@@ -31,7 +31,8 @@ fn a_row_that_keeps_changing_is_reported_as_unchecked() {
         }
         request.forward()
     });
-    let report = project.on(&dynamo.through(address), &["things"]).ok("verify --settle 0 --json").json();
+    let report =
+        project.on(&dynamo.through(address), &["things"]).ok("verify --settle 0 --hold 0 --json").json();
     assert_eq!((&report["drifted"], &report["unchecked_keys"]), (&json!(0), &json!(["groups#busy"])));
 }
 
