@@ -12,7 +12,7 @@ use super::refold::Refolder;
 use super::status::{Status, status};
 use super::vacuum::{Vacuum, Vacuumed, Vacuumer};
 use super::watermark::Watermarks;
-use crate::records::budget;
+use crate::records::{budget, key_pace};
 use crate::time::Timestamp;
 use crate::{Engine, Item, Result, StreamId};
 
@@ -137,12 +137,9 @@ impl Engine {
         names: &[&str],
         options: &Backfill,
     ) -> Result<Vec<(String, Backfilled)>> {
-        budget::within(
-            &self.records.store,
-            options.max_units,
-            Box::pin(self.backfiller().run(names, options)),
-        )
-        .await
+        let run =
+            key_pace::shared_among(options.segment.total, Box::pin(self.backfiller().run(names, options)));
+        budget::within(&self.records.store, options.max_units, run).await
     }
 
     #[cfg(any(feature = "lambda", feature = "cli"))]

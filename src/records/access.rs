@@ -10,6 +10,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::attempts::Pause;
 use super::environment::{Environment, Stamp};
+use super::key_pace;
 use super::limits::check_limits;
 use super::pace::SMALL_COMMIT;
 use crate::store::{Address, Commit, Found, Limits, Record, Store, Token, Write};
@@ -75,6 +76,9 @@ impl Records {
         let (pace, at_once, mut retries) =
             (&self.env.pace, self.paced_limits().concurrency, self.env.retries());
         loop {
+            if self.limits().single_writes_are_cheaper {
+                key_pace::wait_for(writes).await;
+            }
             let error = match self.store.commit(writes).await {
                 Ok(outcome) => {
                     if retries.throttled_for().is_none() {

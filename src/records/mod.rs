@@ -12,6 +12,7 @@ mod attempts;
 pub(crate) mod budget;
 mod environment;
 pub(crate) mod format;
+pub(crate) mod key_pace;
 mod limits;
 mod pace;
 mod paging;

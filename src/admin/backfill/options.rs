@@ -12,7 +12,7 @@ const MOST_SEGMENTS: u32 = 100_000;
 #[derive(Clone)]
 #[must_use]
 pub struct Backfill {
-    pub(super) segment: Segment,
+    pub(in crate::admin) segment: Segment,
     pub(in crate::admin) max_units: Option<f64>,
     pub(super) accepts_loss: bool,
     #[cfg(feature = "cli")]

@@ -25,6 +25,8 @@ pub struct Throttled {
     /// What each bucket has used of its second's worth, and when.
     used: Mutex<HashMap<String, (f64, Instant)>>,
     pub write_units: Mutex<f64>,
+    /// How many requests it has refused.
+    pub throttles: Mutex<u64>,
 }
 
 impl Throttled {
@@ -33,8 +35,9 @@ impl Throttled {
     }
 
     pub fn with_round_trip(round_trip: Duration) -> Arc<Self> {
-        let (used, write_units) = Default::default();
-        Self { records: MemoryStore::new(), round_trip, rates: PLENTY.into(), used, write_units }.into()
+        let (used, write_units, throttles) = Default::default();
+        Self { records: MemoryStore::new(), round_trip, rates: PLENTY.into(), used, write_units, throttles }
+            .into()
     }
 
     /// Takes units from every one of these buckets, each with its rate, or from none.
@@ -47,6 +50,7 @@ impl Throttled {
             (used + units <= *rate).then(|| (name.clone(), (used + units, Instant::now())))
         };
         let taken: Option<Vec<_>> = wanted.iter().map(after).collect();
+        *self.throttles.lock().unwrap() += u64::from(taken.is_none());
         taken.map(|taken| buckets.extend(taken)).ok_or_else(|| Error::throttled("out of capacity"))
     }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rowfold::history::{Backfill, Backfilled};
+use rowfold::store::Segment;
 use rowfold::{App, Engine, Input, Item, Report};
 use serde_json::{Value as Json, json};
 use tokio::time::Instant;
@@ -191,6 +192,31 @@ async fn a_backfill_into_a_new_table_needs_no_limit() {
     // On the test's clock. The ranking's one partition takes 6,000 units.
     assert!(started.elapsed() < Duration::from_secs(10), "{:?}", started.elapsed());
     assert_eq!(engine.top("v", &[], 1).await.unwrap(), items(json!([{ "id": 2999, "at": 2999 }])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_key_takes_more_than_its_partition_can_during_a_backfill() {
+    let things = Arc::new(Things((0..3000).map(|id| reading(id, "a", id * 60_000)).collect()));
+    let leaderboard = "CREATE VIEW v AS SELECT id, at FROM things ORDER BY at DESC";
+    let extremes = "CREATE VIEW v AS SELECT min(at) AS low, max(at) AS high FROM things";
+    let join = "CREATE VIEW v AS SELECT a.id FROM things a JOIN things b ON a.g = b.g AND b.id = 1";
+    for (sql, total, rows) in
+        [(leaderboard, 1, 3000), (leaderboard, 4, 3000), (WINDOW, 1, 3000), (extremes, 1, 1), (join, 1, 3000)]
+    {
+        let store = Throttled::new();
+        *store.rates.lock().unwrap() = Rates { writes_to_one_partition: 1000.0, ..PLENTY };
+        let segment = async |index| {
+            let builder =
+                Engine::builder(App::new().sql(sql).unwrap(), store.clone()).sources(things.clone());
+            let engine = builder.start().await.unwrap();
+            let _ =
+                engine.backfill("v", &Backfill::default().segment(Segment { index, total })).await.unwrap();
+            engine
+        };
+        let engines = futures_util::future::join_all((0..total).map(segment)).await;
+        assert_eq!(engines[0].rows("v").await.unwrap().len(), rows, "{sql}");
+        assert_eq!(*store.throttles.lock().unwrap(), 0, "{sql}, in {total} segments");
+    }
 }
 
 #[tokio::test(start_paused = true)]
