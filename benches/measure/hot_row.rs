@@ -32,10 +32,7 @@ pub async fn run() {
         "slowest batch ms"
     );
     for edits in [false, true] {
-        for options in ["", "WITH (spread = 32)"]
-            .into_iter()
-            .filter(|options| only.as_ref().is_none_or(|only| only == options))
-        {
+        for options in ["", "WITH (spread = 32)"] {
             for workers in [1, 16] {
                 measure(Case { options, workers, edits }).await;
             }

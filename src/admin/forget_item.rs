@@ -134,9 +134,7 @@ impl<'a> ItemEraser<'a> {
             copied.push(self.copy_entry(table, keys).await?);
         }
         self.tell_workers(table).await?;
-        if !self.records.store.commits_appear_whole() {
-            tokio::time::sleep(LONGEST_COMMIT).await;
-        }
+        self.wait_for_commits_under_way().await;
         for (keys, mut removal) in items.values().zip(copied) {
             let mut attempts = self.records.env.attempts("an entry", Pause::Long);
             while self.records.send(&[removal]).await? != Commit::Done {
@@ -173,6 +171,12 @@ impl<'a> ItemEraser<'a> {
                 return Ok(Write::delete(address, Expect::unchanged(own)));
             }
             attempts.lost().await?;
+        }
+    }
+
+    async fn wait_for_commits_under_way(self) {
+        if !self.records.store.commits_appear_whole() {
+            tokio::time::sleep(LONGEST_COMMIT).await;
         }
     }
 
@@ -227,7 +231,10 @@ impl<'a> ItemEraser<'a> {
         DeadLetters(self.records).remove_all(is_about_them).await?;
         let quotes_a_key = |text: &str| items.values().any(|keys| is_quoted_in(keys, text));
         self.registry.erase_reasons(quotes_a_key).await?;
-        let progress = catalog.live().map(|(_, stage)| progress_partition(stage.generation));
+        let progress = catalog
+            .live()
+            .filter(|(_, stage)| stage.is_view())
+            .map(|(_, stage)| progress_partition(stage.generation));
         for partition in Vec::from_iter(progress.chain([listings::PARTITION.into()])) {
             let mut places = self.records.whole_partition(&partition).await?;
             places.retain(|(_, place)| {
@@ -236,7 +243,10 @@ impl<'a> ItemEraser<'a> {
                     .filter_map(|name| place.meta.get(name))
                     .any(|cursor| quotes_a_key(&cursor.to_string()))
             });
-            let removals = places.into_iter().map(|(address, _)| Write::set(address, None)).collect();
+            let removals = places
+                .into_iter()
+                .map(|(address, place)| Write::delete(address, Expect::Token(place.token)))
+                .collect();
             if !self.records.commit_each(removals, self.records.stamp().token).await?.is_empty() {
                 return Err(Error::new(ErrorKind::Contended, "a backfill is at one of the items; try again"));
             }
@@ -266,12 +276,17 @@ impl<'a> ItemEraser<'a> {
     }
 }
 
-/// Whether a message or a cursor may have the key: each of its values, as it is or as a part of an address.
+/// Whether a message or a cursor may have the key: each of its values whole, in quotes or as a part of an address.
 fn is_quoted_in(keys: &Item, text: &str) -> bool {
+    let ends_there = |form: &String| {
+        text.match_indices(form).any(|(at, _)| !text[at + form.len()..].starts_with(char::is_alphanumeric))
+    };
     keys.iter().all(|(_, value)| {
-        let plain = value.as_str().map_or_else(|| value.to_string(), String::from);
-        let part = crate::value::encode_parts("", [value]).unwrap_or_default();
-        text.contains(&plain) || text.contains(part.trim_start_matches('#'))
+        let (json, part) = (value.to_string(), crate::value::encode_parts("", [value]).unwrap_or_default());
+        let part = part.trim_start_matches('#');
+        [format!("\"{}", json.trim_matches('"')), format!("#{part}"), format!("/ {part}")]
+            .iter()
+            .any(ends_there)
     })
 }
 
@@ -290,4 +305,22 @@ fn is_in_json(keys: &Item, json: &str) -> bool {
             json.contains(&text)
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_key_is_not_found_in_other_text() {
+        let keys = Item::new().with("id", 1);
+        assert!(
+            ["`item#t#$1` is damaged", r#"{"id":{"N":"1"}}"#].iter().all(|text| is_quoted_in(&keys, text))
+        );
+        assert!(
+            !["`item#t#$12` is damaged", "release 0.1", r#"{"N":"10"}"#]
+                .iter()
+                .any(|text| is_quoted_in(&keys, text))
+        );
+    }
 }

@@ -24,7 +24,7 @@ pub(super) async fn vacuum(
     };
     let Vacuumed { entries, checkpoints, sequences, receipts, floor } = engine.vacuum(&options).await?;
     let counts = [
-        (options.entries, entries, "tombstone"),
+        (options.entries, entries, "ledger record"),
         (options.checkpoints, checkpoints, "checkpoint"),
         (options.sequences, sequences, "sequence"),
         (options.receipts, receipts, "receipt"),

@@ -11,7 +11,7 @@ use super::hold;
 use super::pack::{cluster, pack, remove_steps};
 use super::read_set::{Basis, ReadId, ReadSet};
 use super::work::{Draft, Observer, Obstacle, Progress, Step, Work};
-use crate::records::{Pause, SMALL_COMMIT, check_limits};
+use crate::records::{Pause, SMALL_COMMIT, check_limits, key_pace};
 use crate::store::{Action, Commit, Found, Limits, Token, Write};
 use crate::{Error, ErrorKind, Result};
 
@@ -46,9 +46,7 @@ impl Committer {
             ticket: None,
         };
         let result = driver.run().await;
-        if let Some(ticket) = driver.ticket.take() {
-            ticket.leave(&self.contention).await;
-        }
+        driver.leave_the_queue().await;
         result
     }
 }
@@ -138,6 +136,10 @@ impl<W: Work> Driver<'_, W> {
     /// Commits the steps of one plan, round by round, for as long as it stands.
     async fn take(&mut self, steps: &[Step<W::Task>]) -> Result<()> {
         self.guess_from_cache();
+        if let Some(end) = key_pace::debt_ends() {
+            self.leave_the_queue().await;
+            tokio::time::sleep_until(end).await;
+        }
         self.queue_if_hot(steps).await;
         steps.iter().flat_map(|step| &step.reads).for_each(|id| self.reads.require(*id));
         if self.read_wanted().await? == Remainder::Stale || self.waited_for_an_audit(steps).await {
@@ -164,6 +166,7 @@ impl<W: Work> Driver<'_, W> {
             );
             if self.commit_round(steps, transactions).await? == Remainder::Stale
                 || remainder == Remainder::Stale
+                || key_pace::debt_ends().is_some()
             {
                 break;
             }
@@ -182,6 +185,12 @@ impl<W: Work> Driver<'_, W> {
         {
             self.ticket = Some(Ticket::wait(&self.committer.records, hottest).await);
             rows().for_each(|row| self.reads.forget(row));
+        }
+    }
+
+    async fn leave_the_queue(&mut self) {
+        if let Some(ticket) = self.ticket.take() {
+            ticket.leave(&self.committer.contention).await;
         }
     }
 

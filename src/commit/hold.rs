@@ -24,7 +24,7 @@ pub(crate) fn hold(row: &mut Record, until: Timestamp) {
     }
 }
 
-/// Gives whether the row had this very hold.
-pub(crate) fn release(row: &mut Record, until: Timestamp) -> bool {
-    end_of_hold(row) == Some(until.as_millisecond()) && row.meta.remove(HELD_UNTIL).is_some()
+/// Gives whether the row had a hold.
+pub(crate) fn release(row: &mut Record) -> bool {
+    row.meta.remove(HELD_UNTIL).is_some()
 }

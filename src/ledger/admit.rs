@@ -39,6 +39,8 @@ pub(crate) struct Removal {
     pub needs_no_tombstone: bool,
     /// Whether the change may be from before its item was forgotten.
     pub is_forgotten: bool,
+    /// Whether it certainly is. The table lacked the item then, so a removal has followed it.
+    pub is_long_before_forget: bool,
     /// Whether there is no entry, other than a forgotten one.
     pub lacks_entry: bool,
     /// Such a change has an entry to itself, and no table can give it again.
@@ -117,17 +119,24 @@ pub(crate) fn admit(case: &Case, slot: SlotState) -> Decision {
     }
 }
 
-/// `None` if the usual rules hold.
+/// The decision on a change whose entry may have been removed. `None` leaves it to [`admit_from_feed`].
 fn admit_after_removal(case: &Case, slot: SlotState) -> Option<Decision> {
-    let Removal { is_below_floor, is_forgotten, lacks_entry, is_kept_expiry, .. } = case.removal;
-    match case.order {
-        _ if is_kept_expiry && is_forgotten => Some(Decision::Skip(Skip::Overtaken)),
-        _ if is_kept_expiry => (is_below_floor && lacks_entry).then_some(Decision::Refuse),
-        Order::Older => None,
-        Order::Same if is_forgotten && lacks_entry => Some(Decision::Skip(Skip::Duplicate)),
-        Order::Same if slot.is_current => None,
-        _ if (is_below_floor || is_forgotten) && case.can_reread => Some(Decision::Reread),
-        _ => is_below_floor.then_some(Decision::Refuse),
+    let Removal { is_below_floor, is_forgotten, is_long_before_forget, lacks_entry, is_kept_expiry, .. } =
+        case.removal;
+    // A vacuum takes only the kept expiries that give nothing, and applying one of those again does no harm.
+    if is_kept_expiry {
+        return is_forgotten.then_some(Decision::Skip(Skip::Overtaken));
+    }
+    if case.order == Order::Older || (case.order == Order::Same && slot.is_current) {
+        None
+    } else if case.order == Order::Same && is_forgotten && lacks_entry {
+        Some(Decision::Skip(Skip::Duplicate))
+    } else if (is_below_floor || is_forgotten) && case.can_reread {
+        Some(Decision::Reread)
+    } else if is_long_before_forget {
+        Some(Decision::Skip(Skip::Overtaken))
+    } else {
+        is_below_floor.then_some(Decision::Refuse)
     }
 }
 
@@ -226,10 +235,11 @@ mod tests {
             ("a repeat below the floor that the slot lacks", after(below, feed(Same)), ABSENT, Reread, Refuse),
             ("an older change below the floor", after(below, feed(Older)), CURRENT, OVERTAKEN, OVERTAKEN),
             ("an export from below the floor", after(vacuumed, first_snapshot), ABSENT, Reread, Apply),
-            ("a kept expiry below the floor", kept(vacuumed), ABSENT, Refuse, Refuse),
+            ("a kept expiry below the floor", kept(vacuumed), ABSENT, Apply, Apply),
             ("a kept expiry that was forgotten", kept(forgotten), ABSENT, OVERTAKEN, OVERTAKEN),
             ("a repeat of a forgotten item", after(forgotten, feed(Same)), ABSENT, DUPLICATE, DUPLICATE),
-            ("an unseen change of a forgotten item", after(forgotten, feed(Newer)), ABSENT, Reread, Apply),
+            ("a change that may use a forgotten key again", after(forgotten, feed(Newer)), ABSENT, Reread, Apply),
+            ("an unseen change from long before a forget", after(Removal { is_long_before_forget: true, ..forgotten }, feed(Newer)), ABSENT, Reread, OVERTAKEN),
             ("a reread that finds nothing, far below the floor", after(Removal { needs_no_tombstone: true, ..vacuumed }, reread(Some(ENTRY), true, Newer)), ABSENT, OVERTAKEN, OVERTAKEN),
             ("a newer change", feed(Newer), CURRENT, Apply, Apply),
             ("a newer change that alters nothing", feed(Newer), UNCHANGED, Apply, Apply),

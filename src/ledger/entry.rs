@@ -185,6 +185,12 @@ impl<'a> Entry<'a> {
             .is_some_and(|until| made.is_none_or(|made| made <= until.saturating_add(CLOCK_SKEW)))
     }
 
+    /// Whether a change was made before the item was last read from its table, even if the clocks differ.
+    pub fn was_read_well_after(&self, change: &Position) -> bool {
+        let read = self.untrusted_until.map(|until| until.cast_signed().saturating_mul(MICROSECONDS));
+        change.at().zip(read).is_some_and(|(made, read)| floor_above(made) < read)
+    }
+
     /// A repair has taken the item from its table. Changes that the table already had may still be on their
     /// way.
     pub fn distrust_after_repair(&mut self, stamp: Stamp) {

@@ -3,7 +3,7 @@
 //! A leaderboard's copies, a window's inputs and a join's many side each share one key. A backfill would write
 //! them as fast as it can, and the feed's own commits to that key would then be throttled too.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -14,6 +14,7 @@ use crate::value::Map;
 
 /// A partition takes 1,000 write units a second. With one full transaction on top of this, no second has more.
 const UNITS_A_SECOND: f64 = 800.0;
+const NO_REAL_WAIT: Duration = Duration::from_millis(20);
 /// Keys that are free again are forgotten once there are this many.
 const KEYS_BEFORE_PRUNING: usize = 4096;
 
@@ -25,15 +26,27 @@ struct KeyPace {
     per_second: f64,
     /// When each key's writes so far will have been paid for.
     free_at: RefCell<Map<(Space, Text), Instant>>,
+    /// The latest of those.
+    all_free_at: Cell<Instant>,
 }
 
 /// Runs one of this many workers that share each key's capacity.
 pub(crate) async fn shared_among<T>(workers: u32, work: impl Future<Output = T>) -> T {
     PACE.scope(
-        KeyPace { per_second: UNITS_A_SECOND / f64::from(workers.max(1)), free_at: RefCell::default() },
+        KeyPace {
+            per_second: UNITS_A_SECOND / f64::from(workers.max(1)),
+            free_at: RefCell::default(),
+            all_free_at: Instant::now().into(),
+        },
         work,
     )
     .await
+}
+
+/// When the task's next commit can be sure to go at once, unless that is about now. A commit that waits after its
+/// reads would lose every race for a row that the feed writes too. So whoever has such a row waits first.
+pub(crate) fn debt_ends() -> Option<Instant> {
+    PACE.try_with(|pace| pace.all_free_at.get()).ok().filter(|end| *end > Instant::now() + NO_REAL_WAIT)
 }
 
 /// Waits until all the keys of a commit are free, if the task is paced.
@@ -59,6 +72,7 @@ impl KeyPace {
             let units = size * writes.len().min(2);
             let free = free_at.entry(key(write)).or_insert(start);
             *free = start.max(*free) + Duration::from_secs_f64(units as f64 / self.per_second);
+            self.all_free_at.set(self.all_free_at.get().max(*free));
         }
         (start > now).then_some(start)
     }

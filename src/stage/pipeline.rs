@@ -24,7 +24,7 @@ use crate::registry::{Catalog, Flag, HOT_ROW, Registry, ViewState};
 use crate::value::OrderedMap;
 use crate::{Error, Result};
 
-const REVIVED: &str = "an item's entry was made just as a vacuum or a forget may have removed it";
+const REVIVED: &str = "an item's entry may have been made again after a vacuum or a forget removed it";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pipeline<'a> {
@@ -200,9 +200,12 @@ impl<'a> Pipeline<'a> {
             |item: &&BatchItem| self.upstream.tables.is_some() || !is_item_entry(&item.change.entry);
         let (revived, repeats) =
             (stage.revived_items(catalog).await?, stage.doubtful_repeats(catalog).await?);
+        let mut tables = revived.iter().chain(&repeats).map(|item| &self.router.tables[item.table].name);
+        if let Some(table) = tables.find(|table| catalog.floor(table).forgets > 0) {
+            tracing::warn!(table = &**table, "{REVIVED}; if it was forgotten, forget it again");
+        }
         for item in &revived {
             let table = &self.router.tables[item.table];
-            tracing::warn!(table = &*table.name, "{REVIVED}; if it was forgotten, forget it again");
             let states = table.views.iter().map(|view| stage.states[*view as usize]);
             for state in states.filter(|state| state.is_registered() && !can_correct(item)) {
                 self.registry.raise(state.generation, Flag::NeedsRepair, REVIVED).await?;

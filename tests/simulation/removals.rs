@@ -59,7 +59,7 @@ impl Run {
     /// keys are used again.
     pub async fn vacuum(&mut self) {
         let (world, other) = (self.world.clone(), self.bystander());
-        let (options, has_ttl) = (Vacuum::default().entries(AGE), world.state().has_ttl);
+        let options = Vacuum::default().entries(AGE);
         for first in [0, 3, 6] {
             let vacuum = async {
                 world.dice.pause(1000).await;
@@ -72,10 +72,7 @@ impl Run {
             let removals = (first..first + 5).filter_map(|id| other.remove(id, ChangeKind::Remove));
             removals.for_each(|removal| world.publish(removal));
             self.traffic(0).await;
-            // A kept expiry that first arrives below the floor is refused.
-            world.state().has_ttl = false;
             other.change_some_of(first + 3..first + 6, world.dice.below(6)).await;
-            world.state().has_ttl = has_ttl;
             tokio::time::sleep(2 * AGE).await;
         }
         self.traffic(0).await;

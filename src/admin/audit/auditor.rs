@@ -1,5 +1,7 @@
 //! Runs an audit's rounds, and raises or clears the health flags by its result.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::damaged_entries::EntryCleaner;
@@ -17,11 +19,10 @@ use crate::admin::watermark::Watermarks;
 use crate::app::Target;
 use crate::dead_letter::DeadLetters;
 use crate::outbox::{Dispatcher, Outbox};
-use crate::records::{Records, Upstream, budget};
+use crate::records::{LONGEST_COMMIT, Records, Upstream, budget};
 use crate::registry::{Flag, Registry, SeenFlag};
 use crate::spool::Spool;
 use crate::stage::{DerivedItems, Pipeline, Registrar, Router, ViewRows};
-use crate::time::Timestamp;
 use crate::{Error, ErrorKind, Result, StreamId};
 
 const ROUNDS: usize = 6;
@@ -220,7 +221,7 @@ impl<'a> Auditor<'a> {
             let mut left = self.round(&job, &mut audit, false).run(suspects.take()).await?;
             // Workers would wait in vain for a round that outlasts its hold.
             if number == ROUNDS && left.has_rows() && started.elapsed() < options.hold {
-                left = Box::pin(self.held_rounds(&job, &mut audit, left)).await?;
+                left = Box::pin(self.held_rounds(&job, &mut audit, left, started.elapsed())).await?;
             }
             let flags_now = self.flags(repaired_generation).await?;
             if flags_now != flags && number < ROUNDS {
@@ -276,35 +277,43 @@ impl<'a> Auditor<'a> {
         }
     }
 
-    /// Gives the suspects that are left. If this fails, the holds end by themselves.
+    /// Gives the suspects that are left. `usual` is how long a round has taken.
     async fn held_rounds(
         self,
         job: &Job<'_, impl Subject>,
         audit: &mut Audit,
         mut suspects: Suspects,
+        usual: Duration,
     ) -> Result<Suspects> {
-        let (stamper, env, held) =
-            (Stamper { records: self.records, name: job.name }, &self.records.env, Spool::default());
-        let until = env.now().checked_add(job.options.hold).unwrap_or(Timestamp::MAX);
-        for _ in 0..HELD_ROUNDS {
-            if !suspects.has_rows() || env.now() >= until {
-                break;
+        let (stamper, started, held) =
+            (Stamper { records: self.records, name: job.name }, Instant::now(), Spool::default());
+        let rounds = async {
+            for _ in 0..HELD_ROUNDS {
+                // If this audit dies, its holds last no longer than a round with a barrier might.
+                let lease =
+                    job.options.hold.saturating_sub(started.elapsed()).min(4 * usual + 3 * LONGEST_COMMIT);
+                if !suspects.has_rows() || lease.is_zero() {
+                    break;
+                }
+                // One read of a row with its own checkpoint is proof enough, and a stamp there would pass for damage.
+                if !job.subject.rows_hold_checkpoints() {
+                    let rows = Spool::default();
+                    suspects.each_row(|name| rows.push(name, &()).and(held.push(name, &())))?;
+                    suspects.stamp =
+                        match stamper.stamp(rows, self.records.env.now().checked_add(lease).ok()).await {
+                            Err(error) if error.kind() == ErrorKind::Misuse => {
+                                tracing::warn!(%error, "the rows that keep changing cannot be held");
+                                break;
+                            }
+                            tokens => Some(tokens?),
+                        };
+                }
+                suspects = self.round(job, audit, true).run(Some(suspects)).await?;
             }
-            // One read of a row with its own checkpoint is proof enough, and a stamp there would pass for damage.
-            if !job.subject.rows_hold_checkpoints() {
-                let rows = Spool::default();
-                suspects.each_row(|name| rows.push(name, &()).and(held.push(name, &())))?;
-                suspects.stamp = match stamper.stamp(rows, Some(until)).await {
-                    Err(error) if error.kind() == ErrorKind::Misuse => {
-                        tracing::warn!(%error, "the rows that keep changing cannot be held");
-                        return Ok(suspects);
-                    }
-                    stamp => Some(stamp?),
-                };
-            }
-            suspects = self.round(job, audit, true).run(Some(suspects)).await?;
-        }
-        stamper.release(held, until).await.map(|()| suspects)
+            Ok::<_, Error>(suspects)
+        };
+        let left = rounds.await;
+        stamper.release(held).await.and(left)
     }
 
     /// The flags that a repair of this generation may clear.

@@ -34,8 +34,8 @@ pub(super) struct Suspects {
     /// Whether a row looks damaged, so that the next round should start with a barrier.
     needs_barrier: bool,
     needs_wait: bool,
-    /// The token that a repair has stamped rows with.
-    pub stamp: Option<Token>,
+    /// The tokens that rows have been stamped with.
+    pub stamp: Option<Vec<Token>>,
 }
 
 impl Suspects {
@@ -156,7 +156,7 @@ impl<S: Subject> Round<'_, S> {
         &mut self,
         mut facts: Groups<RowFact>,
         is_full: bool,
-        stamp: Option<Token>,
+        stamp: Option<Vec<Token>>,
     ) -> Result<()> {
         loop {
             budget::wait().await;
@@ -167,12 +167,10 @@ impl<S: Subject> Round<'_, S> {
             let addresses: Vec<_> = cases.iter().map(|case| case.address.clone()).collect();
             for (case, now) in cases.into_iter().zip(self.records.get(&addresses).await?) {
                 let has_moved = Expect::unchanged(case.record.as_ref()) != Expect::unchanged(now.as_deref());
-                let stamped = match stamp {
-                    Some(stamp) if case.record.as_ref().is_some_and(|row| row.token == stamp) => {
-                        Stamped::With(stamp)
-                    }
-                    Some(_) => Stamped::Lost,
-                    None => Stamped::NotYet,
+                let stamped = match (&stamp, &case.record) {
+                    (Some(tokens), Some(row)) if tokens.contains(&row.token) => Stamped::With(row.token),
+                    (Some(_), _) => Stamped::Lost,
+                    (None, _) => Stamped::NotYet,
                 };
                 let looks_damaged =
                     (!case.expectation.matches_ledger || case.expectation.has_pending_work) && !has_moved;

@@ -32,41 +32,42 @@ impl Stamper<'_> {
         format::record(stamp, self.name.into(), Item::new(), [])
     }
 
-    /// Renews the rows' tokens, and holds them if a time is given. A row that has moved goes unstamped, and so is
-    /// not overwritten in the next round.
-    pub async fn stamp(self, rows: Spool<()>, held_until: Option<Timestamp>) -> Result<Token> {
-        let stamp = self.records.stamp();
-        let renew = |row: Option<&Record>| {
+    /// Renews the rows' tokens, and holds them if a time is given. Gives the tokens that it has used. A row that has
+    /// moved goes unstamped, and so is not overwritten in the next round.
+    pub async fn stamp(self, rows: Spool<()>, held_until: Option<Timestamp>) -> Result<Vec<Token>> {
+        let renew = |row: Option<&Record>, stamp: Stamp| {
             let mut record = row
                 .map_or_else(|| self.placeholder(stamp), |row| Record { token: stamp.token, ..row.clone() });
             held_until.into_iter().for_each(|until| hold::hold(&mut record, until));
             Some(Some(record))
         };
-        self.rewrite(rows, (stamp, if held_until.is_some() { TRIES_FOR_A_HOLD } else { 1 }), renew).await?;
-        Ok(stamp.token)
+        self.rewrite(rows, if held_until.is_some() { TRIES_FOR_A_HOLD } else { 1 }, renew).await
     }
 
-    pub async fn release(self, rows: Spool<()>, held_until: Timestamp) -> Result<()> {
-        let stamp = self.records.stamp();
-        let release = |row: Option<&Record>| {
+    pub async fn release(self, rows: Spool<()>) -> Result<()> {
+        let release = |row: Option<&Record>, stamp: Stamp| {
             let mut record = Record { token: stamp.token, ..row?.clone() };
-            hold::release(&mut record, held_until)
+            hold::release(&mut record)
                 .then(|| Some(record).filter(|record| *record != self.placeholder(stamp)))
         };
-        self.rewrite(rows, (stamp, TRIES_FOR_A_HOLD), release).await
+        self.rewrite(rows, TRIES_FOR_A_HOLD, release).await.map(drop)
     }
 
     /// `change` gives `None` to leave a row as it is, and `Some(None)` to delete it.
+    ///
+    /// Each try has a token of its own. One that seems lost may have landed, and with its token back on the row, a
+    /// worker that had read that would write over the changes since.
     async fn rewrite(
         self,
         rows: Spool<()>,
-        (stamp, tries): (Stamp, usize),
-        change: impl Fn(Option<&Record>) -> Option<Option<Record>>,
-    ) -> Result<()> {
-        let write = |(address, row): (Address, Option<Arc<Record>>)| {
+        tries: usize,
+        change: impl Fn(Option<&Record>, Stamp) -> Option<Option<Record>>,
+    ) -> Result<Vec<Token>> {
+        let stamps = Vec::from_iter((0..tries).map(|_| self.records.stamp()));
+        let write = |(address, row): (Address, Option<Arc<Record>>), stamp| {
             Some(Write {
                 expect: Expect::unchanged(row.as_deref()),
-                ..Write::set(address, change(row.as_deref())?)
+                ..Write::set(address, change(row.as_deref(), stamp)?)
             })
         };
         let mut rows = rows.into_groups()?;
@@ -76,15 +77,15 @@ impl Stamper<'_> {
             budget::wait().await;
             let mut left =
                 names.into_iter().map(|(name, ())| RowName(name).address()).collect::<Result<Vec<_>>>()?;
-            for _ in 0..tries {
+            for stamp in &stamps {
                 if left.is_empty() {
                     break;
                 }
                 let found = self.records.get(&left).await?;
-                let writes = left.into_iter().zip(found).filter_map(write).collect();
+                let writes = left.into_iter().zip(found).filter_map(|row| write(row, *stamp)).collect();
                 left = self.records.commit_each(writes, stamp.token).await?;
             }
         }
-        Ok(())
+        Ok(stamps.iter().map(|stamp| stamp.token).collect())
     }
 }

@@ -27,7 +27,7 @@ impl Vacuum {
         Self { entries: Some(age), ..self }
     }
 
-    /// Removes the checkpoints of folds' removed rows, once vacuums have seen them unchanged for this long, and
+    /// Removes the checkpoints of the removed rows of the app's folds, once vacuums have seen them unchanged for this long, and
     /// unless the engine's journal still has their streams. A repeat of a stream's first event then makes its row again.
     pub fn checkpoints(self, age: Duration) -> Self {
         Self { checkpoints: Some(age), ..self }

@@ -1,6 +1,6 @@
 //! One vacuum: the floors, and then a pass over each kind of record.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use indexmap::IndexSet;
@@ -14,7 +14,7 @@ use crate::records::{Listed, Records, Upstream, budget, format};
 use crate::registry::{Catalog, Floor, Registry};
 use crate::store::{Action, Expect, Record, Space, Write};
 use crate::value::codec::Reader;
-use crate::{Result, Text, time};
+use crate::{Error, Result, Text, time};
 
 /// The field that says when a vacuum first saw a record as it is, in epoch milliseconds. Any other write drops it.
 const IDLE_SINCE: &str = "idle";
@@ -53,6 +53,11 @@ fn removal((address, record): Listed) -> Write {
 impl Vacuumer<'_> {
     pub async fn run(self, options: &Vacuum) -> Result<Vacuumed> {
         options.check()?;
+        if options.checkpoints.is_some() && self.registry.app.folds.is_empty() {
+            return Err(Error::misuse(
+                "checkpoints belong to folds, and this program has none; use one that has them",
+            ));
+        }
         budget::within(&self.records.store, options.max_units, self.remove(options)).await
     }
 
@@ -144,18 +149,20 @@ impl Vacuumer<'_> {
         let mut passes = Vec::new();
         for (table, floor) in catalog.floors.iter().filter(|_| options.entries.is_some()) {
             let ItemLedger { owner, owner_of_forgotten, .. } = ItemLedger::of(table)?;
-            let owners = [owner].into_iter().chain((floor.forgets > 0).then_some(owner_of_forgotten));
+            // No table can say whether an expiry was forgotten, so only the forgotten entry keeps it out.
+            let keeps_expired = catalog
+                .projections
+                .values()
+                .any(|view| view.keeps_expired && view.table.as_ref() == Some(table));
+            let owners = [owner]
+                .into_iter()
+                .chain((floor.forgets > 0 && !keeps_expired).then_some(owner_of_forgotten));
             passes.extend(owners.map(|owner| (Space::State, owner, Kind::Entries(*floor))));
         }
         if let Some(age) = options.checkpoints {
-            // A fold that has only run in Lambda is not in the catalog.
-            let listed =
-                catalog.live().filter(|(_, entry)| !entry.is_view()).map(|(name, _)| Text::from(name));
-            let folds = BTreeSet::from_iter(
-                listed.chain(self.registry.app.folds.iter().map(|fold| fold.name.clone())),
-            );
+            let folds = self.registry.app.folds.iter();
             passes
-                .extend(folds.into_iter().map(|fold| (Space::Rows, fold, Kind::Checkpoints(self.ago(age)))));
+                .extend(folds.map(|fold| (Space::Rows, fold.name.clone(), Kind::Checkpoints(self.ago(age)))));
         }
         passes.extend(
             options

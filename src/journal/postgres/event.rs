@@ -31,7 +31,13 @@ pub(super) fn to_arrays(events: &[Event]) -> Vec<Argument> {
     fn each<T>(events: &[Event], value: impl Fn(&Event) -> T) -> Vec<T> {
         events.iter().map(value).collect()
     }
-    let ids = |id: fn(&Event) -> &Option<Text>| each(events, |event| id(event).as_deref().map(escape));
+    // `unnest` fills a short array up with NULLs, and most of these columns have nothing else.
+    fn optional<T>(events: &[Event], value: impl Fn(&Event) -> Option<T>) -> Vec<Option<T>> {
+        let mut values = each(events, value);
+        values.truncate(values.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
+        values
+    }
+    let ids = |id: fn(&Event) -> &Option<Text>| optional(events, |event| id(event).as_deref().map(escape));
     let exact = |event: &Event| {
         let is_plain = survives(&event.data)
             && event.meta.iter().all(|(name, value)| !name.contains('\0') && survives(value));
@@ -45,14 +51,14 @@ pub(super) fn to_arrays(events: &[Event]) -> Vec<Argument> {
         each(events, |event| escape(&event.event_type)),
         each(events, |event| i64::from(event.schema_version)),
         each(events, |event| json(&event.data)),
-        each(events, |event| (!event.meta.is_empty()).then(|| json(&event.meta.clone().into()))),
-        each(events, |event| event.at.map(to_microseconds)),
+        optional(events, |event| (!event.meta.is_empty()).then(|| json(&event.meta.clone().into()))),
+        optional(events, |event| event.at.map(to_microseconds)),
         ids(|event| &event.id),
         ids(|event| &event.command_id),
         ids(|event| &event.cause_id),
         ids(|event| &event.correlation_id),
         each(events, |event| event.is_erased),
-        each(events, exact),
+        optional(events, exact),
     ]
 }
 

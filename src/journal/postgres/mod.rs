@@ -41,10 +41,10 @@ const TABLES: &str = r#"
     INSERT INTO {s}.rowfold_journal SELECT 1, 0, system_identifier FROM pg_control_system()"#;
 
 /// Moves the streams' heads, in one order so that appends do not deadlock. With a count of 0 it only
-/// locks one.
+/// locks one. Without the `LIMIT` the planner expects a thousand times the rows, and compiles each append with its JIT.
 const MOVE_HEADS: &str = "
     WITH now AS MATERIALIZED (
-        SELECT pg_current_xact_id()::text::bigint + shift AS turn, {is_restored} AS is_restored FROM {s}.rowfold_journal
+        SELECT pg_current_xact_id()::text::bigint + shift AS turn, {is_restored} AS is_restored FROM {s}.rowfold_journal LIMIT 1
     )
     INSERT INTO {s}.rowfold_streams AS head
     SELECT stream, $3 + count, CASE count WHEN 0 THEN 0 ELSE now.turn END

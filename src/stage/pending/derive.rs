@@ -13,7 +13,7 @@ use super::parent::Parent;
 use crate::dead_letter::{DeadLetter, Kind};
 use crate::operator::{Derivation, Derived, DerivedRows, MEMBERS, MemberReader, Outdated, SideKey, Source};
 use crate::outbox::Outbox;
-use crate::records::{Pause, Stamp, check_limits, format};
+use crate::records::{Pause, Stamp, check_limits, format, key_pace};
 use crate::registry::Flag;
 use crate::stage::side_state::SideState;
 use crate::stage::view_rows::ViewRows;
@@ -63,6 +63,9 @@ pub(super) async fn derive(
             attempts = new_attempts();
         }
         attempts.lost().await?;
+        if let Some(end) = key_pace::debt_ends() {
+            tokio::time::sleep_until(end).await;
+        }
     }
 }
 

@@ -57,7 +57,10 @@ impl OpenItem {
         };
         let lacks_entry = reads[self.entry].record.is_none();
         let is_old = change.position.at().is_some_and(|time| is_well_below(*floor, time));
+        let stand_in =
+            self.stand_in(reads).map(|(address, record)| Entry::read(address, record)).transpose()?;
         Ok(Removal {
+            is_long_before_forget: stand_in.is_some_and(|entry| entry.was_read_well_after(&change.position)),
             is_below_floor: floor.covers(change.known_at),
             needs_no_tombstone: change.is_gone && lacks_entry && is_old,
             is_forgotten: self.forgotten().map_or(Ok(false), |entry| is_forgotten(change, entry))?,
@@ -131,7 +134,6 @@ impl ViewStage<'_> {
         let open = &self.items[item];
         if let Some(seen) = &open.floor
             && seen.entry_then == Expect::Absent
-            && !open.item.change.is_gone
         {
             self.created.push(Created { item, floor: seen.floor, was_forgotten: seen.forgotten.is_some() });
         }
@@ -151,6 +153,7 @@ impl ViewStage<'_> {
     /// Of the changes that were duplicates, those that a worker may have brought back, and not lived to correct.
     /// Release 0.1 fails at just that point, when it meets the first floor.
     pub async fn doubtful_repeats(&self, catalog: &Catalog) -> Result<Vec<&BatchItem>> {
+        // That worker may have known of no floor at all.
         let unknowing = |item: &usize| Created { item: *item, floor: Floor::default(), was_forgotten: false };
         self.removed_since(&Vec::from_iter(self.repeats.iter().map(unknowing)), catalog).await
     }

@@ -16,6 +16,9 @@ use crate::stage::view_rows::ViewRows;
 use crate::store::Token;
 use crate::{Error, Result};
 
+const BELOW_FLOOR: &str = "the change is no newer than the floor that `vacuum` has left, so it may have been applied \
+    before, and there is no table to reread; use `follow` or `repair`, or another store";
+
 /// Records that a step reads besides its entry and its rows, each with the slot that needs it.
 type Companions = Vec<(SlotId, ReadId)>;
 
@@ -120,7 +123,12 @@ impl ViewStage<'_> {
             if !reads.confirm(id) {
                 return Ok(());
             }
-            if case.origin == Origin::Feed && case.order == Order::Same && !case.removal.lacks_entry {
+            // A distrusted entry was made from the table, as by an earlier delivery's correction.
+            if case.origin == Origin::Feed
+                && case.order == Order::Same
+                && !case.is_distrusted
+                && !case.removal.lacks_entry
+            {
                 self.repeats.push(index);
             }
             if self.decide(index, case, &entry, progress) == Decision::Reread {
@@ -213,9 +221,12 @@ impl ViewStage<'_> {
                 Decision::Skip(Skip::Overtaken) => {
                     self.settle(index, |other| other == id, &Outcome::Overtaken, progress)
                 }
-                Decision::Refuse => {
-                    self.settle(index, |other| other == id, &Outcome::Failed(refusal(&case)), progress)
-                }
+                Decision::Refuse => self.settle(
+                    index,
+                    |other| other == id,
+                    &Outcome::Failed(Error::misuse(BELOW_FLOOR)),
+                    progress,
+                ),
                 decision => rest = decision,
             }
         }
@@ -321,17 +332,6 @@ impl ViewStage<'_> {
             }
         }
         Ok(())
-    }
-}
-
-fn refusal(case: &Case) -> Error {
-    const CAUSE: &str =
-        "is no newer than the floor that `vacuum` has left, so it may have been applied before";
-    match case.removal.is_kept_expiry {
-        true => Error::poison(format_args!("the expiry {CAUSE}")),
-        false => Error::misuse(format_args!(
-            "the change {CAUSE}, and there is no table to reread; use `follow` or `repair`, or another store"
-        )),
     }
 }
 

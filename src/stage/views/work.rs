@@ -96,6 +96,7 @@ impl Work for ViewStage<'_> {
     fn lost(&mut self) {
         self.refills.forget();
         self.avoid_shared_partial();
+        self.floors = None;
         // The race may have been for a forgotten entry, which is not in the read set.
         self.items.iter_mut().filter(|open| open.forgotten().is_some()).for_each(|open| open.floor = None);
     }

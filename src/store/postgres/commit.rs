@@ -1,4 +1,5 @@
-//! A commit of any size is one statement that locks and one that writes.
+//! A commit of any size takes a few statements: one that locks, and one for each kind of write. If all its records
+//! are there already, one statement does it all.
 
 use super::{PostgresStore, indexed_pk, keys};
 use crate::Result;
@@ -21,6 +22,24 @@ const REPLACE: &str = "UPDATE SET token = excluded.token, owner = excluded.owner
 
 const DELETE: &str = "
     DELETE FROM {s}.rowfold_records USING unnest($1, $2, $3) AS gone (r, p, s) WHERE (is_row, pk, sk) = (r, p, s)";
+
+/// Arguments 1 to 8 are the records, 9 has the tokens that they must have, and 10 what to do with each. It locks as
+/// [`LOCK`] does, and writes nothing unless every token is right.
+const SWAP: &str = "
+    WITH locked AS MATERIALIZED (
+        SELECT found.ctid AS place, new.*
+        FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) AS new (r, p, s, long_pk, token, owner, columns, meta, old, action),
+        LATERAL (SELECT ctid, token FROM {s}.rowfold_records WHERE (is_row, pk, sk) = (r, p, s) FOR UPDATE) AS found
+        WHERE found.token = new.old
+    ), ready AS MATERIALIZED (SELECT * FROM locked WHERE (SELECT count(*) FROM locked) = cardinality($9))";
+/// Naming the places in an array keeps the planner from reading the whole table, whatever the statistics say.
+const SWAP_PUTS: &str = ", put AS (
+        UPDATE {s}.rowfold_records AS old SET token = ready.token, owner = ready.owner, columns = ready.columns::jsonb, meta = ready.meta
+        FROM ready WHERE old.ctid = ANY (ARRAY(SELECT place FROM ready WHERE action = 'put')) AND old.ctid = ready.place RETURNING 1
+    )";
+const SWAP_DELETES: &str = ", gone AS (
+        DELETE FROM {s}.rowfold_records WHERE ctid = ANY (ARRAY(SELECT place FROM ready WHERE action = 'delete')) RETURNING 1
+    )";
 
 /// A write that puts nothing gets an empty record, which holds its place until it is deleted.
 fn records(writes: &[&Write]) -> Vec<Argument> {
@@ -62,9 +81,39 @@ enum Attempt {
     Partial,
 }
 
+/// The writes must be sorted, and `tokens` are those that they expect.
+async fn swap(session: &mut Session, writes: &[&Write], tokens: Vec<i64>) -> Result<Attempt> {
+    let name = |write: &&Write| match write.action {
+        Action::Put(_) => "put",
+        Action::Delete => "delete",
+        Action::Check => "check",
+    };
+    let actions = Vec::from_iter(writes.iter().map(name).map(String::from));
+    let (mut sql, mut done) =
+        (SWAP.to_owned(), "(SELECT count(*) FROM ready WHERE action = 'check')".to_owned());
+    for (action, part, result) in [("put", SWAP_PUTS, "put"), ("delete", SWAP_DELETES, "gone")] {
+        if actions.iter().any(|own| own == action) {
+            (sql, done) = (sql + part, format!("{done} + (SELECT count(*) FROM {result})"));
+        }
+    }
+    let all = records(writes).into_iter().chain(arguments![tokens, actions]).collect();
+    Ok(match field::<i64>(only(&session.query(&format!("{sql} SELECT {done}"), all).await?)?, 0)? as usize {
+        count if count == writes.len() => Attempt::Written,
+        0 => Attempt::Stale,
+        // An edit by hand keeps a record's token, and may have moved it since the statement began.
+        _ => Attempt::Partial,
+    })
+}
+
 async fn try_write(session: &mut Session, writes: &[Write]) -> Result<Attempt> {
     let mut sorted: Vec<_> = writes.iter().collect();
     sorted.sort_unstable_by_key(|write| &write.address);
+    let token = |write: &&Write| {
+        if let Expect::Token(Token(token)) = write.expect { Some(token.cast_signed()) } else { None }
+    };
+    if let Some(tokens) = sorted.iter().map(token).collect() {
+        return swap(session, &sorted, tokens).await;
+    }
     let (mut absent, conditional): (Vec<_>, Vec<_>) =
         sorted.into_iter().partition(|write| write.expect == Expect::Absent);
     let mut tokens = vec![None; conditional.len()];

@@ -31,6 +31,24 @@ async fn a_worker_that_brings_a_forgotten_item_back_takes_it_out_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_redelivery_takes_out_what_a_dead_worker_has_brought_back() {
+    let mut cast = Cast::new(COPIES);
+    let (insert, removal) = (cast.put([item()]), cast.delete(["ann"]));
+    cast.store.pause(is_entry);
+    let stalled = cast.start(insert.clone()).await;
+    cast.deliver([insert.clone(), removal].concat()).await;
+    forget(&cast).await;
+    cast.store.hold(is_entry);
+    cast.store.resume();
+    let_them_run().await;
+    stalled.abort();
+    cast.store.land().await;
+    assert_eq!(cast.column().await, ["5"]);
+    cast.deliver(insert).await;
+    assert_eq!(cast.column().await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_commit_that_is_on_its_way_fails_before_the_entry_is_forgotten() {
     let mut cast = Cast::new(COPIES);
     let (insert, removal) = (cast.put([item()]), cast.delete(["ann"]));

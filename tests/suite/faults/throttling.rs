@@ -220,6 +220,27 @@ async fn no_key_takes_more_than_its_partition_can_during_a_backfill() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_segment_is_not_starved_by_a_feed_that_writes_its_row() {
+    let (store, sql) =
+        (Throttled::new(), "CREATE VIEW v AS SELECT count(*) AS n, min(at) AS low FROM things");
+    let things = Arc::new(Things((0..20_000).map(|id| reading(id, "a", id)).collect()));
+    let filler =
+        Engine::builder(App::new().sql(sql).unwrap(), store.clone()).sources(things).start().await.unwrap();
+    let (worker, options) =
+        (engine(sql, &store).await, Backfill::default().segment(Segment { index: 0, total: 64 }));
+    let feed = async {
+        for id in 100_000.. {
+            worker.apply_batch(inserts([reading(id, "a", id)])).await.into_result().unwrap();
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+    };
+    tokio::select! {
+        ending = filler.backfill("v", &options) => assert_eq!(ending, Ok(Backfilled::Waiting(63))),
+        () = feed => {}
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_no_deadline_throttling_is_waited_out_for_as_long_as_was_asked() {
     let store = Throttled::new();
     let builder = Engine::builder(App::new().sql(COUNT).unwrap(), store.clone());

@@ -179,6 +179,15 @@ fn forget_names_the_jobs_and_records_that_it_must_not_remove() {
 }
 
 #[test]
+fn a_change_that_first_comes_after_the_forget_brings_nothing_back() {
+    let project = local("CREATE VIEW copy AS SELECT name FROM users", &table(), &history()[60..61]);
+    project.ok(&format!("forget --item {KEY} --yes"));
+    project.write("feed", lines(&history()[63..64]));
+    project.ok("replay feed");
+    assert_eq!(project.rows("copy"), []);
+}
+
+#[test]
 fn a_forgotten_key_can_be_used_again() {
     let project = local("CREATE VIEW copy AS SELECT x FROM users", &table(), &history()[60..]);
     project.ok(&format!("forget --item {KEY} --yes"));

@@ -1,6 +1,7 @@
 //! Checkpoints of removed rows, outbox sequences and receipts go only when asked, and only once they are old.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rowfold::history::{Vacuum, Vacuumed};
 use rowfold::journal::{Journal, MemoryJournal};
@@ -16,10 +17,15 @@ use crate::support::stores::on_every_store;
 use crate::support::words::{Words, said, sentences};
 use crate::support::{inputs, item, record};
 
-async fn vacuum_after(hours: i64, clock: &Clock, engine: &Engine) -> Vacuumed {
+async fn vacuum_after(
+    hours: i64,
+    clock: &Clock,
+    engine: &Engine,
+    kind: fn(Vacuum, Duration) -> Vacuum,
+) -> Vacuumed {
     clock.pass(hours * 3600);
     let age = 2 * HOUR;
-    engine.vacuum(&Vacuum::default().checkpoints(age).sequences(age).receipts(age)).await.unwrap()
+    engine.vacuum(&kind(Vacuum::default(), age)).await.unwrap()
 }
 
 #[tokio::test]
@@ -33,14 +39,18 @@ async fn a_removed_rows_checkpoint_goes_once_its_stream_has_on_dynamodb_and_othe
         let events =
             ["journalled", "gone", "revived"].into_iter().flat_map(story).chain([said("live", 1, "y")]);
         engine.apply_batch(events).await.into_result().unwrap();
-        assert_eq!(vacuum_after(9, &clock, &engine).await.checkpoints, 0, "it only dates them");
+        assert_eq!(
+            vacuum_after(9, &clock, &engine, Vacuum::checkpoints).await.checkpoints,
+            0,
+            "it only dates them"
+        );
         engine
             .apply_batch([said("revived", 3, "z"), said("revived", 4, "remove")])
             .await
             .into_result()
             .unwrap();
-        assert_eq!(vacuum_after(1, &clock, &engine).await.checkpoints, 0);
-        assert_eq!(vacuum_after(1, &clock, &engine).await.checkpoints, 1);
+        assert_eq!(vacuum_after(1, &clock, &engine, Vacuum::checkpoints).await.checkpoints, 0);
+        assert_eq!(vacuum_after(1, &clock, &engine, Vacuum::checkpoints).await.checkpoints, 1);
         let mut left = Vec::from_iter(
             store
                 .list(Space::Rows, "words", None)
@@ -66,7 +76,8 @@ async fn a_sequence_stays_while_its_row_or_its_jobs_do() {
         inputs(&[record("shelves", name, sequence, &item(json!({ "id": "a", "count": 5 })))])
     };
     let removed_in_time = async || {
-        vacuum_after(3, &clock, &worker).await.sequences + vacuum_after(3, &clock, &worker).await.sequences
+        vacuum_after(3, &clock, &worker, Vacuum::sequences).await.sequences
+            + vacuum_after(3, &clock, &worker, Vacuum::sequences).await.sequences
     };
     worker.apply_batch(change("INSERT", 1)).await.into_result().unwrap();
     assert_eq!(removed_in_time().await, 0);
@@ -85,7 +96,7 @@ async fn an_id_counts_as_new_once_its_receipt_has_gone() {
     let talker = Talker::with(|spec| spec.state_stored(Posted::KIND));
     let mut versions = Vec::new();
     for (hours, removed) in [(0, 0), (1, 0), (1, 2)] {
-        assert_eq!(vacuum_after(hours, &clock, &engine).await.receipts, removed);
+        assert_eq!(vacuum_after(hours, &clock, &engine, Vacuum::receipts).await.receipts, removed);
         engine.enqueue(mail(versions.len()).id("one").unwrap()).await.unwrap();
         versions.push(engine.execute(&talker, say("a", "x").id("one")).await.unwrap().version);
         engine.work_until_idle().await;

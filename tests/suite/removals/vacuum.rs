@@ -1,15 +1,17 @@
 //! A vacuum removes old tombstones, and a change that is as old is then reread or refused.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use rowfold::history::Vacuum;
-use rowfold::store::{Address, Space, Store};
+use rowfold::store::{Address, Limits, MemoryStore, Space, Store};
 use rowfold::{App, Engine, ErrorKind, Item};
 use serde_json::json;
 
 use super::setup::{made, thing};
 use crate::support::dynamo::Dynamo;
+use crate::support::probe::probe;
 use crate::support::program::{Project, eventually};
 use crate::support::projects::init_views;
 use crate::support::runtime::Function;
@@ -77,9 +79,35 @@ fn what_a_view_keeps_of_an_expiry_outlasts_a_vacuum() {
         Project::views("CREATE VIEW ever WITH (expired = 'keep') AS SELECT sum(x) AS x FROM things");
     project.write("feed", lines(&[made(48, expiry("things", 1, &thing("a", 5)))]));
     project.ok("replay feed");
-    assert_has(project.ok("vacuum --older-than 1d").stdout, "Removed 1 tombstone. Changes up to");
+    assert_has(project.ok("vacuum --older-than 1d").stdout, "Removed 1 ledger record. Changes up to");
     project.run("replay feed").exits(1);
     assert_eq!(project.rows("ever"), items(json!([{ "x": 5 }])));
+}
+
+#[tokio::test]
+async fn a_feed_that_lags_below_the_floor_loses_no_expiry_and_pays_once_for_a_redelivery() {
+    let (store, writes) = (Arc::new(MemoryStore::new()), Arc::new(AtomicUsize::new(0)));
+    let counted = writes.clone();
+    let store = probe(store, Limits::DYNAMODB, move |store, writes| {
+        counted.fetch_add(writes.len(), Relaxed);
+        async move { store.commit(&writes).await }
+    });
+    let app =
+        App::new().sql("CREATE VIEW ever WITH (expired = 'keep') AS SELECT sum(x) AS x FROM things").unwrap();
+    let engine =
+        Engine::builder(app, store).sources(Arc::new(Things(vec![thing("live", 1)]))).start().await.unwrap();
+    engine.vacuum(&Vacuum::default().entries(DAY)).await.unwrap();
+    let late = [
+        made(50, record("things", "INSERT", 1, &thing("live", 1))),
+        made(48, expiry("things", 2, &thing("a", 5))),
+    ];
+    engine.apply_batch(inputs(&late)).await.into_result().unwrap();
+    let before = writes.load(Relaxed);
+    engine.apply_batch(inputs(&late)).await.into_result().unwrap();
+    assert_eq!(
+        (engine.rows("ever").await.unwrap(), writes.load(Relaxed)),
+        (items(json!([{ "x": 6 }])), before)
+    );
 }
 
 #[test]
@@ -93,6 +121,7 @@ fn a_vacuum_with_no_age_or_a_wrong_one_changes_nothing() {
         ("--older-than 1mo", "an age is like"),
         ("--older-than=-1d", "an age is like"),
         ("--older-than 1d --receipts 1s", "an hour or more"),
+        ("--older-than 1d --checkpoints 1d", "this program has none"),
         ("--older-than 1d --max-units 0", "1 or more"),
     ] {
         assert_has(project.run(&format!("vacuum {flags}")).exits(2).stderr, cause);
