@@ -20,12 +20,13 @@ struct Transactions {
 }
 
 /// Workers that each take every nth reading, as shards do. Gives the write units for each reading.
-async fn units_for_one_partition(frame: &str, workers: u64) -> f64 {
+async fn units_for_one_partition(frame: &str, workers: u64, run: u64) -> f64 {
     const READINGS: u64 = 2400;
     let sql = format!("CREATE VIEW v AS SELECT id, sum(x) OVER ({frame}) AS y FROM t");
     let store = Throttled::new();
     let work = async |worker: u64| {
-        let engine = Engine::builder(App::new().sql(&sql).unwrap(), store.clone()).seed(worker);
+        let engine =
+            Engine::builder(App::new().sql(&sql).unwrap(), store.clone()).seed(run * workers + worker);
         let engine = engine.start().await.unwrap();
         let own = inserts(0..READINGS).into_iter().skip(worker as usize).step_by(workers as usize);
         for batch in Vec::from_iter(own).chunks(100) {
@@ -41,14 +42,19 @@ async fn units_for_one_partition(frame: &str, workers: u64) -> f64 {
     *store.write_units.lock().unwrap() / READINGS as f64
 }
 
-/// Cancelled transactions are billed, so without turns these take several times the units of one worker.
+/// Cancelled transactions are billed, so without turns these take several times the units of one worker. How often
+/// a row is rewritten depends on the order in which the workers come, so one run proves little.
 #[tokio::test(start_paused = true)]
 async fn eight_workers_on_one_window_partition_take_turns() {
+    const RUNS: u64 = 6;
     for frame in [
         "ORDER BY to_timestamp(id, 'seconds') RANGE INTERVAL '1 minute' PRECEDING",
         "ORDER BY id ROWS 60 PRECEDING",
     ] {
-        let (one, eight) = (units_for_one_partition(frame, 1).await, units_for_one_partition(frame, 8).await);
+        let (one, mut eight) = (units_for_one_partition(frame, 1, 0).await, 0.0);
+        for run in 0..RUNS {
+            eight += units_for_one_partition(frame, 8, run).await / RUNS as f64;
+        }
         assert!(eight < 1.8 * one, "{frame}: {eight} write units, against {one} with one worker");
     }
 }
