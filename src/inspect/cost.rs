@@ -116,7 +116,8 @@ fn of_rows(outline: &Outline, change: Change, is_read: bool) -> u64 {
             // The best values of each extreme are on the row itself, and take it past 1 KB.
             let larger_row =
                 (ROW_BYTES + count(AggregateFunction::is_extreme) * KEPT_BYTES) / WRITE_UNIT_BYTES;
-            (count(has_records) as u64 * moved(change) + larger_row as u64) * WRITE
+            ((count(has_records) - select.shared_extremes().len()) as u64 * moved(change) + larger_row as u64)
+                * WRITE
         }
         Rows::Percentiles => moved(change) * WRITE + derived_row,
         Rows::Windows(window) if window.layout == Layout::Rolling && change == Change::Delete => 2 * WRITE,

@@ -110,7 +110,7 @@ impl Tracer<'_> {
         let address = entry_address(name.clone());
         let record = self.running.records.get_one(&address).await?;
         let entry = record.as_deref().map(|record| Entry::read(&address, record)).transpose()?;
-        let stored = entry.as_ref().map(|entry| entry.contribution(stage.generation));
+        let stored = entry.as_ref().map(|entry| entry.contribution(stage.entry.generation));
         let Some(item) = item else { return self.take_entry(stage, stored, def.item_id(&name)).await };
         let made = entry.as_ref().and_then(|entry| entry.position.at());
         let mapped = def.map(keys, item, made, &mut bytes)?;
@@ -223,8 +223,8 @@ impl Tracer<'_> {
         if way.branch.and_then(|branch| branch.clock()).is_none() {
             return Ok(None);
         }
-        let stored = self.running.records.get_one(&StoredClock::address(stage.generation)).await?;
-        Ok(Some(Clock::row(StoredClock::read(stage.generation, stored.as_deref())?)))
+        let stored = self.running.records.get_one(&StoredClock::address(stage.entry.generation)).await?;
+        Ok(Some(Clock::row(StoredClock::read(stage.entry.generation, stored.as_deref())?)))
     }
 
     /// The first rows of a join's other side that have the same key as this row.
@@ -291,7 +291,7 @@ impl Tracer<'_> {
             self.leave_out(stage, way.why_not_derived(item));
         }
         for mut given in all {
-            let entry = id.entry_name(stage.generation, DerivedId::page_of(given.ordinal));
+            let entry = id.entry_name(stage.entry.generation, DerivedId::page_of(given.ordinal));
             let item_id = def.item_id(&entry).wrapping_add(given.ordinal.into());
             if def.spread.is_some()
                 && let address = entry_address(entry)

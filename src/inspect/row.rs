@@ -144,11 +144,12 @@ async fn contributions(
         && let Some(page) = listing.next().await?
     {
         for (address, record) in page {
-            if def.is_derived() && DerivedId::generation_of(&address) != Some(stage.generation) {
+            if def.is_derived() && DerivedId::generation_of(&address) != Some(stage.entry.generation) {
                 continue;
             }
             let entry = Entry::read(&address, &record)?;
-            let slots = entry.slots.iter().filter(|slot| def.is_derived() || slot.number == stage.generation);
+            let slots =
+                entry.slots.iter().filter(|slot| def.is_derived() || slot.number == stage.entry.generation);
             for slot in slots.filter(|slot| !slot.contribution.is_empty()) {
                 let contribution = def.parse(slot.contribution)?;
                 let Some((count, first)) = found.get_mut(&contribution.row(&def.name)?) else { continue };

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use crate::plan::{Outline, ViewDef, outlines};
 use crate::projection::{is_hidden, replaced_by};
 use crate::records::Records;
-use crate::registry::{Catalog, stored_sql};
+use crate::registry::{Catalog, Registered, stored_sql};
 use crate::stage::ViewRows;
 use crate::store::Record;
 use crate::value::RowKey;
@@ -21,7 +21,7 @@ pub(crate) struct Running {
 
 pub(crate) struct RunningStage {
     pub outline: Arc<Outline>,
-    pub(super) generation: u64,
+    pub(super) entry: Registered,
 }
 
 impl Running {
@@ -50,9 +50,8 @@ impl Running {
             catalog.find_live(&stage.name).is_some_and(|entry| entry.digest == stage.digest())
         });
         let running = |outline: Arc<Outline>| {
-            let (name, generation) =
-                (outline.stage.name.clone(), catalog.find_live(&outline.stage.name)?.generation);
-            Some((name, RunningStage { outline, generation }))
+            let entry = catalog.find_live(&outline.stage.name)?.clone();
+            Some((outline.stage.name.clone(), RunningStage { outline, entry }))
         };
         Ok(Self {
             records: records.clone(),
@@ -91,6 +90,6 @@ impl RunningStage {
     }
 
     pub(super) fn rows(&self) -> ViewRows<'_> {
-        ViewRows { view: self.def(), generation: self.generation, is_shadow: false }
+        ViewRows::in_place(self.def(), &self.entry)
     }
 }

@@ -31,7 +31,7 @@ impl Operator for Group {
     fn open<'a>(&'a self, key: &[Value], stored: Option<StoredRow<'_>>) -> Result<Box<dyn Accumulator + 'a>> {
         let state = stored.filter(|row| row.items > 0).map(|row| row.state.as_bytes().unwrap_or_default());
         let mut reader = state.map(Reader);
-        let states = self.aggregates.iter().map(|aggregate| aggregate.function.open(reader.as_mut()));
+        let states = self.aggregates.iter().map(|aggregate| aggregate.open(reader.as_mut()));
         let states = states.collect::<Result<_>>()?;
         Ok(Box::new(GroupRow { group: self, key: key.to_vec(), count: InputCount::of(stored), states }))
     }
@@ -76,12 +76,12 @@ impl Accumulator for GroupRow<'_> {
     }
 
     fn refill_sources(&self) -> Vec<RefillSource> {
-        (0..).zip(&self.states).filter_map(|(partition, state)| state.refill_source(partition)).collect()
+        (0..).zip(&self.states).flat_map(|(partition, state)| state.refill_sources(partition)).collect()
     }
 
-    fn refill(&mut self, partition: u32, members: Members<'_>) {
-        if let Some(state) = self.states.get_mut(partition as usize) {
-            state.refill(members);
+    fn refill(&mut self, source: RefillSource, members: Members<'_>) {
+        if let Some(state) = self.states.get_mut(source.partition as usize) {
+            state.refill(source.descending, members);
         }
     }
 
@@ -106,7 +106,11 @@ impl Accumulator for GroupRow<'_> {
         }
         let mut output = Output { side_state: flush.side_state, ..Output::default() };
         if stays {
-            let results: Option<Vec<_>> = self.states.iter().map(|state| state.result()).collect();
+            let result = |(index, aggregate): (usize, &Aggregate)| match aggregate.answered_by {
+                Some(opposite) => self.states[opposite].opposite_result(),
+                None => self.states[index].result(),
+            };
+            let results: Option<Vec<_>> = self.group.aggregates.iter().enumerate().map(result).collect();
             let results =
                 results.ok_or_else(|| Error::damaged("the row lacks the values that it should keep"))?;
             let columns = (self.group.select)(&self.key, &results)?;

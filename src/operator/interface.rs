@@ -54,14 +54,14 @@ pub(crate) trait Accumulator: Send {
     /// damaged.
     fn apply(&mut self, contribution: Weighted<'_>) -> Result<bool>;
 
-    /// The partitions whose first members belong on the row.
+    /// The partitions whose first members belong on the row. One that is read from both ends comes twice.
     fn refill_sources(&self) -> Vec<RefillSource> {
         Vec::new()
     }
 
     /// Shows it the first stored members of a partition, in order. It moves onto the row those that must be
     /// there.
-    fn refill(&mut self, _partition: u32, _members: Members<'_>) {}
+    fn refill(&mut self, _source: RefillSource, _members: Members<'_>) {}
 
     /// Moves all that is stored of a partition onto the row. Gives false if that is not what the row
     /// remembers.

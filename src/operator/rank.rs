@@ -73,8 +73,8 @@ impl Accumulator for RankedRow<'_> {
         self.inner.refill_sources()
     }
 
-    fn refill(&mut self, partition: u32, members: Members<'_>) {
-        self.inner.refill(partition, members);
+    fn refill(&mut self, source: RefillSource, members: Members<'_>) {
+        self.inner.refill(source, members);
     }
 
     fn take_all(&mut self, partition: u32, members: Vec<(Text, Item)>) -> bool {

@@ -33,5 +33,12 @@ pub(crate) struct RefillSource {
     pub has_run_out: bool,
 }
 
+impl RefillSource {
+    /// Whether both read the same end of one partition.
+    pub fn is(self, other: Self) -> bool {
+        (self.partition, self.descending) == (other.partition, other.descending)
+    }
+}
+
 /// Stored members with their keys, the best first.
 pub(crate) type Members<'a> = &'a mut dyn Iterator<Item = (&'a Text, &'a Item)>;

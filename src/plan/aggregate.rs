@@ -8,6 +8,7 @@ use super::expr::Expr;
 use super::function::Type;
 use super::scalar::Refusal;
 use crate::operator::{AggregateFunction, Frame, FrameUnit};
+use crate::value::Map;
 use crate::value::codec;
 use crate::{Number, Value};
 
@@ -69,6 +70,24 @@ impl AggregateCall {
     /// Whether two calls mean the same, however they were written.
     pub fn means_the_same(&self, other: &Self) -> bool {
         self.to_string() == other.to_string()
+    }
+
+    /// Pairs each minimum with a maximum of the same input, where there is one. Gives the places of each pair, the
+    /// earlier first. Stored rows are laid out by these pairs, so the rule must never change.
+    pub fn opposite_pairs(calls: &[Self]) -> Vec<(usize, usize)> {
+        let (mut unpaired, mut pairs) = (Map::default(), Vec::new());
+        for (index, call) in calls.iter().enumerate() {
+            let function = match call.function {
+                AggregateFunction::Min => AggregateFunction::Max,
+                AggregateFunction::Max => AggregateFunction::Min,
+                _ => continue,
+            };
+            match unpaired.remove(&Self { function, ..call.clone() }.to_string()) {
+                Some(opposite) => pairs.push((opposite, index)),
+                None => drop(unpaired.insert(call.to_string(), index)),
+            }
+        }
+        pairs
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &Expr> {

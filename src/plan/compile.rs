@@ -50,13 +50,16 @@ fn of_stage(LoweredStage { stage, branches }: LoweredStage) -> ViewDef {
     let (stage, branches) = (Arc::new(stage), Vec::from_iter(branches.into_iter().map(branch)));
     let permanent =
         if let Rows::Groups { permanent, .. } = &stage.select.rows { permanent.as_ref() } else { None };
+    let pairs = stage.select.shared_extremes();
+    let ranked = |pairs: &[_]| Ranked::over(operator(&stage, pairs), &stage.name, stage.ranking.clone());
     ViewDef {
         name: stage.name.clone(),
         table: stage.table.clone(),
         definition: definition(&stage, &branches),
         input: input(&stage),
         branches,
-        operator: Ranked::over(operator(&stage), &stage.name, stage.ranking.clone()),
+        operator: ranked(&pairs),
+        unshared_operator: (!pairs.is_empty()).then(|| ranked(&[])),
         permanent_key: permanent
             .map(|parts| Key { parts: parts.clone(), partition: Some(stage.partition_parts) }),
         spread: stage.select.spread(),
@@ -92,16 +95,20 @@ fn input(stage: &Arc<Stage>) -> ViewInput {
     }
 }
 
-fn operator(stage: &Arc<Stage>) -> Box<dyn Operator> {
+fn operator(stage: &Arc<Stage>, shared_extremes: &[(usize, usize)]) -> Box<dyn Operator> {
     let calls = stage.select.aggregates.iter();
     match &stage.select.rows {
         Rows::Items if stage.identity.is_some() => Box::new(Versions),
         Rows::Items => Box::new(Project),
         Rows::Groups { permanent, .. } => {
-            let aggregate =
-                |call: &AggregateCall| Aggregate { function: call.function, label: call.label.clone() };
+            let aggregate = |(index, call): (usize, &AggregateCall)| Aggregate {
+                function: call.function,
+                label: call.label.clone(),
+                answered_by: shared_extremes.iter().find(|pair| pair.1 == index).map(|pair| pair.0),
+                answers: shared_extremes.iter().any(|pair| pair.0 == index),
+            };
             Box::new(Group {
-                aggregates: calls.map(aggregate).collect(),
+                aggregates: calls.enumerate().map(aggregate).collect(),
                 select: select(stage.clone()),
                 permanent: permanent.clone(),
             })

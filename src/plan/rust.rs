@@ -122,6 +122,7 @@ fn stage<V: View>(view: Arc<V>) -> ViewDef {
         branches: Vec::new(),
         permanent_key: None,
         spread: None,
+        unshared_operator: None,
         operator: Ranked::over(Box::new(RustView(view.clone())), &name, ranking.clone()),
         schema: Schema {
             columns: columns.or(fields),

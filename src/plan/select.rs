@@ -49,6 +49,12 @@ pub(crate) struct WindowSpec {
 }
 
 impl Select {
+    /// The [pairs](AggregateCall::opposite_pairs) of a group's aggregates that share their side state.
+    pub fn shared_extremes(&self) -> Vec<(usize, usize)> {
+        let is_group = matches!(self.rows, Rows::Groups { .. });
+        AggregateCall::opposite_pairs(if is_group { &self.aggregates } else { &[] })
+    }
+
     pub fn of_items(key: Vec<Expr>, columns: Vec<(Text, Expr)>) -> Self {
         Self { rows: Rows::Items, key, aggregates: Vec::new(), columns, all_of: None }
     }

@@ -35,7 +35,10 @@ pub(crate) struct ViewDef {
     pub input: ViewInput,
     /// Where a derived stage gets its items. Empty for a stage that reads its table.
     pub branches: Vec<Branch>,
+    /// Stored rows are opened through [`ViewRows::operator`](crate::stage::ViewRows::operator).
     pub operator: Box<dyn Operator>,
+    /// If `operator` has a minimum and a maximum share their side state: one that keeps them apart, as release 0.1 did.
+    pub unshared_operator: Option<Box<dyn Operator>>,
     /// The row that exists even when no item feeds it, as SQL's `count(*)` does.
     pub permanent_key: Option<Key>,
     /// If its rows are partial ones: how many of them a group has at most.

@@ -7,7 +7,7 @@ use super::environment::Stamp;
 use crate::store::{Address, Record};
 use crate::{Error, Item, Result, Text, Value};
 
-/// The version of every stored format but that of a catalog with floors. docs/formats.md describes them.
+/// The version of every stored format but that of some catalogs. docs/formats.md describes them.
 pub(crate) const FORMAT: u64 = 1;
 
 /// Refuses a record of a newer release, and one that no release wrote.
@@ -49,18 +49,7 @@ pub(crate) fn encode(stamp: Stamp, owner: &str, fields: &impl Serialize) -> Resu
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(address: &Address, record: &Record) -> Result<T> {
-    decode_version(address, record, FORMAT)
-}
-
-/// For a kind of record that has a later version too.
-pub(crate) fn decode_version<T: DeserializeOwned>(
-    address: &Address,
-    record: &Record,
-    version: u64,
-) -> Result<T> {
-    if record.meta.count("format") != Some(version) {
-        check(address, record)?;
-    }
+    check(address, record)?;
     record.meta.parse().map_err(|error| Error::damaged(format_args!("`{address}` is damaged: {error}")))
 }
 

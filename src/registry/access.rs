@@ -50,6 +50,8 @@ pub(crate) struct ViewState {
     pub watermark: Option<i64>,
     /// Whether it is listed as a replacement, and keeps its rows in the shadow of those that readers see.
     pub is_shadow: bool,
+    /// See [`Registered::shares_extremes`].
+    pub shares_extremes: bool,
 }
 
 impl ViewState {
@@ -245,7 +247,8 @@ impl Registry {
             // back.
             let known = state.watermark.filter(|_| state.generation == generation);
             let watermark = catalog.projections.get(name).and_then(|entry| entry.watermark.max(known));
-            *state = ViewState { generation, watermark, is_shadow: view.name != name };
+            let shares_extremes = listed.is_some_and(|(_, entry)| entry.shares_extremes);
+            *state = ViewState { generation, watermark, is_shadow: view.name != name, shares_extremes };
         }
         views.clone()
     }

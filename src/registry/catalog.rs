@@ -13,9 +13,9 @@ use crate::projection::{Ranking, next_of, replaced_by, view_of};
 use crate::records::{Records, Stamp, format};
 use crate::store::{Address, Expect, Record, Write};
 
-/// The format of a catalog with floors, which release 0.1 refuses. It would leave them out when it writes the
-/// catalog, and take an old repeat of a removed item for an insert.
-const WITH_FLOORS: u64 = 2;
+/// The format of a catalog that release 0.1 must refuse. It would leave floors out when it writes the catalog, and
+/// take an old repeat of a removed item for an insert. And it would misread rows that share their extremes.
+const SECOND_FORMAT: u64 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Catalog {
@@ -57,6 +57,9 @@ pub(crate) struct Registered {
     /// A hash of its `CREATE VIEW` statement, once the store has [that](super::sql).
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub statement: String,
+    /// Whether its opposite extremes share their side state. That is settled when it is registered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_extremes: bool,
 }
 
 impl Registered {
@@ -76,11 +79,17 @@ impl Catalog {
 
     pub fn read(record: Option<Arc<Record>>) -> Result<Self> {
         let Some(record) = record else { return Ok(Self::default()) };
-        let version = if record.meta.get("floors").is_some() { WITH_FLOORS } else { format::FORMAT };
-        Ok(Self {
-            record: Some(record.clone()),
-            ..format::decode_version(&Self::address(), &record, version)?
-        })
+        let catalog = match record.meta.parse::<Self>() {
+            Ok(catalog) if record.meta.count("format") == Some(catalog.format()) => catalog,
+            _ => format::decode(&Self::address(), &record)?,
+        };
+        Ok(Self { record: Some(record), ..catalog })
+    }
+
+    /// The oldest format that can hold it, so that a rollback stays possible for as long as it is safe.
+    fn format(&self) -> u64 {
+        let shares_extremes = self.projections.values().any(|entry| entry.shares_extremes && !entry.is_swept);
+        if self.floors.is_empty() && !shares_extremes { format::FORMAT } else { SECOND_FORMAT }
     }
 
     pub fn floor(&self, table: &str) -> Floor {
@@ -171,9 +180,7 @@ impl Catalog {
     pub fn write(&self, stamp: Stamp) -> Result<Write> {
         let expect = Expect::unchanged(self.record.as_deref());
         let mut record = format::encode(stamp, "registry", self)?;
-        if !self.floors.is_empty() {
-            record.meta.insert("format", WITH_FLOORS);
-        }
+        record.meta.insert("format", self.format());
         Ok(Write::put(Self::address(), expect, record))
     }
 }

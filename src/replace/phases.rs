@@ -85,6 +85,7 @@ async fn add_stages(registry: &Registry, catalog: &mut Catalog) -> Result<bool> 
             keeps_expired: view.input.keeps_expired,
             watermark: old.and_then(|old| old.watermark).filter(|_| view.timing.is_some()),
             reads: view.stages_read(),
+            shares_extremes: view.unshared_operator.is_some(),
             ..Registered::default()
         };
         let (name, flag) = (next_of(&view.name), first_flag(entry.generation, stamp)?);

@@ -46,9 +46,9 @@ impl FirstMembers {
     pub fn offer_to(&self, row: &mut dyn Accumulator) {
         let mut members = self.members.iter().map(|(key, (_, member))| (key, member));
         if self.source.descending {
-            row.refill(self.source.partition, &mut members.rev());
+            row.refill(self.source, &mut members.rev());
         } else {
-            row.refill(self.source.partition, &mut members);
+            row.refill(self.source, &mut members);
         }
     }
 

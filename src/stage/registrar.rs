@@ -225,8 +225,10 @@ impl Registrar<'_> {
             is_probed,
             keeps_expired: view.is_some_and(|view| view.input.keeps_expired),
             reads: view.map(ViewDef::stages_read).unwrap_or_default(),
+            shares_extremes: view.is_some_and(|view| view.unshared_operator.is_some()),
             ..Registered::default()
         };
+        let rows = view.map(|view| ViewRows::in_place(view, &entry));
         let readers: Vec<_> = catalog.readers_of(name).map(|(_, reader)| reader.generation).collect();
         catalog.projections.insert(name.to_string(), entry);
         // A name that could not be read may be a typo, and must not be held against later commands.
@@ -248,8 +250,8 @@ impl Registrar<'_> {
                 stamp,
             )?);
         }
-        if let Some(view) = view {
-            writes.extend(self.permanent_row(ViewRows { view, generation, is_shadow: false }, stamp).await?);
+        if let Some(rows) = rows {
+            writes.extend(self.permanent_row(rows, stamp).await?);
         }
         self.records.commit(&writes, stamp.token).await
     }
@@ -258,7 +260,7 @@ impl Registrar<'_> {
     async fn permanent_row(self, rows: ViewRows<'_>, stamp: Stamp) -> Result<Vec<Write>> {
         let Some(address) = rows.permanent_row()? else { return Ok(Vec::new()) };
         let empty =
-            rows.view.operator.open(rows.view.permanent_key.as_ref().map_or(&[], |key| &key.parts), None)?;
+            rows.operator().open(rows.view.permanent_key.as_ref().map_or(&[], |key| &key.parts), None)?;
         let output = empty.finish(&Context::without_counters(&address.row_key(), None))?;
         let side_state = rows.side_state(&address);
         let mut writes =

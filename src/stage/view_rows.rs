@@ -1,11 +1,11 @@
 //! How a view's rows are stored.
 
 use super::side_state::SideState;
-use crate::operator::{Accumulator, RowState, StoredRow};
+use crate::operator::{Accumulator, Operator, RowState, StoredRow};
 use crate::plan::ViewDef;
 use crate::projection::next_of;
 use crate::records::{Stamp, format};
-use crate::registry::ViewState;
+use crate::registry::{Registered, ViewState};
 use crate::store::{Address, Record, Space};
 use crate::value::RowKey;
 use crate::{Error, ErrorKind, Item, Result, Text, Value};
@@ -18,11 +18,26 @@ pub(crate) struct ViewRows<'a> {
     pub view: &'a ViewDef,
     pub generation: u64,
     pub is_shadow: bool,
+    shares_extremes: bool,
 }
 
 impl<'a> ViewRows<'a> {
-    pub fn new(view: &'a ViewDef, ViewState { generation, is_shadow, .. }: ViewState) -> Self {
-        Self { view, generation, is_shadow }
+    pub fn new(
+        view: &'a ViewDef,
+        ViewState { generation, is_shadow, shares_extremes, .. }: ViewState,
+    ) -> Self {
+        Self { view, generation, is_shadow, shares_extremes }
+    }
+
+    /// For a stage that is no replacement.
+    pub fn in_place(view: &'a ViewDef, entry: &Registered) -> Self {
+        Self { view, generation: entry.generation, is_shadow: false, shares_extremes: entry.shares_extremes }
+    }
+
+    /// The operator that lays rows out as this generation does.
+    pub fn operator(self) -> &'a dyn Operator {
+        let unshared = self.view.unshared_operator.as_deref().filter(|_| !self.shares_extremes);
+        unshared.unwrap_or(&*self.view.operator)
     }
 
     /// What the catalog and dead letters call the stage, and its generation.
@@ -92,7 +107,7 @@ impl<'a> ViewRows<'a> {
         address: &Address,
         record: Option<&Record>,
     ) -> Result<Box<dyn Accumulator + 'a>> {
-        let opened = self.view.operator.open(key, self.read(address, record)?);
+        let opened = self.operator().open(key, self.read(address, record)?);
         opened.map_err(|error| Error::damaged(format_args!("`{address}`: {error}; run `rowfold repair`")))
     }
 

@@ -23,7 +23,8 @@ const LATE_SQL: &str = "
 /// Views that keep more than their rows. Long values overflow the room that a row has for its best.
 pub const WITH_SIDE_STATE: [&str; 4] = ["best", "board", "trail", "latest"];
 const SIDE_STATE_SQL: &str = "
-    CREATE VIEW best AS SELECT g, substr(min(concat(5000 + x * 100 + id, '{padding}')), 1, 4) AS x, count(DISTINCT x) AS n FROM things GROUP BY g;
+    CREATE VIEW best AS SELECT g, substr(min(concat(5000 + x * 100 + id, '{padding}')), 1, 4) AS x, count(DISTINCT x) AS n,
+        substr(max(concat(5000 + x * 100 + id, '{padding}')), 1, 4) AS y FROM things GROUP BY g;
     CREATE VIEW latest AS SELECT length(last({value}, id)) AS x, length(first({value}, 0 - id)) AS y,
         length(last({value}, id + 100)) AS z FROM things;
     CREATE VIEW board AS SELECT g, sum(x) AS x FROM things GROUP BY g ORDER BY x DESC;
@@ -315,9 +316,13 @@ impl Truth {
                 .collect(),
             "late_items" => things.map(|thing| json!(thing)).collect(),
             "best" => {
-                let least =
-                    |g| things.clone().filter(|it| it.g == g).map(|it| 5000 + it.x * 100 + it.id).min();
-                let row = |(g, xs): (&i64, &BTreeSet<i64>)| json!({ "g": g, "x": least(*g).map(|x| x.to_string()), "n": xs.len() });
+                let row = |(g, xs): (&i64, &BTreeSet<i64>)| {
+                    let values = things
+                        .clone()
+                        .filter(|it| it.g == *g)
+                        .map(|it| (5000 + it.x * 100 + it.id).to_string());
+                    json!({ "g": g, "x": values.clone().min(), "y": values.max(), "n": xs.len() })
+                };
                 let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
                 things.clone().for_each(|thing| groups.entry(thing.g).or_default().extend([thing.x]));
                 groups.iter().map(row).collect()

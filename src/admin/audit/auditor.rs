@@ -20,7 +20,7 @@ use crate::app::Target;
 use crate::dead_letter::DeadLetters;
 use crate::outbox::{Dispatcher, Outbox};
 use crate::records::{LONGEST_COMMIT, Records, Upstream, budget};
-use crate::registry::{Flag, Registry, SeenFlag};
+use crate::registry::{Flag, Registry, SeenFlag, ViewState};
 use crate::spool::Spool;
 use crate::stage::{DerivedItems, Pipeline, Registrar, Router, ViewRows};
 use crate::{Error, ErrorKind, Result, StreamId};
@@ -107,13 +107,9 @@ impl<'a> Auditor<'a> {
             (Target::View(view), _) => {
                 let mut audit = Audit::default();
                 for stage in self.router.graph.upstream(view) {
-                    let (_, generation) =
-                        resolve(self.router, self.registry, &self.router.app.views[stage].name).await?;
+                    resolve(self.router, self.registry, &self.router.app.views[stage].name).await?;
                     let options = if stage == view { options } else { &options.whole() };
-                    audit.then(
-                        Box::pin(self.audit_stage(stage, generation.unwrap_or_default(), mode, options))
-                            .await?,
-                    );
+                    audit.then(Box::pin(self.audit_stage(stage, mode, options)).await?);
                 }
                 audit
             }
@@ -150,17 +146,11 @@ impl<'a> Auditor<'a> {
         self.rounds(&subject, &fold.name, generation, (mode, options)).await
     }
 
-    async fn audit_stage(
-        self,
-        index: usize,
-        generation: u64,
-        mode: Mode,
-        options: &AuditOptions,
-    ) -> Result<Audit> {
+    async fn audit_stage(self, index: usize, mode: Mode, options: &AuditOptions) -> Result<Audit> {
         let Self { router, records, upstream, registry, pipeline, .. } = self;
-        let horizon = registry.current_horizon(index).await?;
-        let (rows, states) =
-            (ViewRows { view: &router.app.views[index], generation, is_shadow: false }, registry.views());
+        let state = ViewState { is_shadow: false, ..registry.views()[index] };
+        let (rows, generation) = (ViewRows::new(&router.app.views[index], state), state.generation);
+        let (horizon, states) = (registry.current_horizon(index).await?, registry.views());
         let (name, changed) = (&rows.view.name, router.graph.downstream([index]));
         if !rows.view.is_derived() {
             upstream.tables()?;

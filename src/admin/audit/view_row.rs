@@ -101,8 +101,8 @@ impl RowCheck<'_> {
             }
             _ => view.permanent_key.as_ref().map(|key| key.parts.clone()).unwrap_or_default(),
         };
-        let mut by_ledger = Recomputation::new(&*view.operator, &key)?;
-        let mut by_source = Recomputation::new(&*view.operator, &key)?;
+        let mut by_ledger = Recomputation::new(self.rows.operator(), &key)?;
+        let mut by_source = Recomputation::new(self.rows.operator(), &key)?;
         for input in [first].into_iter().chain(inputs) {
             let Payload::Contribution { bytes, item_id, whole_row } = &input.payload else { continue };
             let payload = view.parse(bytes)?.payload;
@@ -143,7 +143,7 @@ impl RowCheck<'_> {
             let members = side_state.extract_if(.., |address, _| address.pk == pk);
             members.map(|(address, member)| (address.sk, SideState::body_of(&member))).collect()
         };
-        let output = normalize(&*self.rows.view.operator, (key, &address.row_key()), stored, take_members)?;
+        let output = normalize(self.rows.operator(), (key, &address.row_key()), stored, take_members)?;
         side_state
             .extend(self.records(output.side_state.into_iter().filter_map(|(key, item)| Some((key, item?)))));
         Some((output.row, side_state))

@@ -2,7 +2,7 @@
 
 use super::bag::{self, Bag, BagResult};
 use super::distinct::{self, Distinct};
-use super::extreme::{self, Best, Extreme};
+use super::extreme::{self, Answered, Best, Extreme};
 use super::fraction::Fraction;
 use super::state::AggregateState;
 use super::sum::{self, Sum, SumResult};
@@ -16,6 +16,26 @@ pub(crate) struct Aggregate {
     pub function: AggregateFunction,
     /// As the user wrote it, for messages.
     pub label: String,
+    /// For a minimum or a maximum: the opposite aggregate of the same input, whose state gives both results.
+    pub answered_by: Option<usize>,
+    /// Whether it is that opposite aggregate.
+    pub answers: bool,
+}
+
+impl Aggregate {
+    /// See [`AggregateFunction::open`].
+    pub(in crate::operator) fn open(
+        &self,
+        stored: Option<&mut Reader<'_>>,
+    ) -> Result<Box<dyn AggregateState>> {
+        let ends = match self.function {
+            _ if self.answered_by.is_some() => return Ok(Box::new(Answered)),
+            AggregateFunction::Min if self.answers => [Best::Lowest, Best::Highest],
+            AggregateFunction::Max if self.answers => [Best::Highest, Best::Lowest],
+            function => return function.open(stored),
+        };
+        Ok(Box::new(Extreme::open(&ends, stored)?))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,8 +181,8 @@ impl AggregateFunction {
             Self::Sum => Box::new(Sum::open(SumResult::Sum, stored)?),
             Self::Average => Box::new(Sum::open(SumResult::Average, stored)?),
             Self::CountDistinct => Box::new(Distinct::open(stored)?),
-            Self::Min => Box::new(Extreme::open(Best::Lowest, stored)?),
-            Self::Max => Box::new(Extreme::open(Best::Highest, stored)?),
+            Self::Min => Box::new(Extreme::open(&[Best::Lowest], stored)?),
+            Self::Max => Box::new(Extreme::open(&[Best::Highest], stored)?),
             Self::SampleVariance => Box::new(Variance::open(true, stored)?),
             Self::PopulationVariance => Box::new(Variance::open(false, stored)?),
             Self::List => Box::new(Bag::open(BagResult::List, stored)?),

@@ -17,13 +17,18 @@ pub(in crate::operator) trait AggregateState: Send {
     /// `None` if it needs a refill first. A state that was read from a row must be flushed before this.
     fn result(&self) -> Option<Value>;
 
-    /// See [`Accumulator::refill_sources`](crate::operator::Accumulator::refill_sources).
-    fn refill_source(&self, _partition: u32) -> Option<RefillSource> {
+    /// The result of the aggregate that it [answers for](super::Aggregate::answered_by), if there is one.
+    fn opposite_result(&self) -> Option<Value> {
         None
     }
 
+    /// See [`Accumulator::refill_sources`](crate::operator::Accumulator::refill_sources).
+    fn refill_sources(&self, _partition: u32) -> Vec<RefillSource> {
+        Vec::new()
+    }
+
     /// See [`Accumulator::refill`](crate::operator::Accumulator::refill).
-    fn refill(&mut self, _members: Members<'_>) {}
+    fn refill(&mut self, _descending: bool, _members: Members<'_>) {}
 
     /// See [`Accumulator::take_all`](crate::operator::Accumulator::take_all).
     fn take_all(&mut self, _members: Vec<(Text, Item)>) -> bool {

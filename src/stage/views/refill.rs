@@ -57,9 +57,9 @@ impl Refills {
         let at_hand = self.of(id, reads);
         for source in row.refill_sources().into_iter().filter(|source| source.has_run_out) {
             let mut partitions = at_hand.iter().flat_map(|members| &members.partitions);
-            match partitions.find(|members| members.source.partition == source.partition) {
+            match partitions.find(|members| members.source.is(source)) {
                 Some(members) => members.offer_to(row),
-                None => row.refill(source.partition, &mut std::iter::empty()),
+                None => row.refill(source, &mut std::iter::empty()),
             }
         }
         let short = Vec::from_iter(row.refill_sources().into_iter().filter(|source| source.has_run_out));
@@ -146,7 +146,7 @@ impl Refills {
 
 impl RowMembers {
     fn position(&self, source: RefillSource) -> Option<usize> {
-        self.partitions.iter().position(|members| members.source.partition == source.partition)
+        self.partitions.iter().position(|members| members.source.is(source))
     }
 
     fn has_shown_all(&self, sources: &[RefillSource]) -> bool {

@@ -127,3 +127,33 @@ async fn a_lost_member_holds_up_no_shard_whose_deadline_is_shorter_than_the_wait
     }
     assert_eq!(engine.status().await.unwrap()[0].state, State::NeedsRepair);
 }
+
+#[tokio::test(start_paused = true)]
+async fn values_that_a_refill_missed_are_taken_at_both_ends() {
+    let mut cast = Cast::new("CREATE VIEW v AS SELECT left(min(x), 1) || left(max(x), 1) AS x FROM t");
+    let records = cast.put(values("abmyz"));
+    cast.deliver(records).await;
+    let (late, deletes) = (cast.put(values("cx")), cast.delete(["a", "b", "y", "z"]));
+    cast.store.hold(is_member);
+    let late = cast.start(late).await;
+    let deletes = cast.start(deletes).await;
+    cast.store.land().await;
+    late.await.unwrap();
+    deletes.await.unwrap();
+    assert_eq!(cast.column().await, ["cx"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_other_end_takes_a_value_that_its_refill_missed_once_that_has_landed() {
+    let mut cast = Cast::new("CREATE VIEW v AS SELECT left(min(x), 1) || left(max(x), 1) AS x FROM t");
+    let records = cast.put(values("abklmyz"));
+    cast.deliver(records).await;
+    let (late, deletes) = (cast.put(values("x")), cast.delete(["y", "z"]));
+    cast.store.hold(is_member);
+    let late = cast.start(late).await;
+    cast.deliver(deletes).await;
+    assert_eq!(cast.column().await, ["am"]);
+    cast.store.land().await;
+    late.await.unwrap();
+    assert_eq!(cast.column().await, ["ax"]);
+}
