@@ -5,7 +5,7 @@
 
 use serde::Serialize;
 
-use crate::operator::{AggregateFunction, KEPT_BYTES, Layout};
+use crate::operator::{AggregateFunction, KEPT_BYTES, Layout, SHARED_KEPT_BYTES};
 use crate::plan::{Outline, Rows};
 use crate::store::WRITE_UNIT_BYTES;
 use crate::value::Map;
@@ -114,10 +114,10 @@ fn of_rows(outline: &Outline, change: Change, is_read: bool) -> u64 {
                 select.aggregates.iter().filter(|call| is_counted(call.function)).count()
             };
             // The best values of each extreme are on the row itself, and take it past 1 KB.
-            let larger_row =
-                (ROW_BYTES + count(AggregateFunction::is_extreme) * KEPT_BYTES) / WRITE_UNIT_BYTES;
-            ((count(has_records) - select.shared_extremes().len()) as u64 * moved(change) + larger_row as u64)
-                * WRITE
+            let shared = select.shared_extremes().len();
+            let alone = count(AggregateFunction::is_extreme) - 2 * shared;
+            let larger_row = (ROW_BYTES + alone * KEPT_BYTES + shared * SHARED_KEPT_BYTES) / WRITE_UNIT_BYTES;
+            ((count(has_records) - shared) as u64 * moved(change) + larger_row as u64) * WRITE
         }
         Rows::Percentiles => moved(change) * WRITE + derived_row,
         Rows::Windows(window) if window.layout == Layout::Rolling && change == Change::Delete => 2 * WRITE,

@@ -41,7 +41,7 @@ mod side_state;
 mod versions;
 mod window;
 
-pub(crate) use aggregate::{Aggregate, AggregateFunction, Fraction, KEPT_BYTES};
+pub(crate) use aggregate::{Aggregate, AggregateFunction, Fraction, KEPT_BYTES, SHARED_KEPT_BYTES};
 pub(crate) use contribution::{Contribution, MOST_PARTIALS, Mapped, Mapper, Weight, Weighted};
 pub(crate) use derived::{Derivation, Derived, DerivedRows, MEMBERS, MemberReader, Source};
 pub(crate) use group::Group;

@@ -18,6 +18,8 @@ pub(crate) struct AggregateCall {
     pub argument: Expr,
     /// What picks a minimum or a maximum, if not the argument itself. For a list, an order key.
     pub order: Option<Expr>,
+    /// Whether the order only makes the argument sort as a time. Release 0.1 had none there, so definitions leave it out.
+    pub is_order_implicit: bool,
     pub filter: Option<Expr>,
     /// Whether each value counts once. Only a group's plan has this, and gives such an aggregate stages of its own.
     pub is_distinct: bool,
@@ -33,6 +35,7 @@ impl AggregateCall {
             function,
             argument,
             order: None,
+            is_order_implicit: false,
             filter: None,
             is_distinct: false,
             frame: None,
@@ -82,7 +85,9 @@ impl AggregateCall {
                 AggregateFunction::Max => AggregateFunction::Min,
                 _ => continue,
             };
-            match unpaired.remove(&Self { function, ..call.clone() }.to_string()) {
+            // Calls that read alike may still differ in their implicit parts.
+            let opposite = unpaired.remove(&Self { function, ..call.clone() }.to_string());
+            match opposite.filter(|opposite: &usize| calls[*opposite].expressions().eq(call.expressions())) {
                 Some(opposite) => pairs.push((opposite, index)),
                 None => drop(unpaired.insert(call.to_string(), index)),
             }
@@ -120,7 +125,7 @@ impl fmt::Display for AggregateCall {
         write!(f, "({} {}", self.function.name(), self.argument)?;
         self.order
             .iter()
-            .filter(|order| !order.is_implicit())
+            .filter(|_| !self.is_order_implicit)
             .try_for_each(|order| write!(f, " (by {order})"))?;
         self.filter.iter().try_for_each(|filter| write!(f, " (filter {filter})"))?;
         if let AggregateFunction::Percentile(fraction) = self.function {

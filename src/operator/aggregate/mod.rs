@@ -12,8 +12,8 @@ mod state;
 mod sum;
 mod variance;
 
-pub(crate) use extreme::KEPT_BYTES;
 pub(super) use extreme::order_of_extreme;
+pub(crate) use extreme::{KEPT_BYTES, SHARED_KEPT_BYTES};
 pub(crate) use fraction::Fraction;
 pub(crate) use function::{Aggregate, AggregateFunction};
 pub(super) use state::{AggregateState, Flush};

@@ -175,7 +175,11 @@ impl Binder<'_> {
             true if argument.ty().is_time() => Some(argument.clone().sortable()),
             _ => None,
         };
-        self.result(AggregateCall { order, ..AggregateCall::new(function, argument) }, call)
+        let is_order_implicit = order.as_ref().is_some_and(Expr::is_implicit);
+        self.result(
+            AggregateCall { order, is_order_implicit, ..AggregateCall::new(function, argument) },
+            call,
+        )
     }
 
     fn extreme_by(&mut self, function: A, is_by_time: bool, call: &Call<'_>) -> Result<Expr> {

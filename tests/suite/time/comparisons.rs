@@ -25,6 +25,7 @@ async fn value_of(expr: &str, things: &[Json]) -> Value {
 async fn times_that_have_been_through_a_function_are_still_times() {
     let pair = [json!({ "a": WHOLE, "b": LATER, "label": "none" })];
     let both = [json!({ "a": WHOLE }), json!({ "a": LATER })];
+    let falling = [json!({ "a": LATER }), json!({ "a": WHOLE })];
     for (expr, things, expected) in [
         ("greatest(a::TIMESTAMP, b::TIMESTAMP)", &pair[..], Value::from(LATER)),
         ("least(a::TIMESTAMP, b, NULL)", &pair, WHOLE.into()),
@@ -34,6 +35,8 @@ async fn times_that_have_been_through_a_function_are_still_times() {
         ("CASE WHEN true THEN a::TIMESTAMP END < label", &pair, true.into()),
         ("max(CASE WHEN true THEN a::TIMESTAMP END)", &both, LATER.into()),
         ("arg_max(id, least(a::TIMESTAMP, a::TIMESTAMP))", &both, 1.into()),
+        ("concat(max(id), arg_max(id, least(a::TIMESTAMP, a::TIMESTAMP)))", &falling, "10".into()),
+        ("concat(min(id), arg_max(id, least(a::TIMESTAMP, a::TIMESTAMP)))", &falling, "00".into()),
         ("max(a::TIMESTAMP) > min(a::TIMESTAMP)", &both, true.into()),
     ] {
         assert_eq!(value_of(expr, things).await, expected, "{expr}");

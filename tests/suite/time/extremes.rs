@@ -57,9 +57,11 @@ async fn opposite_extremes_of_one_input_pay_for_one_record() {
         let app = App::new().sql(&format!("{BOTH_ENDS}{more} FROM t")).unwrap();
         let engine = Engine::builder(app, store.clone()).start().await.unwrap();
         let mut random = fastrand::Rng::with_seed(1);
-        let things = (0..1000).map(|id| json!({ "id": id, "x": random.u32(..1000) })).collect();
-        apply(&engine, &puts(1, things)).await;
-        let units = store.consumed().write / 1000.0;
+        let things = (0..3000).map(|id| json!({ "id": id, "x": random.u32(..1000) })).collect();
+        for batch in puts(1, things).chunks(1000) {
+            apply(&engine, batch).await;
+        }
+        let units = store.consumed().write / 3000.0;
         assert!(units <= most, "{units} write units for each insert{more}");
     }
 }

@@ -15,8 +15,10 @@ use crate::value::codec::{self, Reader};
 use crate::value::sortable;
 use crate::{Item, Result, Text, Value};
 
-/// How much of the row the best inputs of one end may take. The very best is kept whatever its size.
+/// How much of the row the best inputs may take. The very best is kept whatever its size.
 pub(crate) const KEPT_BYTES: usize = 1500;
+/// The same for both ends of a shared state together. A row with two such states then takes three write units, not four.
+pub(crate) const SHARED_KEPT_BYTES: usize = 1280;
 /// Together these must fit a sort key. A longer one would be cut short, and lose its place in the order.
 const LONGEST_ORDER: usize = 800;
 const LONGEST_TIE_BREAK: usize = 150;
@@ -93,12 +95,12 @@ impl End {
         if self.best == Best::Highest { self.kept.pop_first() } else { self.kept.pop_last() }
     }
 
-    /// How many of its inputs a row has room for.
-    fn fitting(&self) -> usize {
+    /// How many of its inputs fit in this many bytes.
+    fn fitting(&self, room: usize) -> usize {
         let mut bytes = 0;
         let fits = |(key, value): &(&Text, &Value)| {
             bytes += key.len() + value.size();
-            bytes <= KEPT_BYTES
+            bytes <= room
         };
         self.best_first().take_while(fits).count()
     }
@@ -220,8 +222,9 @@ impl AggregateState for Extreme {
 
     fn flush(&mut self, out: &mut Flush<'_>) -> Result<()> {
         self.deal_out();
+        let room = if self.ends.len() == 1 { KEPT_BYTES } else { SHARED_KEPT_BYTES / 2 };
         for end in 0..self.ends.len() {
-            self.keep_only(end, self.ends[end].fitting());
+            self.keep_only(end, self.ends[end].fitting(room));
         }
         let removed =
             std::mem::take(&mut self.to_remove).into_iter().filter(|key| !self.to_store.contains_key(key));
