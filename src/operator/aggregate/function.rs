@@ -1,8 +1,9 @@
 //! The aggregate functions: their names, their inputs and their states.
 
+use super::answered::Answered;
 use super::bag::{self, Bag, BagResult};
 use super::distinct::{self, Distinct};
-use super::extreme::{self, Answered, Best, Extreme};
+use super::extreme::{self, Best, Extreme};
 use super::fraction::Fraction;
 use super::state::AggregateState;
 use super::sum::{self, Sum, SumResult};

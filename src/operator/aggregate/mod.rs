@@ -3,6 +3,7 @@
 //! An item feeds each aggregate one **input**, which is NULL if it feeds nothing. An aggregate's **state** is
 //! what it remembers of its inputs. A group stores that on its row, and a window keeps it in memory.
 
+mod answered;
 mod bag;
 mod distinct;
 mod extreme;

@@ -305,24 +305,5 @@ impl AggregateState for Extreme {
     }
 }
 
-/// Stands in for an aggregate whose result the opposite one gives. It stores nothing.
-pub(in crate::operator) struct Answered;
-
-impl AggregateState for Answered {
-    fn apply(&mut self, _: &Value, _: u64, _: Weight) {}
-
-    fn may_hold(&self, _: &Value, _: u64) -> bool {
-        true
-    }
-
-    fn flush(&mut self, _: &mut Flush<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    fn result(&self) -> Option<Value> {
-        None
-    }
-}
-
 #[cfg(test)]
 mod tests;
