@@ -278,7 +278,15 @@ impl<'a> Auditor<'a> {
         let (stamper, started, held) =
             (Stamper { records: self.records, name: job.name }, Instant::now(), Spool::default());
         let rounds = async {
-            for _ in 0..HELD_ROUNDS {
+            for number in 0..HELD_ROUNDS {
+                // The worker that left this work may itself be waiting for the hold to end.
+                if let Target::View(view) = self.router.app.target(job.name)?
+                    && number > 0
+                    && suspects.has_pending_work
+                {
+                    Box::pin(self.pipeline.pending_work().finish_all(&[view], None)).await?;
+                    self.outbox.flush(self.dispatcher, None).await;
+                }
                 // If this audit dies, its holds last no longer than a round with a barrier might.
                 let lease =
                     job.options.hold.saturating_sub(started.elapsed()).min(4 * usual + 3 * LONGEST_COMMIT);

@@ -34,6 +34,8 @@ pub(super) struct Suspects {
     /// Whether a row looks damaged, so that the next round should start with a barrier.
     needs_barrier: bool,
     needs_wait: bool,
+    /// Whether a row could not be verified because a worker has yet to finish its pending work.
+    pub has_pending_work: bool,
     /// The tokens that rows have been stamped with.
     pub stamp: Option<Vec<Token>>,
 }
@@ -285,6 +287,7 @@ impl<S: Subject> Round<'_, S> {
             case.report(self.audit);
             return Ok(());
         }
+        self.next.has_pending_work |= case.expectation.has_pending_work;
         self.suspect_owners(case)?;
         self.keep_suspect(case, stands)
     }
