@@ -196,11 +196,7 @@ impl Engine {
     ///
     /// `table` is the name after `FROM`. Release 0.1 refuses the store from then on.
     pub async fn forget_items(&self, table: &str, keys: &[Item]) -> Result<Forgotten> {
-        let Self { router, records, upstream, registry, .. } = self;
-        Box::pin(
-            ItemEraser { router, records, upstream, registry, pipeline: self.pipeline() }.forget(table, keys),
-        )
-        .await
+        Box::pin(ItemEraser { pipeline: self.pipeline() }.forget(table, keys)).await
     }
 
     fn vacuumer(&self) -> Vacuumer<'_> {

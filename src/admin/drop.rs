@@ -65,7 +65,12 @@ impl Dropper<'_> {
             .map(|flag| flag.address(generation))
             .into_iter()
             .chain([StoredClock::address(generation), hot_note(generation)]);
-        self.records.overwrite(&Vec::from_iter(last.map(|address| Write::set(address, None)))).await
+        for deletes in Vec::from_iter(last.map(|address| Write::set(address, None)))
+            .chunks(self.records.limits().commit_writes)
+        {
+            self.records.overwrite(deletes).await?;
+        }
+        Ok(())
     }
 
     /// The stages that read a view. A catalog that release 0.1 has written does not say.

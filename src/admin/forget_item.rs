@@ -13,10 +13,10 @@ use crate::dead_letter::{DeadLetter, DeadLetters, Kind, StoredLetter};
 use crate::ledger::{Entry, entry_address, is_item_entry};
 use crate::outbox::{JobQueue, WhichJobs};
 use crate::projection::view_of;
-use crate::records::{LONGEST_COMMIT, Pause, Records, Upstream};
-use crate::registry::{Catalog, Registry};
+use crate::records::{LONGEST_COMMIT, Pause};
+use crate::registry::Catalog;
 use crate::source::SourceItem;
-use crate::stage::{Batch, FailurePolicy, Pipeline, Router, Table};
+use crate::stage::{Batch, FailurePolicy, Pipeline, Table};
 use crate::store::{Address, Commit, Expect, Space, Write};
 use crate::{Error, ErrorKind, Item, Result, Text, Value};
 
@@ -35,10 +35,6 @@ pub struct Forgotten {
 
 #[derive(Clone, Copy)]
 pub(super) struct ItemEraser<'a> {
-    pub router: &'a Router,
-    pub records: &'a Records,
-    pub upstream: &'a Upstream,
-    pub registry: &'a Registry,
     pub pipeline: Pipeline<'a>,
 }
 
@@ -47,31 +43,31 @@ type Items = IndexMap<Text, Item>;
 
 impl<'a> ItemEraser<'a> {
     pub async fn forget(self, table: &str, given: &[Item]) -> Result<Forgotten> {
-        let table = self.router.tables.iter().find(|known| known.name == table);
+        let table = self.pipeline.router.tables.iter().find(|known| known.name == table);
         let table = table
             .ok_or_else(|| Error::misuse("no view reads that table; name it as it stands after FROM"))?;
         let catalog = self.catalog_within_reach(table).await?;
         let items = self.deleted_items(table, given).await?;
         let addresses = Vec::from_iter(items.keys().cloned().map(entry_address));
-        let known = self.records.get(&addresses).await?.iter().flatten().count() as u64;
+        let known = self.pipeline.records.get(&addresses).await?.iter().flatten().count() as u64;
         self.move_entries(table, &items).await?;
         let expiries = self.kept_expiries(table, &items).await?;
         for (address, keys) in &expiries {
             self.remove_expiry(table, address, keys).await?;
         }
         // The rows that read these may have the keys too, and so does the work that a dead worker has left.
-        let stages = self.router.graph.downstream(table.views.iter().map(|view| *view as usize));
+        let stages = self.pipeline.router.graph.downstream(table.views.iter().map(|view| *view as usize));
         self.pipeline.pending_work().finish_all(&stages, None).await?;
         self.pipeline.outbox.flush(self.pipeline.dispatcher, None).await;
         self.remove_notes(&catalog, table, &items).await?;
-        self.records.env.retry(|| self.registry.records.store.scrub()).await?;
+        self.pipeline.records.env.retry(|| self.pipeline.registry.records.store.scrub()).await?;
         Ok(Forgotten { known, expiries: expiries.len() as u64, left: self.what_is_left(&items).await? })
     }
 
     /// Refuses if the store has a stage that the items feed, and that this program could not take them out of.
     async fn catalog_within_reach(self, table: &Table) -> Result<Catalog> {
-        let catalog = self.registry.catalog().await?;
-        let states = self.registry.adopt(&catalog);
+        let catalog = self.pipeline.registry.catalog().await?;
+        let states = self.pipeline.registry.adopt(&catalog);
         let is_lacked = |generation| states.iter().all(|state| state.generation != generation);
         let is_fed = |name: &str| {
             let views = catalog.with_upstream(view_of(name));
@@ -97,9 +93,9 @@ impl<'a> ItemEraser<'a> {
     }
 
     async fn deleted_items(self, table: &Table, given: &[Item]) -> Result<Items> {
-        let tables = self.upstream.tables()?;
+        let tables = self.pipeline.upstream.tables()?;
         let (names, mut items) =
-            (self.records.env.retry(|| tables.key_names(&table.real_name)).await?, Items::new());
+            (self.pipeline.records.env.retry(|| tables.key_names(&table.real_name)).await?, Items::new());
         for item in given {
             let Some(SourceItem { keys, .. }) = SourceItem::new(item.clone(), &names) else {
                 let names = names.join("` and `");
@@ -110,7 +106,7 @@ impl<'a> ItemEraser<'a> {
             };
             items.insert(table.ledger.entry_name(&keys)?, keys);
         }
-        let found = self.upstream.items(&table.real_name, &Vec::from_iter(items.values())).await?;
+        let found = self.pipeline.upstream.items(&table.real_name, &Vec::from_iter(items.values())).await?;
         match items.values().zip(found).find(|(_, found)| found.is_some()) {
             Some((keys, _)) => Err(Error::misuse(format_args!(
                 "`{}` still has {keys}; delete it there first",
@@ -136,8 +132,8 @@ impl<'a> ItemEraser<'a> {
         self.tell_workers(table).await?;
         self.wait_for_commits_under_way().await;
         for (keys, mut removal) in items.values().zip(copied) {
-            let mut attempts = self.records.env.attempts("an entry", Pause::Long);
-            while self.records.send(&[removal]).await? != Commit::Done {
+            let mut attempts = self.pipeline.records.env.attempts("an entry", Pause::Long);
+            while self.pipeline.records.send(&[removal]).await? != Commit::Done {
                 attempts.lost().await?;
                 removal = self.copy_entry(table, keys).await?;
             }
@@ -150,14 +146,15 @@ impl<'a> ItemEraser<'a> {
     async fn copy_entry(self, table: &Table, keys: &Item) -> Result<Write> {
         let addresses =
             [entry_address(table.ledger.entry_name(keys)?), table.ledger.forgotten_address(keys)?];
-        let mut attempts = self.records.env.attempts("an entry", Pause::Long);
+        let mut attempts = self.pipeline.records.env.attempts("an entry", Pause::Long);
         loop {
             let mut batch = Batch::default();
-            batch.add_item(self.router.repair_for(table, keys)?);
+            batch.add_item(self.pipeline.router.repair_for(table, keys)?);
             self.apply(batch).await?;
             let ([address, hashed], found) =
-                (addresses.clone(), self.records.get_committed(&addresses).await?);
-            let (own, earlier, stamp) = (found[0].as_deref(), found[1].as_deref(), self.records.stamp());
+                (addresses.clone(), self.pipeline.records.get_committed(&addresses).await?);
+            let (own, earlier, stamp) =
+                (found[0].as_deref(), found[1].as_deref(), self.pipeline.records.stamp());
             let entry =
                 own.or(earlier).map_or(Ok(Entry::default()), |record| Entry::read(&address, record))?;
             let forgotten = entry.forgotten(stamp).to_record(&table.ledger.owner_of_forgotten, stamp);
@@ -167,7 +164,7 @@ impl<'a> ItemEraser<'a> {
             ];
             if !self.gives_nothing(&entry) {
                 self.deleted_items(table, std::slice::from_ref(keys)).await?;
-            } else if self.records.commit(&copy, stamp.token).await? == Commit::Done {
+            } else if self.pipeline.records.commit(&copy, stamp.token).await? == Commit::Done {
                 return Ok(Write::delete(address, Expect::unchanged(own)));
             }
             attempts.lost().await?;
@@ -175,7 +172,7 @@ impl<'a> ItemEraser<'a> {
     }
 
     async fn wait_for_commits_under_way(self) {
-        if !self.records.store.commits_appear_whole() {
+        if !self.pipeline.records.store.commits_appear_whole() {
             tokio::time::sleep(LONGEST_COMMIT).await;
         }
     }
@@ -185,17 +182,18 @@ impl<'a> ItemEraser<'a> {
             catalog.floors.entry(table.name.to_string()).or_default().forgets += 1;
             Ok((true, ()))
         };
-        self.registry.update(count).await
+        self.pipeline.registry.update(count).await
     }
 
     /// The slots of views that are gone do not count.
     fn gives_nothing(self, entry: &Entry<'_>) -> bool {
-        self.registry.views().iter().all(|state| entry.contribution(state.generation).is_empty())
+        self.pipeline.registry.views().iter().all(|state| entry.contribution(state.generation).is_empty())
     }
 
     /// Their names end in sequence numbers, so they are found only by listing the ledger.
     async fn kept_expiries(self, table: &Table, items: &Items) -> Result<Vec<(Address, Item)>> {
-        let (mut entries, mut found) = (self.records.list(Space::State, &table.ledger.owner), Vec::new());
+        let (mut entries, mut found) =
+            (self.pipeline.records.list(Space::State, &table.ledger.owner), Vec::new());
         while let Some(page) = entries.next().await? {
             for (address, record) in page.into_iter().filter(|(address, _)| !is_item_entry(&address.pk)) {
                 let keys = Entry::read(&address, &record)?.keys()?;
@@ -206,15 +204,15 @@ impl<'a> ItemEraser<'a> {
     }
 
     async fn remove_expiry(self, table: &Table, address: &Address, keys: &Item) -> Result<()> {
-        let mut attempts = self.records.env.attempts("a kept expiry", Pause::Long);
+        let mut attempts = self.pipeline.records.env.attempts("a kept expiry", Pause::Long);
         loop {
             let mut batch = Batch::default();
-            batch.add_item(self.router.erasure_for(table, address.pk.clone(), keys));
+            batch.add_item(self.pipeline.router.erasure_for(table, address.pk.clone(), keys));
             self.apply(batch).await?;
-            let Some(record) = self.records.get_one_committed(address).await? else { return Ok(()) };
+            let Some(record) = self.pipeline.records.get_one_committed(address).await? else { return Ok(()) };
             let removal = [Write::delete(address.clone(), Expect::Token(record.token))];
             if self.gives_nothing(&Entry::read(address, &record)?)
-                && self.records.send(&removal).await? == Commit::Done
+                && self.pipeline.records.send(&removal).await? == Commit::Done
             {
                 return Ok(());
             }
@@ -228,15 +226,15 @@ impl<'a> ItemEraser<'a> {
             items.contains_key(&*letter.subject)
                 || table.ledger.item_of_expiry(&letter.subject).is_some_and(|name| items.contains_key(&name))
         };
-        DeadLetters(self.records).remove_all(is_about_them).await?;
+        DeadLetters(self.pipeline.records).remove_all(is_about_them).await?;
         let quotes_a_key = |text: &str| items.values().any(|keys| is_quoted_in(keys, text));
-        self.registry.erase_reasons(quotes_a_key).await?;
+        self.pipeline.registry.erase_reasons(quotes_a_key).await?;
         let progress = catalog
             .live()
             .filter(|(_, stage)| stage.is_view())
             .map(|(_, stage)| progress_partition(stage.generation));
         for partition in Vec::from_iter(progress.chain([listings::PARTITION.into()])) {
-            let mut places = self.records.whole_partition(&partition).await?;
+            let mut places = self.pipeline.records.whole_partition(&partition).await?;
             places.retain(|(_, place)| {
                 ["cursor", "cursors"]
                     .iter()
@@ -247,7 +245,13 @@ impl<'a> ItemEraser<'a> {
                 .into_iter()
                 .map(|(address, place)| Write::delete(address, Expect::Token(place.token)))
                 .collect();
-            if !self.records.commit_each(removals, self.records.stamp().token).await?.is_empty() {
+            if !self
+                .pipeline
+                .records
+                .commit_each(removals, self.pipeline.records.stamp().token)
+                .await?
+                .is_empty()
+            {
                 return Err(Error::new(ErrorKind::Contended, "a backfill is at one of the items; try again"));
             }
         }
@@ -262,10 +266,10 @@ impl<'a> ItemEraser<'a> {
                 has_a_key(&status.job.data.to_string()).then(|| format!("the job `{}`", status.job.id)),
             );
         };
-        JobQueue(self.records).list(WhichJobs::All, see_job).await?;
+        JobQueue(self.pipeline.records).list(WhichJobs::All, see_job).await?;
         for partition in Kind::Held.partitions() {
             for StoredLetter { letter, .. } in
-                StoredLetter::read_all(self.records.whole_partition(&partition).await?)?
+                StoredLetter::read_all(self.pipeline.records.whole_partition(&partition).await?)?
             {
                 left.extend(
                     letter.json().is_some_and(has_a_key).then(|| format!("the held record `{}`", letter.key)),

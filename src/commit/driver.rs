@@ -79,6 +79,12 @@ struct Transaction<O> {
     outcomes: O,
 }
 
+impl<O> Transaction<O> {
+    fn must_shrink(&self, limits: Limits) -> bool {
+        self.can_shrink && self.writes.len() > limits.commit_writes
+    }
+}
+
 /// Whether the steps that are left can still be taken as they were planned.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Remainder {
@@ -136,9 +142,9 @@ impl<W: Work> Driver<'_, W> {
     /// Commits the steps of one plan, round by round, for as long as it stands.
     async fn take(&mut self, steps: &[Step<W::Task>]) -> Result<()> {
         self.guess_from_cache();
-        if let Some(end) = key_pace::debt_ends() {
+        if key_pace::is_in_debt() {
             self.leave_the_queue().await;
-            tokio::time::sleep_until(end).await;
+            key_pace::pay_debt().await;
         }
         self.queue_if_hot(steps).await;
         steps.iter().flat_map(|step| &step.reads).for_each(|id| self.reads.require(*id));
@@ -166,7 +172,7 @@ impl<W: Work> Driver<'_, W> {
             );
             if self.commit_round(steps, transactions).await? == Remainder::Stale
                 || remainder == Remainder::Stale
-                || key_pace::debt_ends().is_some()
+                || key_pace::is_in_debt()
             {
                 break;
             }
@@ -292,9 +298,7 @@ impl<W: Work> Driver<'_, W> {
         let (records, must_stop) = (&self.committer.records, &AtomicBool::new(false));
         let send = |transaction: Transaction<W::Outcomes>| async move {
             // It may have been drafted before the store began to throttle.
-            let is_too_large =
-                transaction.can_shrink && transaction.writes.len() > records.paced_limits().commit_writes;
-            if must_stop.load(Relaxed) || is_too_large {
+            if must_stop.load(Relaxed) || transaction.must_shrink(records.paced_limits()) {
                 return (transaction, None);
             }
             let result = records
@@ -343,8 +347,7 @@ impl<W: Work> Driver<'_, W> {
     /// table whose capacity never covers it would be blocked for good.
     fn was_not_sent(&mut self, steps: &[Step<W::Task>], transaction: &Transaction<W::Outcomes>) {
         if let [step] = transaction.steps[..]
-            && transaction.can_shrink
-            && transaction.writes.len() > self.committer.records.paced_limits().commit_writes
+            && transaction.must_shrink(self.committer.records.paced_limits())
         {
             self.work.split(&steps[step].task);
         }

@@ -15,6 +15,7 @@ use indexmap::IndexSet;
 
 use super::refresh::{self, Refreshes};
 use crate::records::{Records, Stamp, format};
+use crate::registry::Flag;
 use crate::store::{Address, Expect, Record, Space, Token, Write};
 use crate::value::codec::{self, Reader};
 use crate::{Error, Item, Result, Text, Value};
@@ -29,7 +30,7 @@ pub(crate) struct PendingRecord {
     pub id: Token,
     /// The token that it has in the store. Saving progress changes that.
     pub(super) token: Token,
-    /// The members that the commit wrote, or else one that it read. Work must wait until they, and the tasks'
+    /// What the commit wrote that its tasks go by, or else a member that it read. Work must wait until those, and the tasks'
     /// rows, have landed. It is emptied once that is so, which tells later workers that there is nothing to
     /// wait for.
     pub(super) written: Vec<Address>,
@@ -61,6 +62,24 @@ pub(crate) struct PendingTask {
     /// Encoded by the view's stage: the derived rows that are still out of date, or else the key of the row
     /// to check.
     pub work: Vec<u8>,
+}
+
+impl PendingTask {
+    /// Flags a stage that reads rows which the commit changes, and that the worker lacks. The worker also does so
+    /// before and after its batch. But it may die in between, and its commit may land after the reader's backfill
+    /// has read those rows. The task's row is the flag, so that the tasks of many commits raise that once.
+    pub fn to_flag(reader: u64) -> Self {
+        Self {
+            generation: reader,
+            row: Flag::Incomplete.address(reader),
+            items: Vec::new(),
+            work: Vec::new(),
+        }
+    }
+
+    pub fn is_to_flag(&self) -> bool {
+        self.row == Flag::Incomplete.address(self.generation)
+    }
 }
 
 impl PendingRecord {
@@ -134,7 +153,12 @@ impl PendingRecord {
     /// nowhere else. Without the condition, a retry after a lost reply would not find that, and nobody would wait
     /// for the record.
     pub fn create(&self, stamp: Stamp) -> Write {
-        Write::put(Self::address(self.id), Expect::Absent, self.to_record(&self.written, stamp))
+        Write { expect: Expect::Absent, ..self.put(stamp) }
+    }
+
+    /// The same for a record that goes with no other write.
+    pub fn put(&self, stamp: Stamp) -> Write {
+        Write::set(Self::address(self.id), Some(self.to_record(&self.written, stamp)))
     }
 
     /// The write that stores it as it now is, unless another worker has changed it.
@@ -146,12 +170,16 @@ impl PendingRecord {
     fn to_record(&self, written: &[Address], stamp: Stamp) -> Record {
         let mut body = Vec::new();
         codec::put_count(&mut body, written.len() as u64);
-        let mut last_pk = "";
-        for Address { pk, sk, .. } in written {
+        let mut last = None;
+        for Address { space, pk, sk } in written {
             // Neighbours mostly share a partition, which is then left out.
-            codec::put_bytes(&mut body, if pk == last_pk { b"" } else { pk.as_bytes() });
+            if last.replace((space, pk)) == Some((space, pk)) {
+                codec::put_bytes(&mut body, b"");
+            } else {
+                codec::put_bytes(&mut body, pk.as_bytes());
+                body.push((*space == Space::State).into());
+            }
             codec::put_bytes(&mut body, sk.as_bytes());
-            last_pk = pk;
         }
         for PendingTask { generation, row, items, work } in &self.tasks {
             codec::put_count(&mut body, *generation);
@@ -198,14 +226,18 @@ impl PendingRecord {
     }
 
     fn decode(reader: &mut Reader<'_>) -> Result<(Vec<Address>, Vec<PendingTask>)> {
-        let (mut written, mut tasks, mut pk) = (Vec::new(), Vec::new(), Text::default());
+        let space_of = |byte: u8| if byte == 0 { Space::Rows } else { Space::State };
+        let (mut written, mut tasks) = (Vec::new(), Vec::new());
+        let (mut pk, mut space) = (Text::default(), Space::State);
         for _ in 0..reader.count()? {
-            pk = Some(reader.str()?).filter(|new| !new.is_empty()).map_or(pk, Text::from);
-            written.push(Address::state(pk.clone(), reader.str()?));
+            let new_pk = reader.str()?;
+            if !new_pk.is_empty() {
+                (pk, space) = (new_pk.into(), space_of(reader.byte()?));
+            }
+            written.push(Address::new(space, pk.clone(), reader.str()?));
         }
         while !reader.is_empty() {
-            let (generation, space) =
-                (reader.count()?, if reader.byte()? == 0 { Space::Rows } else { Space::State });
+            let (generation, space) = (reader.count()?, space_of(reader.byte()?));
             let row = Address::new(space, reader.str()?, reader.str()?);
             let items = reader.bytes()?.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect();
             tasks.push(PendingTask { generation, row, items, work: reader.bytes()?.into() });

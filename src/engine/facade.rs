@@ -114,7 +114,7 @@ impl Engine {
 
     pub(crate) fn pipeline(&self) -> Pipeline<'_> {
         let Self { router, records, upstream, registry, committer, outbox, .. } = self;
-        Pipeline { router, records, upstream, registry, committer, outbox, dispatcher: self }
+        Pipeline { router, records, upstream, registry, committer, outbox, dispatcher: self, filling: &[] }
     }
 
     /// The store that the engine was given, without any meter around it.

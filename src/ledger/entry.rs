@@ -68,7 +68,7 @@ impl<'a> Entry<'a> {
 
     /// Whether the floor makes up for it: all that it would refuse or distrust is then reread.
     pub fn is_needless_under(&self, floor: Floor) -> bool {
-        let distrusted = self.untrusted_until.map(|until| until.cast_signed().saturating_mul(MICROSECONDS));
+        let distrusted = self.untrusted_until_in_micros();
         let is_dated = self.position == Position::Snapshot || self.position.at().is_some();
         is_dated
             && self.position.at().max(distrusted).is_some_and(|time| is_well_below(floor, time))
@@ -138,6 +138,10 @@ impl<'a> Entry<'a> {
         bytes.as_chunks().0.iter().map(|id| Token(u64::from_be_bytes(*id))).collect()
     }
 
+    fn untrusted_until_in_micros(&self) -> Option<i64> {
+        self.untrusted_until.map(|until| until.cast_signed().saturating_mul(MICROSECONDS))
+    }
+
     pub fn keys(&self) -> Result<Item> {
         Reader(self.keys).item()
     }
@@ -187,7 +191,7 @@ impl<'a> Entry<'a> {
 
     /// Whether a change was made before the item was last read from its table, even if the clocks differ.
     pub fn was_read_well_after(&self, change: &Position) -> bool {
-        let read = self.untrusted_until.map(|until| until.cast_signed().saturating_mul(MICROSECONDS));
+        let read = self.untrusted_until_in_micros();
         change.at().zip(read).is_some_and(|(made, read)| floor_above(made) < read)
     }
 

@@ -52,6 +52,11 @@ impl Cache {
         Self { listed: self.listed.iter().copied().filter(is_another).collect(), body: self.body.clone() }
     }
 
+    /// For a walk over all the rows. Some listed commits may have no task any more, and would stay for good.
+    pub fn unlisted(self) -> Self {
+        Self { listed: Vec::new(), ..self }
+    }
+
     pub fn may_remember(&self) -> bool {
         self.listed.is_empty()
     }

@@ -37,6 +37,8 @@ pub(crate) struct Properties {
     pub has_side_state: bool,
     /// Whether a row is made by one item alone, so that rereading that item is what repairs it.
     pub has_one_item_per_row: bool,
+    /// Whether a backfill may leave its derived rows to its end, and then derive each parent's whole.
+    pub can_postpone_rows: bool,
 }
 
 /// See [`Operator::visible_row`].

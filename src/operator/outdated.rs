@@ -24,6 +24,15 @@ impl Outdated {
         Self { changes, ..Self::default() }
     }
 
+    /// For all the rows of a parent, whatever it remembers. No member has the empty key.
+    pub fn whole() -> Self {
+        Self::around(vec![Text::default()])
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.changes.first().is_some_and(Text::is_empty)
+    }
+
     pub fn merge(all: &[Self]) -> Self {
         let mut merged = Self::around(all.iter().flat_map(|one| one.changes.clone()).collect());
         merged.changes.dedup();

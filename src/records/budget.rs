@@ -1,8 +1,8 @@
 //! A limit on the capacity that one backfill, audit or vacuum uses.
 //!
 //! Only the task that has the limit waits, since the engine may be taking a feed's changes at the same time. Their
-//! units count against it too: a store has one count for all its requests. The task waits only between pages. In the
-//! middle of a commit it might be first in the queue for a hot row, and hold others up.
+//! units count against it too: a store has one count for all its requests. The task waits only between pages, and
+//! between a window's commits. In the middle of a commit it might be first in the queue for a hot row, and hold others up.
 
 use std::cell::Cell;
 use std::sync::Arc;

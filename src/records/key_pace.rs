@@ -43,10 +43,21 @@ pub(crate) async fn shared_among<T>(workers: u32, work: impl Future<Output = T>)
     .await
 }
 
-/// When the task's next commit can be sure to go at once, unless that is about now. A commit that waits after its
-/// reads would lose every race for a row that the feed writes too. So whoever has such a row waits first.
-pub(crate) fn debt_ends() -> Option<Instant> {
+/// When the task's next commit can be sure to go at once, unless that is about now.
+fn debt_ends() -> Option<Instant> {
     PACE.try_with(|pace| pace.all_free_at.get()).ok().filter(|end| *end > Instant::now() + NO_REAL_WAIT)
+}
+
+pub(crate) fn is_in_debt() -> bool {
+    debt_ends().is_some()
+}
+
+/// A commit that waits after its reads would lose every race for a row that the feed writes too. So whoever has
+/// such a row waits first.
+pub(crate) async fn pay_debt() {
+    if let Some(end) = debt_ends() {
+        tokio::time::sleep_until(end).await;
+    }
 }
 
 /// Waits until all the keys of a commit are free, if the task is paced.

@@ -10,6 +10,7 @@
 mod access;
 mod attempts;
 pub(crate) mod budget;
+mod dated;
 mod environment;
 pub(crate) mod format;
 pub(crate) mod key_pace;

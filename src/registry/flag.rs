@@ -27,6 +27,9 @@ pub(crate) enum Flag {
     NeedsRepair,
     /// It keeps expired items, and has missed some. Only an administrator's word clears this.
     LostExpiries,
+    /// A backfill has filed inputs of a window, and not yet worked out their rows. It is raised only while
+    /// [`Incomplete`](Self::Incomplete) is, and whoever clears that must clear or test this in the same commit.
+    RowsPostponed,
 }
 
 /// Whether a projection's rows can be trusted.
@@ -54,13 +57,14 @@ impl std::fmt::Display for State {
 
 impl Flag {
     /// The gravest first. Repair also fills in what is missing.
-    pub const ALL: [Self; 3] = [Self::NeedsRepair, Self::Incomplete, Self::LostExpiries];
+    pub const ALL: [Self; 4] = [Self::NeedsRepair, Self::Incomplete, Self::LostExpiries, Self::RowsPostponed];
 
     pub fn address(self, generation: u64) -> Address {
         let name = match self {
             Self::Incomplete => "incomplete",
             Self::NeedsRepair => "repair",
             Self::LostExpiries => "expiries",
+            Self::RowsPostponed => "rows",
         };
         Address::state(PARTITION, format!("{generation}#{name}"))
     }
@@ -85,7 +89,7 @@ pub(crate) struct FlagRecord {
 }
 
 /// One flag of one projection, as it was read.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct SeenFlag {
     flag: Flag,
     address: Address,
@@ -99,14 +103,14 @@ impl SeenFlag {
         self.record.as_ref().filter(|record| !record.is_cleared)
     }
 
+    fn check(&self) -> Write {
+        Write { address: self.address.clone(), expect: self.unchanged, action: Action::Check }
+    }
+
     fn clear(&self, stamp: Stamp) -> Result<Write> {
-        let action = match self.raised() {
-            Some(raised) => Action::Put(
-                format::encode(stamp, PARTITION, &FlagRecord { is_cleared: true, ..raised.clone() })?.into(),
-            ),
-            None => Action::Check,
-        };
-        Ok(Write { address: self.address.clone(), expect: self.unchanged, action })
+        let Some(raised) = self.raised() else { return Ok(self.check()) };
+        let cleared = format::encode(stamp, PARTITION, &FlagRecord { is_cleared: true, ..raised.clone() })?;
+        Ok(Write::put(self.address.clone(), self.unchanged, cleared))
     }
 }
 
@@ -167,6 +171,30 @@ impl Registry {
 
     pub async fn raise(&self, generation: u64, flag: Flag, reason: &str) -> Result<()> {
         self.records.overwrite(&[flag.raise(generation, reason, self.records.stamp())?]).await
+    }
+
+    /// Raises it only while these others are raised, and are as they were read. Gives whether it did.
+    pub async fn raise_while(
+        &self,
+        generation: u64,
+        flag: Flag,
+        reason: &str,
+        others: &[SeenFlag],
+    ) -> Result<bool> {
+        let kinds = Vec::from_iter(others.iter().map(|seen| seen.flag));
+        let mut attempts = self.records.env.attempts("a health flag", Pause::Long);
+        while others.iter().all(|seen| seen.raised().is_some())
+            && self.flags(generation, &kinds).await? == others
+        {
+            let stamp = self.records.stamp();
+            let mut writes = Vec::from_iter(others.iter().map(SeenFlag::check));
+            writes.push(flag.raise(generation, reason, stamp)?);
+            if self.records.send(&writes).await? == Commit::Done {
+                return Ok(true);
+            }
+            attempts.lost().await?;
+        }
+        Ok(false)
     }
 
     /// Replaces the reasons that are picked, in flags that are raised or cleared.

@@ -40,21 +40,27 @@ impl Registry {
         Ok(gravest)
     }
 
-    /// Flags the stages that read one of these, and are not among those `used`: nothing tells them of its
-    /// changes. This goes by the last catalog that was adopted. Call it before the rows change, in case the
-    /// worker dies, and with a new catalog afterwards, in case a reader has been added meanwhile.
-    pub async fn flag_lacked_readers(&self, changed: &[usize], used: &[ViewState]) -> Result<()> {
+    /// The generations of the stages that read one of these, and are not among those `used`: nothing tells them of
+    /// its changes. This goes by the last catalog that was adopted.
+    pub fn lacked_readers(&self, changed: &[usize], used: &[ViewState]) -> Vec<u64> {
         let is_changed = |name: &String| changed.iter().any(|view| self.app.views[*view].name == name);
-        let lacked: Vec<_> = {
-            let readers = self.readers.lock().unwrap_or_else(PoisonError::into_inner);
-            let readers = readers
-                .iter()
-                .filter(|(_, reads)| reads.iter().any(is_changed))
-                .map(|(generation, _)| *generation);
-            readers.filter(|generation| used.iter().all(|state| state.generation != *generation)).collect()
-        };
-        for generation in lacked {
-            self.raise(generation, Flag::Incomplete, READER_WAS_LACKED).await?;
+        let readers = self.readers.lock().unwrap_or_else(PoisonError::into_inner);
+        let readers = readers
+            .iter()
+            .filter(|(_, reads)| reads.iter().any(is_changed))
+            .map(|(generation, _)| *generation);
+        readers.filter(|generation| used.iter().all(|state| state.generation != *generation)).collect()
+    }
+
+    pub async fn flag_lacked_reader(&self, generation: u64) -> Result<()> {
+        self.raise(generation, Flag::Incomplete, READER_WAS_LACKED).await
+    }
+
+    /// Call this before the rows change, in case the worker dies, and with a new catalog afterwards, in case a
+    /// reader has been added meanwhile.
+    pub async fn flag_lacked_readers(&self, changed: &[usize], used: &[ViewState]) -> Result<()> {
+        for generation in self.lacked_readers(changed, used) {
+            self.flag_lacked_reader(generation).await?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Which of an app's stages read which, and what a change to a row leaves for its readers to do.
 
 use super::view_rows::ViewRows;
-use crate::commit::{Lineage, PendingRecord, Reach, Refresh, Refreshes};
+use crate::commit::{Lineage, PendingRecord, PendingTask, Reach, Refresh, Refreshes};
 use crate::ledger::DerivedId;
 use crate::plan::{Branch, ViewDef};
 use crate::records::Stamp;
@@ -148,25 +148,32 @@ impl<'a> Readers<'a> {
     }
 
     /// The pending record that must go with these writes, for a caller that does not know what they replace.
+    /// `lacked` are the view's readers that the app lacks.
     pub fn pending_record(
         self,
-        view: usize,
+        (view, lacked): (usize, &[u64]),
         writes: &[Write],
         batches: &[u64],
         stamp: Stamp,
     ) -> Result<Option<PendingRecord>> {
         let (space, mut refreshes) = (self.rows(view).space(), Refreshes::default());
-        for write in writes
-            .iter()
-            .filter(|write| write.address.space == space && !matches!(write.action, Action::Check))
-        {
+        let changes = Vec::from_iter(
+            writes
+                .iter()
+                .filter(|write| write.address.space == space && !matches!(write.action, Action::Check)),
+        );
+        for write in &changes {
             let after = write.record().is_some_and(|row| !row.columns.is_empty());
             self.row_changed(view, &write.address, Presence { before: true, after }, &mut refreshes);
         }
-        let (record, lineage) = (
-            PendingRecord::new(stamp, Vec::new(), Vec::new()),
-            Lineage { batches: batches.into(), is_first: false },
-        );
-        (!refreshes.is_empty()).then(|| record.with_refreshes(refreshes, lineage)).transpose()
+        let record = if lacked.is_empty() || changes.is_empty() {
+            PendingRecord::new(stamp, Vec::new(), Vec::new())
+        } else {
+            let written = changes.iter().map(|write| write.address.clone()).collect();
+            PendingRecord::new(stamp, written, lacked.iter().copied().map(PendingTask::to_flag).collect())
+        };
+        let record =
+            record.with_refreshes(refreshes, Lineage { batches: batches.into(), is_first: false })?;
+        Ok(record.has_work().then_some(record))
     }
 }

@@ -10,21 +10,18 @@ use super::batch::{Batch, BatchItem, SeenTable};
 use super::derived::Refreshed;
 use super::failures::FailureHandler;
 use super::folds::FoldStage;
-use super::pending::PendingWork;
+use super::pending::{Filling, PendingWork};
 use super::registrar::Registrar;
 use super::router::Router;
 use super::views::{LeftToDo, ViewStage};
 use crate::commit::{Committer, LineKey, Lineage, Outcome, PendingTask, Progress, ReadSet, Report, Work};
-use crate::ledger::is_item_entry;
 use crate::outbox::{Dispatcher, Outbox};
 use crate::plan::Version;
 use crate::projection::view_of;
 use crate::records::{Records, Upstream, until, with_reserve};
-use crate::registry::{Catalog, Flag, HOT_ROW, Registry, ViewState};
+use crate::registry::{Flag, HOT_ROW, Registry, ViewState};
 use crate::value::OrderedMap;
 use crate::{Error, Result};
-
-const REVIVED: &str = "an item's entry may have been made again after a vacuum or a forget removed it";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pipeline<'a> {
@@ -35,6 +32,8 @@ pub(crate) struct Pipeline<'a> {
     pub committer: &'a Committer,
     pub outbox: &'a Outbox,
     pub dispatcher: &'a dyn Dispatcher,
+    /// The stages that these batches are a backfill of.
+    pub filling: &'a [Filling<'a>],
 }
 
 /// The lines of the report whose pending work is not done, and why.
@@ -194,44 +193,14 @@ impl<'a> Pipeline<'a> {
         self.check_horizons(&touched, views)
     }
 
-    /// Failing the batch would not do: a worker that has stalled for so long has lost it to another.
-    async fn correct_revived_items(self, stage: &ViewStage<'_>, catalog: &Catalog) -> Result<()> {
-        let can_correct =
-            |item: &&BatchItem| self.upstream.tables.is_some() || !is_item_entry(&item.change.entry);
-        let (revived, repeats) =
-            (stage.revived_items(catalog).await?, stage.doubtful_repeats(catalog).await?);
-        let mut tables = revived.iter().chain(&repeats).map(|item| &self.router.tables[item.table].name);
-        if let Some(table) = tables.find(|table| catalog.floor(table).forgets > 0) {
-            tracing::warn!(table = &**table, "{REVIVED}; if it was forgotten, forget it again");
-        }
-        for item in &revived {
-            let table = &self.router.tables[item.table];
-            let states = table.views.iter().map(|view| stage.states[*view as usize]);
-            for state in states.filter(|state| state.is_registered() && !can_correct(item)) {
-                self.registry.raise(state.generation, Flag::NeedsRepair, REVIVED).await?;
-            }
-        }
-        let items =
-            revived.into_iter().chain(repeats).filter(can_correct).map(|item| (&item.change.entry, item));
-        let mut batch = Batch::default();
-        for (entry, BatchItem { table, change, .. }) in OrderedMap::from_iter(items) {
-            let (table, keys) = (&self.router.tables[*table], change.keys());
-            batch.add_item(match is_item_entry(entry) {
-                true => self.router.repair_for(table, &keys)?,
-                false => self.router.erasure_for(table, entry.clone(), &keys),
-            });
-        }
-        if batch.items.is_empty() { Ok(()) } else { self.apply(batch, None).await.into_result().map(drop) }
-    }
-
     pub fn registrar(self) -> Registrar<'a> {
         let Self { router, records, upstream, registry, outbox, .. } = self;
         Registrar { router, records, upstream, registry, outbox }
     }
 
     pub fn pending_work(self) -> PendingWork<'a> {
-        let Self { router, records, upstream, registry, committer, outbox, .. } = self;
-        PendingWork { router, records, upstream, registry, committer, outbox }
+        let Self { router, records, upstream, registry, committer, outbox, filling, .. } = self;
+        PendingWork { router, records, upstream, registry, committer, outbox, filling }
     }
 
     async fn finish_pending_work(

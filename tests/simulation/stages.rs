@@ -184,6 +184,8 @@ impl Run {
             }
         };
         self.beside(async { join(deployments, backfills).await.0 }).await;
+        // A dead worker's commit may have left a flag to raise.
+        calmly(&world, Engine::finish_pending_work).await;
         finish_backfills(&world).await;
         self.expect_stages_clean().await;
 

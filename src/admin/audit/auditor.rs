@@ -159,6 +159,9 @@ impl<'a> Auditor<'a> {
             registry.flag_lacked_readers(&changed, &states).await?;
             registry.flag_corrected_views().await?;
             pipeline.pending_work().finish_all(&[index], None).await?;
+            if !options.is_partial() {
+                Box::pin(pipeline.pending_work().derive_postponed_rows(index)).await?;
+            }
         }
         let audit = if rows.view.is_derived() {
             let items = DerivedItems { router, records, states: &states, view: index };
@@ -175,10 +178,8 @@ impl<'a> Auditor<'a> {
             Box::pin(self.rounds(&subject, name, Some(generation), (mode, options))).await?
         };
         if let Mode::Repair = mode {
-            if router.graph.is_linked(index) {
-                pipeline.pending_work().finish_all(&[index], None).await?;
-                self.outbox.flush(self.dispatcher, None).await;
-            }
+            pipeline.pending_work().finish_all(&[index], None).await?;
+            self.outbox.flush(self.dispatcher, None).await;
             registry.check_readers(&changed, &states).await?;
             if rows.view.operator.derived_rows().is_some()
                 && audit.refused + audit.unchecked == 0
@@ -317,6 +318,12 @@ impl<'a> Auditor<'a> {
     /// The flags that a repair of this generation may clear.
     async fn flags(self, generation: Option<u64>) -> Result<Vec<SeenFlag>> {
         let Some(generation) = generation else { return Ok(Vec::new()) };
-        self.registry.flags(generation, &[Flag::Incomplete, Flag::NeedsRepair]).await
+        let kinds = [Flag::NeedsRepair, Flag::Incomplete, Flag::RowsPostponed];
+        let mut flags = self.registry.flags(generation, &kinds).await?;
+        // A backfill is under way, and only its end may call the stage complete.
+        if flags[2].raised().is_some() {
+            flags.truncate(1);
+        }
+        Ok(flags)
     }
 }

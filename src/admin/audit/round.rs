@@ -356,10 +356,11 @@ impl<S: Subject> Round<'_, S> {
     fn tell_readers(&self, writes: &[Write]) -> Result<Option<Write>> {
         let Target::View(view) = self.router.app.target(self.name)? else { return Ok(None) };
         let (states, stamp) = (self.registry.views(), self.records.stamp());
+        let lacked = self.registry.lacked_readers(&[view], &states);
         Ok(self
             .router
             .readers(&states)
-            .pending_record(view, writes, &[], stamp)?
+            .pending_record((view, &lacked), writes, &[], stamp)?
             .map(|record| record.create(stamp)))
     }
 

@@ -63,7 +63,7 @@ impl Stamper<'_> {
         tries: usize,
         change: impl Fn(Option<&Record>, Stamp) -> Option<Option<Record>>,
     ) -> Result<Vec<Token>> {
-        let stamps = Vec::from_iter((0..tries).map(|_| self.records.stamp()));
+        let mut stamps = Vec::new();
         let write = |(address, row): (Address, Option<Arc<Record>>), stamp| {
             Some(Write {
                 expect: Expect::unchanged(row.as_deref()),
@@ -77,12 +77,16 @@ impl Stamper<'_> {
             budget::wait().await;
             let mut left =
                 names.into_iter().map(|(name, ())| RowName(name).address()).collect::<Result<Vec<_>>>()?;
-            for stamp in &stamps {
+            for number in 0..tries {
                 if left.is_empty() {
                     break;
                 }
+                if number == stamps.len() {
+                    stamps.push(self.records.stamp());
+                }
+                let stamp = stamps[number];
                 let found = self.records.get(&left).await?;
-                let writes = left.into_iter().zip(found).filter_map(|row| write(row, *stamp)).collect();
+                let writes = left.into_iter().zip(found).filter_map(|row| write(row, stamp)).collect();
                 left = self.records.commit_each(writes, stamp.token).await?;
             }
         }

@@ -1,18 +1,19 @@
 //! The steps that come once every segment has been scanned, up to the clearing of the health flag.
 
 use super::options::Backfilled;
-use super::progress::{Pass, Stage};
+use super::progress::{Pass, Stage, fingerprint};
 use super::run::Run;
 use crate::Result;
 use crate::feed::Position;
 use crate::ledger::{DerivedId, Entry, Origin, is_item_entry};
 use crate::records::{Listed, budget};
 use crate::registry::{Flag, SeenFlag, ViewState};
-use crate::stage::{Batch, DerivedItems, Table};
+use crate::stage::{Batch, DerivedItems, Table, ViewRows};
 use crate::store::Space;
 
 const REREAD: &str = "reread";
 const DERIVE: &str = "derive";
+const ROWS: &str = "rows";
 
 /// A stage whose slots are to be reread.
 struct Rereader {
@@ -21,6 +22,11 @@ struct Rereader {
     /// A deployment that lacked the view, or a stream that came late, may have let changes pass with no trace
     /// in the ledger. Only the flag that came with the view itself says that nothing of the kind has happened.
     needs_every_item: bool,
+}
+
+/// Shadows are in other listings than rows, so a cursor from before a switch is of no use after it.
+fn listing_of(is_shadow: bool) -> &'static str {
+    if is_shadow { "shadows" } else { "stages" }
 }
 
 impl Run<'_> {
@@ -70,25 +76,25 @@ impl Run<'_> {
     /// were known at the start.
     pub async fn finish_scanned(&self, stage: &Stage, states: &[ViewState]) -> Result<Backfilled> {
         let parts = self.parts;
+        let mut postponed = Vec::new();
         if let Some(view) = stage.view() {
-            parts.pipeline.pending_work().finish_all(&[view], None).await?;
+            postponed = self.finish_rows(stage, view).await?;
             Box::pin(parts.watermarks.expire(view, stage.generation)).await?;
             parts.pipeline.registrar().expose_again(&stage.name).await?;
             parts.registry.check_readers(&parts.router.graph.downstream([view]), states).await?;
         }
-        self.end(stage).await
+        self.end(stage, postponed).await
     }
 
     /// Works out every item of a derived stage, and writes only what differs.
     pub async fn derive(&self, stage: &Stage, view: usize) -> Result<Backfilled> {
         let (parts, owner) = (self.parts, DerivedId::owner(&stage.name));
-        let (states, pending) = (parts.registry.views(), parts.pipeline.pending_work());
+        let (states, pending) = (parts.registry.views(), self.pipeline().pending_work());
         let changed = parts.router.graph.downstream([view]);
         parts.registry.check_readers(&changed, &states).await?;
         let items = DerivedItems { router: parts.router, records: parts.records, states: &states, view };
         let mut everything = items.everything(&owner)?;
-        // Shadows are in other listings than rows, so a cursor from before a switch is of no use after it.
-        let source = if states[view].is_shadow { "shadows" } else { "stages" };
+        let source = listing_of(states[view].is_shadow);
         for mut pass in
             Pass::resumed(parts.records, &[stage], DERIVE, source, everything.cursors().len()).await?
         {
@@ -104,17 +110,50 @@ impl Run<'_> {
                 budget::wait().await;
             }
         }
-        pending.finish_all(&[view], None).await?;
+        let postponed = self.finish_rows(stage, view).await?;
         parts.pipeline.registrar().expose_again(&stage.name).await?;
         parts.registry.check_readers(&changed, &states).await?;
         if parts.registry.views()[view].is_shadow != states[view].is_shadow {
             return Ok(Backfilled::Overtaken);
         }
-        self.end(stage).await
+        self.end(stage, postponed).await
     }
 
-    async fn end(&self, stage: &Stage) -> Result<Backfilled> {
-        let is_complete = self.clear_incomplete(stage.generation, &stage.incomplete).await?;
+    /// Does a stage's pending work, and derives the rows that were postponed. Gives the flag for those, as it was
+    /// before any was derived.
+    async fn finish_rows(&self, stage: &Stage, view: usize) -> Result<Vec<SeenFlag>> {
+        let (parts, pending) = (self.parts, self.parts.pipeline.pending_work());
+        pending.finish_all(&[view], None).await?;
+        if !parts.router.app.views[view].operator.properties().can_postpone_rows {
+            return Ok(Vec::new());
+        }
+        let postponed = parts.registry.flags(stage.generation, &[Flag::RowsPostponed]).await?;
+        if postponed.iter().all(|seen| seen.raised().is_none()) {
+            return Ok(postponed);
+        }
+        let rows = ViewRows::new(&parts.router.app.views[view], parts.registry.views()[view]);
+        // Each raising of the flag may stand for rows that an earlier pass had done already.
+        let source = format!("{} {}", listing_of(rows.is_shadow), fingerprint(&postponed));
+        for mut pass in Pass::resumed(parts.records, &[stage], ROWS, &source, 1).await? {
+            let mut listing = parts.records.list(rows.space(), &rows.view.name);
+            listing.cursor = pass.cursors[0].clone();
+            while let Some(page) = listing.next_within_budget().await? {
+                // A long partition may outlast this run. Its task is stored, and keeps a cursor of its own.
+                let left = pending.leave_whole_partitions(view, &page).await?;
+                pass.cursors[0] = listing.cursor.clone();
+                pass.save(parts.records).await?;
+                pending.finish_for(&[view], left, None).await?;
+                parts.pipeline.outbox.flush(parts.pipeline.dispatcher, None).await;
+            }
+        }
+        // Another run may have stored tasks, and the cursor after them, since the start.
+        pending.finish_all(&[view], None).await?;
+        Ok(postponed)
+    }
+
+    async fn end(&self, stage: &Stage, postponed: Vec<SeenFlag>) -> Result<Backfilled> {
+        let flags = [&stage.incomplete[..], &postponed].concat();
+        let is_complete = self.clear_incomplete(stage.generation, &flags).await?;
         self.parts.registry.clear(&stage.accepted).await?;
         // Progress that was made under a later flag is another run's.
         if is_complete {

@@ -8,6 +8,7 @@
 //! | Scan | Each table, once for all its stages, or the journal | `scan` |
 //! | Reread | Each table's ledger entries, for the changes that a stage has missed | `finish` |
 //! | Derive | The items of each derived stage | `finish` |
+//! | Rows | The partitions of each window, whose rows the steps above have postponed | `finish` |
 //! | Switch | The rows of a replacement, and those that it replaces | `switch` |
 //!
 //! Each of these saves its place after every page, so a run can be cut off at any moment.

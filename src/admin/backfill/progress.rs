@@ -79,7 +79,7 @@ fn current<'a>(
 }
 
 /// Tells one raising of a flag from another. It is stored, so its form must not change.
-fn fingerprint(flags: &[SeenFlag]) -> String {
+pub(super) fn fingerprint(flags: &[SeenFlag]) -> String {
     let one = |flag: &SeenFlag| match flag.unchanged {
         Expect::Token(Token(token)) => format!("Token(Token({token}))"),
         Expect::Absent | Expect::Anything => "Absent".into(),

@@ -9,6 +9,7 @@ use super::stages::Backfiller;
 use crate::app::Target;
 use crate::projection::view_of;
 use crate::registry::Flag;
+use crate::stage::Filling;
 use crate::{Error, Result};
 
 impl Backfiller<'_> {
@@ -22,7 +23,11 @@ impl Backfiller<'_> {
         }
 
         // All scans come first, so that whichever segment ends last finds every one of them done.
-        let (mut run, mut sources) = (Run { parts: self, options, done: 0 }, Vec::new());
+        let filling = stages
+            .iter()
+            .map(|Stage { generation, incomplete, .. }| Filling { generation: *generation, incomplete });
+        let filling = &Vec::from_iter(filling);
+        let (mut run, mut sources) = (Run { parts: self, options, filling, done: 0 }, Vec::new());
         for group in &groups {
             let mut source = run.open(group).await?;
             if options.steps != Steps::Finish {

@@ -65,19 +65,13 @@ impl Vacuumer<'_> {
     pub async fn run_if_due(self, options: &Vacuum) -> Result<()> {
         const BETWEEN_RUNS: Duration = Duration::from_secs(24 * 3600);
         let address = crate::store::Address::state("vacuum", "#");
-        let last = self.records.get_one(&address).await?.and_then(|last| time_in(&last.meta, "at"));
-        if last > Some(self.ago(BETWEEN_RUNS)) {
+        let last = self.records.last_noted(std::slice::from_ref(&address)).await?;
+        if last.iter().flatten().any(|last| last.as_millisecond() > self.ago(BETWEEN_RUNS)) {
             return Ok(());
         }
-        let (Vacuumed { entries, .. }, stamp) = (self.run(options).await?, self.records.stamp());
+        let Vacuumed { entries, .. } = self.run(options).await?;
         tracing::info!(entries, "vacuum");
-        let ended = format::record(
-            stamp,
-            "vacuum".into(),
-            crate::Item::new(),
-            [("at", stamp.now.as_millisecond().into())],
-        );
-        self.records.overwrite(&[Write::set(address, Some(ended))]).await
+        self.records.note_now(address).await
     }
 
     /// In epoch milliseconds.

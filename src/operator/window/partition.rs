@@ -18,7 +18,8 @@ use crate::{Item, Result, Text, Value};
 
 impl Operator for Window {
     fn properties(&self) -> Properties {
-        Properties { has_side_state: true, ..Properties::default() }
+        // Under a cut, a page of a backfill rewrites only the few rows that are kept.
+        Properties { has_side_state: true, can_postpone_rows: self.cut.is_none(), ..Properties::default() }
     }
 
     fn open<'a>(&'a self, _: &[Value], stored: Option<StoredRow<'_>>) -> Result<Box<dyn Accumulator + 'a>> {

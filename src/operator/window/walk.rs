@@ -62,10 +62,13 @@ struct Span<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(window: &'a Window, source: Source<'a>, tasks: &[Outdated]) -> Self {
-        let (Outdated { changes, done, .. }, cache) =
-            (Outdated::merge(tasks), Cache::read(source.parent.cache));
-        let missed =
-            tasks.iter().filter(|task| cache.as_ref().is_some_and(|cache| cache.may_have_missed(task)));
+        let Outdated { changes, done, .. } = Outdated::merge(tasks);
+        let is_whole = tasks.iter().any(Outdated::is_whole);
+        let cache =
+            Cache::read(source.parent.cache).map(|cache| if is_whole { cache.unlisted() } else { cache });
+        let missed = tasks.iter().filter(|task| {
+            task.is_whole() || cache.as_ref().is_some_and(|cache| cache.may_have_missed(task))
+        });
         let last_row_before = cache.as_ref().and_then(|cache| str::from_utf8(&cache.body).ok());
         Self {
             window,

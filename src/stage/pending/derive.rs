@@ -13,7 +13,7 @@ use super::parent::Parent;
 use crate::dead_letter::{DeadLetter, Kind};
 use crate::operator::{Derivation, Derived, DerivedRows, MEMBERS, MemberReader, Outdated, SideKey, Source};
 use crate::outbox::Outbox;
-use crate::records::{Pause, Stamp, check_limits, format, key_pace};
+use crate::records::{Pause, Stamp, budget, check_limits, format, key_pace};
 use crate::registry::Flag;
 use crate::stage::side_state::SideState;
 use crate::stage::view_rows::ViewRows;
@@ -63,9 +63,8 @@ pub(super) async fn derive(
             attempts = new_attempts();
         }
         attempts.lost().await?;
-        if let Some(end) = key_pace::debt_ends() {
-            tokio::time::sleep_until(end).await;
-        }
+        key_pace::pay_debt().await;
+        budget::wait().await;
     }
 }
 
@@ -128,6 +127,7 @@ impl Pass<'_> {
                     left.iter_mut().for_each(|task| task.advance_past(key));
                     self.save_progress(key).await?;
                 }
+                budget::wait().await;
                 if rest.is_empty() {
                     break;
                 }

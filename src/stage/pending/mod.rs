@@ -3,15 +3,17 @@
 //! A task is about one row whose members the commit has changed. `derive` works out the rows that are derived
 //! from those members, and `validate` checks that the row still keeps the best of them. `work` picks the
 //! tasks. `refresh` picks the refreshes of derived stages, and `clock` leaves those that the passing of time needs.
+//! `postponed` puts off a backfill's tasks.
 
 mod clock;
 mod dead;
 mod derive;
-
 mod parent;
+mod postponed;
 mod refresh;
 mod validate;
 mod work;
 
 pub(crate) use dead::discard_dead_work;
+pub(crate) use postponed::Filling;
 pub(crate) use work::PendingWork;

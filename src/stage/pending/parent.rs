@@ -41,7 +41,8 @@ impl Parent<'_> {
         writes: &mut Vec<Write>,
         stamp: Stamp,
     ) -> Result<Option<PendingRecord>> {
-        let pending = self.readers.pending_record(self.view, changes, self.batches, stamp)?;
+        let lacked = self.registry.lacked_readers(&[self.view], self.readers.states);
+        let pending = self.readers.pending_record((self.view, &lacked), changes, self.batches, stamp)?;
         writes.extend(pending.iter().map(|pending| pending.create(stamp)));
         Ok(pending)
     }

@@ -27,7 +27,7 @@ impl<'a> PendingWork<'a> {
     }
 
     fn refresher(self, view: usize, states: &'a [ViewState], batches: &'a [u64]) -> Refresher<'a> {
-        let Self { router, records, upstream, registry, committer, outbox } = self;
+        let Self { router, records, upstream, registry, committer, outbox, .. } = self;
         Refresher {
             items: DerivedItems { router, records, states, view },
             upstream,

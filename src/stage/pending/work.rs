@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::dead::discard_dead_work;
 use super::derive::derive;
 use super::parent::Parent;
+use super::postponed::Filling;
 use super::validate::validate;
 use crate::commit::{Backlog, Committer, PendingRecord, PendingTask};
 use crate::operator::{Contribution, Outdated, time_key};
@@ -30,6 +31,8 @@ pub(crate) struct PendingWork<'a> {
     pub registry: &'a Registry,
     pub committer: &'a Committer,
     pub outbox: &'a Outbox,
+    /// The stages whose derived rows may be postponed.
+    pub filling: &'a [Filling<'a>],
 }
 
 /// Whether a task is one of those to do.
@@ -37,6 +40,9 @@ pub(in crate::stage) type Awaited<'a> = &'a (dyn Fn(&PendingTask) -> bool + Sync
 
 /// A view's generation, and one of its rows.
 type RowId = (u64, Address);
+
+/// For each row: its tasks' records, and what each has left to do.
+pub(super) type RowTasks = OrderedMap<RowId, Vec<(Token, Vec<u8>)>>;
 
 /// Tasks for rows wait for the refreshes, which may add more for the same rows, unless there are this many.
 const MOST_WAITING_TASKS: usize = 1000;
@@ -86,9 +92,10 @@ impl<'a> PendingWork<'a> {
         let ids = Vec::from_iter(records.iter().map(|record| record.id));
         let run =
             Run { backlog: Backlog::new(records), states, batches: Vec::from_iter(batches), does_refreshes };
-        let is_of_a_linked_stage =
-            |generation| run.does_refreshes && self.linked_stage(&run, generation).is_some();
-        let awaited = &|task: &PendingTask| awaited(task) || is_of_a_linked_stage(task.generation);
+        let concerns_readers = |task: &PendingTask| {
+            task.is_to_flag() || (run.does_refreshes && self.linked_stage(&run, task.generation).is_some())
+        };
+        let awaited = &|task: &PendingTask| awaited(task) || concerns_readers(task);
 
         // Some of the time is kept for saving what has been done.
         let cutoff =
@@ -116,16 +123,14 @@ impl<'a> PendingWork<'a> {
             (task, error)
         };
         let tasks: Vec<_> = run.backlog.unfinished().into_iter().filter(awaited).map(with_error).collect();
-        let of_a_task = tasks
-            .iter()
-            .find(|(task, _)| is_of_a_linked_stage(task.generation))
-            .map(|(_, error)| error.clone());
+        let of_a_task = tasks.iter().find(|(task, _)| concerns_readers(task)).map(|(_, error)| error.clone());
         Unfinished { refreshes: of_a_task.or(failure.filter(|_| run.does_refreshes)), tasks }
     }
 
     /// Does all that the store shows for these views, whoever left it.
     pub async fn finish_all(self, views: &[usize], deadline: Option<Instant>) -> Result<()> {
-        let is_linked = views.iter().any(|view| self.router.graph.is_linked(*view));
+        let is_linked = views.iter().any(|view| self.router.graph.is_linked(*view))
+            || !self.registry.lacked_readers(views, &self.registry.views()).is_empty();
         if !is_linked
             && !views.iter().any(|view| self.router.app.views[*view].operator.properties().has_side_state)
         {
@@ -154,7 +159,7 @@ impl<'a> PendingWork<'a> {
     }
 
     /// For work outside a batch, which no other check against the registry follows.
-    pub(super) async fn finish_for(
+    pub async fn finish_for(
         self,
         views: &[usize],
         records: Vec<PendingRecord>,
@@ -251,7 +256,7 @@ impl<'a> PendingWork<'a> {
         loop {
             let has_refreshed = run.does_refreshes && self.refresh_some(run, refreshed).await?;
             if !has_refreshed || backlog.task_count() >= MOST_WAITING_TASKS {
-                self.work_on_rows(run, awaited, failures).await;
+                self.work_on_rows(run, awaited, failures).await?;
             }
             if has_refreshed || backlog.refresh_counts().into_keys().any(is_linked) {
                 backlog.save_if_due(self.records).await?;
@@ -283,15 +288,22 @@ impl<'a> PendingWork<'a> {
         }
     }
 
-    async fn work_on_rows(self, run: &Run<'_>, awaited: Awaited<'_>, failures: &mut Map<RowId, Error>) {
-        let mut jobs = Vec::new();
-        for (row, tasks) in self.ready_tasks(run, awaited, failures).await {
+    async fn work_on_rows(
+        self,
+        run: &Run<'_>,
+        awaited: Awaited<'_>,
+        failures: &mut Map<RowId, Error>,
+    ) -> Result<()> {
+        let (mut ready, mut jobs) = (self.ready_tasks(run, awaited, failures).await, Vec::new());
+        self.postpone(run, &mut ready).await?;
+        for (row, tasks) in ready {
             jobs.push(async move { (row.clone(), self.work_on_row(run, row, tasks).await) });
         }
         let mut results = self.records.side_by_side(jobs);
         while let Some((row, result)) = results.next().await {
             failures.extend(result.err().map(|error| (row, error)));
         }
+        Ok(())
     }
 
     /// The awaited tasks by row, once their commits have ended.
@@ -300,8 +312,8 @@ impl<'a> PendingWork<'a> {
         Run { backlog, states, .. }: &Run<'_>,
         awaited: Awaited<'_>,
         failures: &mut Map<RowId, Error>,
-    ) -> OrderedMap<RowId, Vec<(Token, Vec<u8>)>> {
-        let mut rows = OrderedMap::<_, Vec<_>>::default();
+    ) -> RowTasks {
+        let mut rows = RowTasks::default();
         for record in backlog.records().into_iter().filter(|record| record.tasks.iter().any(awaited)) {
             let waited =
                 self.wait_for_its_commit(&record, states).await.map(|()| backlog.commit_has_ended(record.id));
@@ -348,6 +360,11 @@ impl<'a> PendingWork<'a> {
     }
 
     async fn work_on_row(self, run: &Run<'_>, row: RowId, tasks: Vec<(Token, Vec<u8>)>) -> Result<()> {
+        if row.1 == PendingTask::to_flag(row.0).row {
+            self.registry.flag_lacked_reader(row.0).await?;
+            tasks.iter().for_each(|(record, _)| run.backlog.advance(*record, (row.0, &row.1), None));
+            return Ok(());
+        }
         let mut states = run.states.iter().zip(self.registry.views());
         let view = states.position(|(then, now)| then.generation == row.0 && now.generation == row.0);
         let parent = self.parent(run, view.ok_or_else(views_changed)?, &row.1, tasks);

@@ -1,7 +1,8 @@
 //! Finds out whether an item's entry may have been vacuumed or forgotten.
 //!
 //! A floor is stored before the entries go. So whoever reads an entry and *then* the floor cannot miss both.
-//! A batch that is slow may still be overtaken by a removal. It looks once more after its commits, and corrects that.
+//! But a batch keeps the first floors that it reads until it loses a race, and a slow one may be overtaken by a removal.
+//! So it looks once more after its commits, and `revived` corrects what it has brought back.
 
 use std::sync::Arc;
 

@@ -31,6 +31,8 @@ pub(in crate::stage) struct ViewStage<'a> {
     pub states: &'a [ViewState],
     /// For each view.
     pub(super) has_side_state: Vec<bool>,
+    /// For each view, the generations of the stages that read it and that the app lacks.
+    pub(super) lacked_readers: Vec<Vec<u64>>,
     pub(super) items: Vec<OpenItem>,
     /// For each view, its rows by their encoded keys. This saves decoding a key for every item.
     pub(super) known_rows: Vec<Map<Box<[u8]>, ReadId>>,
@@ -163,6 +165,7 @@ impl<'a> ViewStage<'a> {
                 .iter()
                 .map(|view| view.operator.properties().has_side_state)
                 .collect(),
+            lacked_readers: (0..states.len()).map(|view| registry.lacked_readers(&[view], states)).collect(),
             items: Vec::new(),
             known_rows: vec![Map::default(); states.len()],
             to_reread: Vec::new(),
@@ -243,6 +246,11 @@ impl<'a> ViewStage<'a> {
         &self.router.app.views[view as usize]
     }
 
+    /// In the app, or only in the store.
+    pub(super) fn has_readers(&self, view: u32) -> bool {
+        self.router.graph.has_readers(view as usize) || !self.lacked_readers[view as usize].is_empty()
+    }
+
     pub(super) fn rows(&self, view: u32) -> ViewRows<'a> {
         ViewRows::new(self.view(view), self.states[view as usize])
     }
@@ -271,7 +279,7 @@ impl<'a> ViewStage<'a> {
                 }
                 _ => self.report(item, contribution, outcome, progress),
             }
-            if self.router.graph.has_readers(contribution.view as usize) {
+            if self.has_readers(contribution.view) {
                 self.left.lines_with_readers.push(first_line..progress.report.line_count());
             }
             if self.has_side_state[contribution.view as usize] {

@@ -40,7 +40,7 @@ impl Work for ViewStage<'_> {
     }
 
     fn usual_extra_writes(&self) -> usize {
-        self.router.graph.has_links().into()
+        (0..self.states.len() as u32).any(|view| self.has_readers(view)).into()
     }
 
     fn takes_turns(&self, steps: &[Step<Task>]) -> bool {

@@ -1,6 +1,7 @@
 //! Interleavings that are too rare for seeds to find quickly, each played step by step.
 
 mod audits;
+mod backfills;
 mod caches;
 mod cast;
 mod extremes;

@@ -1,7 +1,8 @@
 //! A worker stalls between its reads and its commit, while others deal with the same item and it is forgotten.
 
-use rowfold::Item;
 use rowfold::store::Write;
+use rowfold::{Input, Item};
+use tokio::task::JoinHandle;
 
 use super::cast::{Cast, let_them_run};
 use super::is_entry;
@@ -17,13 +18,19 @@ async fn forget(cast: &Cast) {
     cast.engine().await.forget_items("t", &[item()]).await.unwrap();
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_worker_that_brings_a_forgotten_item_back_takes_it_out_again() {
+/// Another worker has taken the insert too, and then the item's removal.
+async fn with_a_stalled_insert() -> (Cast, JoinHandle<()>, Vec<Input>) {
     let mut cast = Cast::new(COPIES);
     let (insert, removal) = (cast.put([item()]), cast.delete(["ann"]));
     cast.store.pause(is_entry);
     let stalled = cast.start(insert.clone()).await;
-    cast.deliver([insert, removal].concat()).await;
+    cast.deliver([insert.clone(), removal].concat()).await;
+    (cast, stalled, insert)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_brings_a_forgotten_item_back_takes_it_out_again() {
+    let (cast, stalled, _) = with_a_stalled_insert().await;
     forget(&cast).await;
     cast.store.resume();
     stalled.await.unwrap();
@@ -32,11 +39,7 @@ async fn a_worker_that_brings_a_forgotten_item_back_takes_it_out_again() {
 
 #[tokio::test(start_paused = true)]
 async fn a_redelivery_takes_out_what_a_dead_worker_has_brought_back() {
-    let mut cast = Cast::new(COPIES);
-    let (insert, removal) = (cast.put([item()]), cast.delete(["ann"]));
-    cast.store.pause(is_entry);
-    let stalled = cast.start(insert.clone()).await;
-    cast.deliver([insert.clone(), removal].concat()).await;
+    let (cast, stalled, insert) = with_a_stalled_insert().await;
     forget(&cast).await;
     cast.store.hold(is_entry);
     cast.store.resume();
@@ -50,11 +53,7 @@ async fn a_redelivery_takes_out_what_a_dead_worker_has_brought_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_commit_that_is_on_its_way_fails_before_the_entry_is_forgotten() {
-    let mut cast = Cast::new(COPIES);
-    let (insert, removal) = (cast.put([item()]), cast.delete(["ann"]));
-    cast.store.pause(is_entry);
-    let _stalled = cast.start(insert.clone()).await;
-    cast.deliver([insert, removal].concat()).await;
+    let (cast, _stalled, _) = with_a_stalled_insert().await;
     let late_commit = async {
         let_them_run().await;
         cast.store.resume();

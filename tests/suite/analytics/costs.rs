@@ -1,9 +1,16 @@
 //! One change costs the same however many items its partition has, in the units that the emulator counts.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowfold::history::{Backfill, Backfilled};
+use rowfold::store::Store;
+use rowfold::{App, Engine};
 use serde_json::{Value as Json, json};
 
 use crate::support::dynamo::Dynamo;
 use crate::support::program::Project;
+use crate::support::tables::Things;
 use crate::support::{item, items, lines, record};
 
 const SIZES: [u64; 2] = [200, 1000];
@@ -90,4 +97,28 @@ fn a_move_of_the_clock_costs_what_leaves() {
     };
     // Either size fills the first page of each partition.
     assert_no_more([500, 1500].map(cost), "ten items leave");
+}
+
+#[tokio::test]
+async fn a_backfill_in_no_order_costs_the_same_for_each_item() {
+    let cost = async |column: &str, count: u64| {
+        let mut readings = Vec::from_iter((0..count).map(|id| item(json!({ "id": id, "x": id % 97 }))));
+        fastrand::Rng::with_seed(1).shuffle(&mut readings);
+        let app = App::new().sql(&format!("CREATE VIEW v AS SELECT id, {column} AS y FROM t")).unwrap();
+        let store = Dynamo::embedded().store().await;
+        let engine = Engine::builder(app, store.clone()).sources(Arc::new(Things(readings)));
+        let engine = engine.start().await.unwrap();
+        assert_eq!(engine.backfill("v", &Backfill::default()).await.unwrap(), Backfilled::Complete);
+        let units = store.consumed().write / count as f64;
+        assert!(engine.verify("v", Duration::ZERO).await.unwrap().is_clean());
+        units
+    };
+    for column in [
+        "avg(x) OVER (ORDER BY to_timestamp(id, 'seconds') RANGE INTERVAL '1 minute' PRECEDING)",
+        "sum(x) OVER (ORDER BY id)",
+    ] {
+        // One page of the scan, and three.
+        let (small, large) = tokio::join!(cost(column, 800), cost(column, 2400));
+        assert!(large <= small * 1.02, "{column}: {small} and {large} write units an item");
+    }
 }

@@ -1,5 +1,6 @@
 //! One commit, while it is put together.
 
+use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 use crate::commit::{PendingRecord, PendingTask, ReadId, ReadSet, Refreshes};
@@ -35,10 +36,12 @@ pub(super) struct TransactionBuilder<'a> {
     pub rows: OrderedMap<ReadId, OpenRow<'a>>,
     /// The views that need repair, and why.
     pub damaged: OrderedMap<u32, String>,
-    /// The members that are written, and the work that this leaves.
-    pub members: Vec<Address>,
+    /// What is written that tasks must wait for, and the work that this leaves.
+    pub awaited: Vec<Address>,
     pub tasks: Vec<PendingTask>,
     pub refreshes: Refreshes,
+    /// The readers of its rows that the app lacks.
+    pub lacked_readers: IndexSet<u64>,
     /// Whether that work can lead to refreshes.
     pub has_linked_work: bool,
     pub committed: Committed,
@@ -56,6 +59,8 @@ pub(super) struct OpenRow<'a> {
 
 impl TransactionBuilder<'_> {
     pub(super) fn may_leave_work(&self, view: u32) -> bool {
-        self.stage.has_side_state[view as usize] || self.stage.router.graph.is_linked(view as usize)
+        self.stage.has_side_state[view as usize]
+            || self.stage.has_readers(view)
+            || self.stage.view(view).is_derived()
     }
 }

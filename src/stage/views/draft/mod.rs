@@ -4,10 +4,12 @@ mod builder;
 mod entries;
 mod rows;
 
+use indexmap::IndexSet;
+
 pub(in crate::stage) use self::builder::Committed;
 use self::builder::TransactionBuilder;
 use crate::Result;
-use crate::commit::{Draft, Obstacle, PendingRecord, ReadSet, Refreshes, Step};
+use crate::commit::{Draft, Obstacle, PendingRecord, PendingTask, ReadSet, Refreshes, Step};
 use crate::records::Stamp;
 use crate::registry::Flag;
 use crate::stage::views::state::{Need, Task, ViewStage};
@@ -44,9 +46,10 @@ impl ViewStage<'_> {
             open_entries: OrderedMap::default(),
             rows: OrderedMap::default(),
             damaged: OrderedMap::default(),
-            members: Vec::new(),
+            awaited: Vec::new(),
             tasks: Vec::new(),
             refreshes: Refreshes::default(),
+            lacked_readers: IndexSet::new(),
             has_linked_work: false,
             committed: Committed { slots: Vec::with_capacity(steps), ..Committed::default() },
         }
@@ -59,13 +62,19 @@ impl TransactionBuilder<'_> {
         for (id, row) in std::mem::take(&mut self.rows) {
             self.finish_row(id, row)?;
         }
+        if !self.lacked_readers.is_empty() {
+            // A flag that came before a row had landed could be cleared by a backfill that missed the row.
+            let rows = self.changes.iter().map(|(id, _)| &self.reads[*id].address);
+            self.awaited.extend(rows.chain(self.extra_writes.iter().map(|write| &write.address)).cloned());
+            self.tasks.extend(self.lacked_readers.iter().copied().map(PendingTask::to_flag));
+        }
         for (index, entry) in std::mem::take(&mut self.open_entries) {
             self.write_entry(index, &entry)?;
         }
         if !self.tasks.is_empty() || !self.refreshes.is_empty() {
             let mut pending = PendingRecord::new(
                 self.stamp,
-                std::mem::take(&mut self.members),
+                std::mem::take(&mut self.awaited),
                 std::mem::take(&mut self.tasks),
             );
             if self.has_linked_work || !self.refreshes.is_empty() {

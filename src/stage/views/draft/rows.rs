@@ -116,6 +116,10 @@ impl<'a> TransactionBuilder<'a> {
         if self.stage.router.graph.has_readers(view as usize) {
             self.tell_readers(id, view, &items, has_lost_a_share, output.row.as_ref());
         }
+        if !self.stage.lacked_readers[view as usize].is_empty() {
+            self.lacked_readers.extend(&self.stage.lacked_readers[view as usize]);
+            self.name_pending_record(&items);
+        }
         self.write_row(id, rows, output.row);
         if rows.view.has_effects() && !rows.is_shadow {
             (first_change..self.changes.len()).try_for_each(|change| self.add_effects(rows.view, change))?;
@@ -127,13 +131,13 @@ impl<'a> TransactionBuilder<'a> {
     /// read.
     fn write_side_state(&mut self, id: ReadId, side_state: SideState<'_>, output: &mut Output) -> bool {
         let (refills, first_member, first_write) =
-            (&self.stage.refills, self.members.len(), self.extra_writes.len());
+            (&self.stage.refills, self.awaited.len(), self.extra_writes.len());
         for (key, item) in output.side_state.drain(..) {
             let is_member = matches!(key, SideKey::Member(..));
             let mut write = side_state.write((key, item), self.stamp);
             if is_member {
                 refills.guard(id, &mut write, self.reads);
-                self.members.push(write.address.clone());
+                self.awaited.push(write.address.clone());
             }
             match self.reads.find(&write.address) {
                 Some(companion) => self.changes.push((companion, write.action)),
@@ -141,8 +145,8 @@ impl<'a> TransactionBuilder<'a> {
             }
         }
         // A refill that writes no member has still gone by a range read, which may have missed a better one.
-        if self.members.len() == first_member {
-            self.members.extend(refills.member_seen(id));
+        if self.awaited.len() == first_member {
+            self.awaited.extend(refills.member_seen(id));
         }
         if refills.has(id) {
             let after = if output.row.is_some() { Expect::Token(self.stamp.token) } else { Expect::Absent };
@@ -152,7 +156,7 @@ impl<'a> TransactionBuilder<'a> {
                 self.extra_writes[first_write..].into(),
             ));
         }
-        self.members.len() > first_member
+        self.awaited.len() > first_member
     }
 
     /// Readers see only a row's columns, so a change to anything else leaves them alone. A row that is missing
