@@ -164,7 +164,7 @@ impl Config {
     /// A builder for a program that runs unattended.
     pub async fn worker(&self, app: App, journal: Option<Arc<dyn Journal>>) -> Result<EngineBuilder> {
         let (reads_tables, store) =
-            (!app.views.is_empty() && self.store.is_remote(), self.open_store(true).await?);
+            (!app.views.is_empty() && self.store.is_remote(), self.open_store(&app, true).await?);
         self.refuse_global_tables().await?;
         if self.store.table().is_none() {
             store.provision().await?;
@@ -209,14 +209,14 @@ impl Config {
 
     /// `create` says whether a file that is missing may be made.
     #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
-    pub async fn open_store(&self, create: bool) -> Result<Arc<dyn Store>> {
+    pub async fn open_store(&self, app: &App, create: bool) -> Result<Arc<dyn Store>> {
         Ok(match &self.store {
             Url::Memory => Arc::new(MemoryStore::new()),
             #[cfg(feature = "sqlite")]
             Url::Sqlite(path) => Arc::new(crate::store::SqliteStore::open_with(path, create)?),
             #[cfg(feature = "postgres")]
             Url::Postgres(postgres) => Arc::new(crate::store::PostgresStore::new(postgres.clone())),
-            Url::DynamoDb(table) => Arc::new(DynamoDbStore::new(self.aws().await?.1.clone(), table)),
+            Url::DynamoDb(table) => Arc::new(DynamoDbStore::for_app(self.aws().await?.1.clone(), table, app)),
         })
     }
 
@@ -265,7 +265,10 @@ impl Config {
                 .flatten()
                 .map(Into::into),
         );
-        match sources.find(|source| source == rows || *source == state_table(rows)) {
+        // A row layout keeps rows off the keys of events, and goes with no view.
+        match sources
+            .find(|source| (source == rows && app.row_layout.is_none()) || *source == state_table(rows))
+        {
             Some(source) => Err(Error::misuse(format_args!(
                 "the store is its own source: writing to `{source}` would feed the stream that is being read; give --store a table of its own"
             ))),

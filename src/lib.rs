@@ -7,9 +7,10 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `cli` (default) | The command line, with all that follows but `lambda`, `http`, `opentelemetry` and `conformance` |
+//! | `cli` (default) | The command line, with all that follows but `lambda`, `http`, `schemars`, `opentelemetry` and `conformance` |
 //! | `lambda` (default) | The Lambda function, with `dynamodb` |
 //! | `http` (default) | An axum router for commands |
+//! | `schemars` (default) | OpenAPI for commands, and shapes of events, from Rust types |
 //! | `sql` | Views in SQL |
 //! | `sqlite`, `dynamodb`, `postgres` | Each a store and a journal |
 //! | `sqs`, `eventbridge` | Each a sink for jobs, with `dynamodb` |
@@ -69,7 +70,7 @@ pub use app::App;
 /// The attribute for implementing [`Store`](store::Store), [`Journal`](journal::Journal) or `Script`.
 #[doc(no_inline)]
 pub use async_trait::async_trait;
-pub use commit::{Counts, Outcome, Report, Verdict};
+pub use commit::{Counts, LateChange, Outcome, Report, RowReport, Verdict};
 pub use engine::{Engine, EngineBuilder};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use feed::{Change, ChangeKind, Input, Unreadable};
@@ -79,8 +80,8 @@ pub use postgres::Postgres;
 pub use projection::Script;
 pub(crate) use projection::{Column, Exposure};
 pub use projection::{
-    DataEncoding, Effect, Effects, Event, Fold, FoldSpec, KeyedBy, Layout, RowChange, Shapes, Step, StreamId,
-    Trace, Trial, View, ViewSpec,
+    DataEncoding, Effect, Effects, Event, Fold, FoldSpec, KeyedBy, Layout, RowChange, RowLayout, Schedule,
+    Shapes, Start, Step, StreamId, Trace, Trial, View, ViewSpec,
 };
 pub use stage::OnPoison;
 /// The driver, whose transactions a [`Script`] and [`Lanes::append_in`](lanes::Lanes::append_in) take.

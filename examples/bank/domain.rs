@@ -3,6 +3,7 @@
 use rowfold::command::{Aggregate, AggregateSpec, Decision};
 use rowfold::jobs::{Attempt, Handler};
 use rowfold::{App, BoxError, Effect, Event, Fold, FoldSpec, Key, Number, Step, StreamId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const KIND: &str = "account";
@@ -10,10 +11,10 @@ const KIND: &str = "account";
 const LONGEST_AMOUNT: usize = 14;
 
 pub fn app() -> App {
-    App::new().fold(Balances).handler(Printer)
+    App::new().aggregate(&Account).fold(Balances).handler(Printer)
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub enum Command {
     Deposit { amount: Number },
     Withdraw { amount: Number },
@@ -35,7 +36,7 @@ impl AccountEvent {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct State {
     balance: Number,
 }

@@ -62,7 +62,7 @@ async fn serve(port: u16) -> Result<(), BoxError> {
     let builder = Engine::from_env(domain::app()).await?.fold_after_commands();
     let engine = Arc::new(if is_lambda { builder } else { builder.provision() }.start().await?);
     let router = axum::Router::new()
-        .nest("/accounts", Routes::new(engine.clone(), domain::Account, authorize).into_router());
+        .nest("/accounts", Routes::new(engine.clone(), domain::Account, authorize).openapi().into_router());
     if is_lambda {
         return lambda_http::run(router).await;
     }

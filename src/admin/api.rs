@@ -182,7 +182,8 @@ impl Engine {
     }
 
     /// Rewrites a stream's events to the app's [erased form](crate::App::erase), repairs the rows that
-    /// they feed, and gives how many events there are.
+    /// they feed, and gives how many events there are. Of a state-stored aggregate it erases the state, the
+    /// jobs, and what the receipts keep.
     ///
     /// This goes step by step, so after a failure it must be called again. With a Postgres journal,
     /// `Lanes::forget` does it in one transaction.

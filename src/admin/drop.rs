@@ -41,6 +41,7 @@ impl Dropper<'_> {
             }
             return Box::pin(self.retire()).await.map(|()| 0);
         }
+        self.registry.check_row_layout(&self.registry.catalog().await?)?;
         let (stages, mut rows) = (self.list_as_dropped(name).await?, 0);
         let generations: Vec<_> = stages.iter().map(|(_, stage)| stage.generation).collect();
         self.records.env.retry(|| self.records.store.withdraw(name)).await?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::audit::Auditor;
+use super::forget_state::{erase_state, has_state};
 use super::refold::Refolder;
 use crate::dead_letter::{About, DeadLetter, Kind, StoredLetter};
 use crate::outbox::{JobQueue, Sequence};
@@ -29,7 +30,7 @@ pub(crate) fn snapshot_address(stream: &StreamId) -> Result<Address> {
 /// A stream that has been rewritten in the journal.
 #[derive(Default)]
 pub(crate) struct Erased {
-    /// As they now are.
+    /// As they now are. A state-stored aggregate has none.
     pub events: Vec<Event>,
     /// The shared rows that they reach, in either form, each with its fold.
     rows: BTreeSet<(usize, Address)>,
@@ -49,28 +50,55 @@ pub(crate) struct Eraser<'a> {
 impl Eraser<'_> {
     /// Rewrites the stream in the journal.
     pub async fn erase_events(self, stream: &StreamId) -> Result<Erased> {
+        if has_state(self.records, stream).await?
+            && (self.upstream.journal.is_none() || self.upstream.last_version(stream).await?.is_none())
+        {
+            return Ok(Erased::default());
+        }
         let (catalog, is_lacked) =
             (self.registry.catalog().await?, |name: &str| self.app.names().all(|known| known != name));
         if let Some((name, _)) = catalog.live().find(|(name, entry)| !entry.is_view() && is_lacked(name)) {
             return Err(out_of_reach(name));
         }
-        let (journal, mut erased) = (self.upstream.journal()?, Erased::default());
+        let (journal, mut erased, mut rewritten) = (self.upstream.journal()?, Erased::default(), 0);
+        // Nothing is written before all that the journal has is known to fit. Events may come meanwhile.
         loop {
             let next = erased.events.last().map_or(0, |last| last.version + 1);
             let page = self.upstream.events(stream, next..=u64::MAX, JOURNAL_PAGE).await?;
-            if page.is_empty() {
+            if page.is_empty() && rewritten == erased.events.len() {
                 break;
+            } else if page.is_empty() {
+                for page in erased.events[rewritten..].chunks(JOURNAL_PAGE) {
+                    self.records.env.retry(|| journal.rewrite(page)).await?;
+                }
+                rewritten = erased.events.len();
             }
             erased.rows.extend(self.shared_rows_of(&page));
-            let page = page.iter().map(|event| self.app.erased(event)).collect::<Result<Vec<_>>>()?;
+            let page = page.iter().map(|event| self.erased(event)).collect::<Result<Vec<_>>>()?;
             erased.rows.extend(self.shared_rows_of(&page));
-            self.records.env.retry(|| journal.rewrite(&page)).await?;
             erased.events.extend(page);
         }
         if erased.events.is_empty() {
             return Err(Error::misuse(format_args!("the journal has no stream `{stream}`")));
         }
         Ok(erased)
+    }
+
+    /// It must fit whatever can read the event now. Otherwise that would halt at it for good, with the data gone.
+    fn erased(self, event: &Event) -> Result<Event> {
+        let erased = self.app.erased(event)?;
+        let of_folds = self.app.folds.iter().filter(|fold| fold.check_fits(event).is_ok());
+        let of_folds =
+            of_folds.map(|fold| fold.check_fits(&erased).map_err(|error| error.context(&fold.name)));
+        let of_aggregates =
+            self.app.check_aggregates_read(event).map(|()| self.app.check_aggregates_read(&erased));
+        match of_folds.chain(of_aggregates).find_map(Result::err) {
+            Some(error) => Err(Error::misuse(format_args!(
+                "version {} of `{}` could no longer be read once it is erased; mend `App::erase`. {error}",
+                event.version, event.stream
+            ))),
+            None => Ok(erased),
+        }
     }
 
     fn shared_rows_of(self, events: &[Event]) -> Vec<(usize, Address)> {
@@ -88,6 +116,10 @@ impl Eraser<'_> {
 
     /// Removes the old form from the store: from rows, jobs, the snapshot and dead letters.
     pub async fn erase_traces(self, stream: &StreamId, erased: &Erased) -> Result<()> {
+        erase_state(self.records, stream).await?;
+        if erased.events.is_empty() {
+            return Ok(());
+        }
         for fold in 0..self.app.folds.len() {
             if self.app.folds[fold].source(stream).is_some() {
                 let rows = erased.rows.iter().filter(|(of, _)| *of == fold).map(|(_, row)| row.clone());
@@ -119,6 +151,9 @@ impl Eraser<'_> {
         if fold.keyed_by_stream {
             return history.rewrite(stream, None).await.map(drop);
         }
+        if !fold.has_rows {
+            return Ok(());
+        }
         // Which rows the old form reached can no longer be told, so all are looked at.
         let audit = self.auditor.rebuild(&fold.name, None).await?;
         if audit.unchecked + audit.refused > 0 {
@@ -141,10 +176,8 @@ impl Eraser<'_> {
     ) -> Result<()> {
         self.records.wait_for_commits(shared_rows).await?;
         let of_rows = shared_rows.iter().map(|row| Sequence::of_row(&fold.name, row));
-        for sequence in of_rows.chain([Sequence::of_stream(&fold.name, stream)]).filter(|_| fold.emits) {
-            JobQueue(self.records).wait_for_batches_of(&sequence).await?;
-        }
-        Ok(())
+        let sequences = of_rows.chain([Sequence::of_stream(&fold.name, stream)]).filter(|_| fold.emits);
+        JobQueue(self.records).wait_for_batches_of(Vec::from_iter(sequences)).await
     }
 
     async fn erase_dead_letters(self, stream: &StreamId) -> Result<()> {

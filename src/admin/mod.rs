@@ -21,6 +21,7 @@ mod backfill;
 mod drop;
 mod forget;
 mod forget_item;
+mod forget_state;
 mod held;
 mod listings;
 mod refold;

@@ -10,10 +10,22 @@ const MAX_NAME: usize = 63;
 impl App {
     pub(crate) fn check(&self) -> Result<()> {
         self.layout.check()?;
+        self.check_row_layout()?;
         self.shapes.check()?;
         self.check_handlers()?;
         self.check_inline()?;
         self.check_projections()
+    }
+
+    /// A view's rows would feed any view of that table, and a view reads its rows by range.
+    fn check_row_layout(&self) -> Result<()> {
+        match (&self.row_layout, self.visible_views().next()) {
+            (Some(_), Some(view)) => Err(Error::misuse(format_args!(
+                "`{}` is a view, and a row layout is only for folds; run it in an app and a store of its own",
+                view.name
+            ))),
+            (layout, _) => layout.iter().try_for_each(|layout| layout.check()),
+        }
     }
 
     fn check_handlers(&self) -> Result<()> {

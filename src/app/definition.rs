@@ -6,8 +6,11 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use crate::plan::{ViewDef, rust_view, rust_view_over};
-use crate::projection::{FoldDef, guarded, next_of};
-use crate::{BoxError, Error, Event, Exposure, Fold, Layout, Result, RowChange, Shapes, Text, View};
+use crate::projection::{FoldDef, Reaction, guarded, next_of};
+use crate::{
+    BoxError, Effects, Error, Event, Exposure, Fold, FoldSpec, Layout, Result, RowChange, RowLayout, Shapes,
+    Text, View,
+};
 
 type MayPublish = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -34,7 +37,12 @@ pub struct App {
     pub(crate) store_name: Option<Text>,
     /// Is asked before each job for a sink.
     pub(crate) may_publish: Option<MayPublish>,
-    pub(crate) taps: Vec<Tap>,
+    pub(crate) taps: Vec<Tap<RowChange>>,
+    /// Each with the place of the fold that keeps its checkpoints.
+    pub(crate) event_taps: Vec<(usize, Tap<Event>)>,
+    pub(crate) row_layout: Option<RowLayout>,
+    /// By kind of stream: whether an aggregate can read an event, once that is lifted.
+    pub(crate) aggregates: Vec<(Text, EventCheck)>,
 }
 
 /// A view whose `FROM` names an earlier one, which may yet turn out to be a table.
@@ -46,7 +54,9 @@ pub(super) struct Doubt {
     pub place: usize,
 }
 
-type Tap = Box<dyn Fn(Vec<RowChange>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+type EventCheck = Box<dyn Fn(&Event) -> Result<()> + Send + Sync>;
+
+pub(crate) type Tap<T> = Box<dyn Fn(Vec<T>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
 
 type Eraser = Box<dyn Fn(&mut Event) + Send + Sync>;
 
@@ -66,7 +76,40 @@ impl App {
     #[must_use]
     pub fn fold(mut self, fold: impl Fold) -> Self {
         self.folds.push(FoldDef::new(fold));
-        self.share_shapes()
+        self.share_with_folds()
+    }
+
+    /// Gives the events that `spec` names effects of their own, with no row. Like a fold, `react` must be pure, and
+    /// its effects are stored once, and first delivered in the order of their stream.
+    ///
+    /// ```
+    /// use rowfold::{App, Effect, Event, FoldSpec, Start};
+    ///
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Welcome { email: String }
+    ///
+    /// impl Effect for Welcome { const KIND: &str = "sqs:welcomes"; }
+    ///
+    /// let spec = FoldSpec::new("welcome").events("user", ["SignedUp"]).start(Start::Now);
+    /// let app = App::new().on_events(spec, |event: &Event<Welcome>, effects| {
+    ///     effects.emit(&event.data);
+    ///     Ok(())
+    /// });
+    /// ```
+    #[must_use]
+    pub fn on_events<E: serde::de::DeserializeOwned + 'static>(
+        self,
+        spec: FoldSpec,
+        react: impl Fn(&Event<E>, &mut Effects) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.fold_without_rows(Reaction::new(spec.emits(), react), true)
+    }
+
+    fn fold_without_rows(mut self, fold: impl Fold, emits: bool) -> Self {
+        let mut fold = FoldDef::new(fold);
+        (fold.has_rows, fold.emits) = (false, emits);
+        self.folds.push(fold);
+        self.share_with_folds()
     }
 
     /// Adds a view.
@@ -134,6 +177,22 @@ impl App {
         self
     }
 
+    /// Calls back with the events that `spec` names, each at most once, after a batch has taken them. Like any
+    /// [tap](Self::tap) it may miss some.
+    #[must_use]
+    pub fn tap_events<F>(
+        mut self,
+        spec: FoldSpec,
+        tap: impl Fn(Vec<Event>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.event_taps.push((self.folds.len(), Box::new(move |events| Box::pin(tap(events)))));
+        let ignore = |_: &Event<serde::de::IgnoredAny>, _: &mut Effects| Ok(());
+        self.fold_without_rows(Reaction::new(spec, ignore), false)
+    }
+
     /// Whether it makes jobs or runs them.
     pub(crate) fn has_jobs(&self) -> bool {
         !self.handlers.is_empty()
@@ -145,18 +204,29 @@ impl App {
     #[must_use]
     pub fn layout(mut self, layout: Layout) -> Self {
         self.layout = layout;
-        self
+        self.share_with_folds()
+    }
+
+    /// Has a DynamoDB store keep the folds' rows among the other items of a table that is yours, which may be the
+    /// table of the events. The app can then have no views.
+    #[must_use]
+    pub fn row_layout(mut self, layout: RowLayout) -> Self {
+        self.row_layout = Some(layout);
+        self.share_with_folds()
     }
 
     /// Declares the events' schema versions, and how older ones are lifted.
     #[must_use]
     pub fn shapes(mut self, shapes: Shapes) -> Self {
         self.shapes = shapes.into();
-        self.share_shapes()
+        self.share_with_folds()
     }
 
-    fn share_shapes(mut self) -> Self {
-        self.folds.iter_mut().for_each(|fold| fold.shapes = self.shapes.clone());
+    fn share_with_folds(mut self) -> Self {
+        for fold in &mut self.folds {
+            fold.shapes = self.shapes.clone();
+            fold.own_table = self.row_layout.clone().map(|rows| (rows, self.layout.clone()));
+        }
         self
     }
 
@@ -186,6 +256,15 @@ impl App {
         Ok(Event { stream, version: event.version, schema_version, is_erased: true, defect: None, ..erased })
     }
 
+    /// Fails if an aggregate that the app has been told of could not load a stream with this event in it.
+    pub(crate) fn check_aggregates_read(&self, event: &Event) -> Result<()> {
+        for (kind, check) in self.aggregates.iter().filter(|(kind, _)| *kind == event.stream.kind()) {
+            let checked = self.shapes.lift(event).and_then(|event| check(&event));
+            checked.map_err(|error| error.context(format_args!("the aggregate `{kind}`")))?;
+        }
+        Ok(())
+    }
+
     /// Adds a projection that runs your own SQL.
     #[cfg(feature = "postgres")]
     #[must_use]
@@ -202,7 +281,7 @@ impl App {
         self
     }
 
-    pub(super) fn script_names(&self) -> Vec<&str> {
+    pub(crate) fn script_names(&self) -> Vec<&str> {
         #[cfg(feature = "postgres")]
         return self.scripts.iter().map(|script| script.name()).collect();
         #[cfg(not(feature = "postgres"))]
@@ -211,7 +290,7 @@ impl App {
 
     #[cfg(any(feature = "cli", feature = "lambda"))]
     pub(crate) fn reads_events(&self) -> bool {
-        !(self.folds.is_empty() && self.script_names().is_empty())
+        !(self.folds.is_empty() && self.script_names().is_empty() && self.aggregates.is_empty())
     }
 
     #[cfg(any(feature = "cli", feature = "lambda"))]

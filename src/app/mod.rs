@@ -10,5 +10,6 @@ mod sql;
 mod sql_tests;
 
 pub use definition::App;
+pub(crate) use definition::Tap;
 pub(crate) use definition::Target;
 pub(crate) use definition::unknown_projection;

@@ -457,6 +457,15 @@ pub(super) enum Jobs {
         /// How long a silent worker keeps a job
         #[arg(long, value_name = "SECONDS", default_value_t = 30)]
         lease: u64,
+        /// Take only jobs of this kind, and leave the others untouched. Repeat it for several
+        #[arg(long = "kind", value_name = "KIND")]
+        kinds: Vec<String>,
+        /// Leave the jobs untouched that this program has no handler for
+        #[arg(long)]
+        only_handled: bool,
+        /// After a stop, give back the jobs that still run this much later [default: wait for them]
+        #[arg(long, value_name = "SECONDS")]
+        grace: Option<u64>,
     },
 }
 

@@ -47,7 +47,8 @@ pub(super) async fn check_on(
     store_exists: bool,
 ) -> Result<Checked> {
     let config = &session.config;
-    let store = if store_exists { config.open_store(false).await? } else { Arc::new(MemoryStore::new()) };
+    let store =
+        if store_exists { config.open_store(&app, false).await? } else { Arc::new(MemoryStore::new()) };
     let engine = session.engine_on(store, app, Role::Inspector, tables).await?;
     let (mistakes, remarks): (Vec<_>, Vec<_>) =
         warnings::findings(&engine).partition(|(_, finding)| finding.is_mistake);

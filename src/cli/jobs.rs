@@ -7,7 +7,7 @@ use super::args::Jobs;
 use super::output::{counted, span, tell};
 use super::session::{Session, Tables};
 use super::signal::stop_signal;
-use crate::jobs::{JobCounts, JobOptions, JobState, JobStatus, Worked};
+use crate::jobs::{JobCounts, JobOptions, JobState, JobStatus, WorkOptions, Worked};
 use crate::registry::Role;
 use crate::{App, Engine, Item, Result, Value};
 
@@ -27,9 +27,12 @@ pub(super) async fn run(session: &Session, app: App, action: Jobs) -> Result<Exi
             engine.discard_job(&id).await?;
             session.say(Item::new().with("discarded", &id), format_args!("Discarded `{id}`"));
         }
-        Jobs::Work { until_idle, concurrency, lease } => {
+        Jobs::Work { until_idle, concurrency, lease, kinds, only_handled, grace } => {
             let options = JobOptions::default().concurrency(concurrency).lease(Duration::from_secs(lease));
-            return work(session, app, options, until_idle).await;
+            let mut which = kinds.iter().fold(WorkOptions::default(), |which, kind| which.kind(kind));
+            which = grace.map(Duration::from_secs).into_iter().fold(which, WorkOptions::grace);
+            which = if only_handled { which.only_handled() } else { which };
+            return work(session, app, (options, which), until_idle).await;
         }
     }
     Ok(Exit::Done)
@@ -65,7 +68,12 @@ async fn list(session: &Session, engine: &Engine, only_dead: bool) -> Result<()>
     Ok(())
 }
 
-async fn work(session: &Session, app: App, options: JobOptions, until_idle: bool) -> Result<Exit> {
+async fn work(
+    session: &Session,
+    app: App,
+    (options, which): (JobOptions, WorkOptions),
+    until_idle: bool,
+) -> Result<Exit> {
     options.check()?;
     if session.options.no_publish {
         return Err(crate::Error::misuse(
@@ -82,10 +90,15 @@ async fn work(session: &Session, app: App, options: JobOptions, until_idle: bool
             Err(_) => std::future::pending().await,
         }
     };
-    let worked = if until_idle { engine.sweep_jobs(stop).await } else { engine.work(stop).await };
-    let Worked { done, failed, dead, lost, claim_errors } = worked;
-    let problems =
-        [(failed, "failed attempt"), (dead, "dead job"), (lost, "lost lease"), (claim_errors, "claim error")];
+    let worked = engine.work_with(&if until_idle { which.until_idle() } else { which }, stop).await?;
+    let Worked { done, failed, dead, lost, claim_errors, given_back } = worked;
+    let problems = [
+        (failed, "failed attempt"),
+        (dead, "dead job"),
+        (lost, "lost lease"),
+        (claim_errors, "claim error"),
+        (given_back, "interrupted job"),
+    ];
     let problems = problems
         .iter()
         .filter(|(count, _)| *count > 0)

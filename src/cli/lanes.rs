@@ -94,14 +94,19 @@ pub(super) async fn accept_restore(session: &Session, app: &App) -> Result<Exit>
 
 pub(super) async fn forget(session: &Session, app: App, stream: &str) -> Result<Exit> {
     let (engine, stream) = (session.engine(app, Role::Inspector, Tables::Unread).await?, stream.parse()?);
-    session.confirm(&format!("Erase what the events of `{stream}` say, for good?"))?;
+    session.confirm(&format!(
+        "Erase what the events of `{stream}` say, and any state stored for it, for good?"
+    ))?;
     let events = match engine.lanes() {
         Ok(lanes) => lanes.forget(&stream).await?,
         Err(_) => engine.forget(&stream).await?,
     };
     session.say(
         Item::new().with("stream", stream.to_text()).with("events", events),
-        format_args!("Erased {}", counted(events, "event")),
+        format_args!(
+            "Erased {}",
+            if events == 0 { "its stored state".into() } else { counted(events, "event") }
+        ),
     );
     Ok(Exit::Done)
 }

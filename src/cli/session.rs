@@ -88,7 +88,7 @@ impl Session {
 
     pub async fn store_for(&self, app: &App, role: Role) -> Result<Arc<dyn Store>> {
         self.config.check_for_loops(app)?;
-        let store = self.config.open_store(role != Role::Inspector).await?;
+        let store = self.config.open_store(app, role != Role::Inspector).await?;
         if role != Role::Inspector {
             store.provision().await?;
         }
@@ -142,7 +142,8 @@ impl Session {
     pub async fn bare_engine(&self, app: App) -> Result<Engine> {
         let journal =
             self.config.postgres_journal().map(|postgres| PostgresJournal::new(postgres.clone(), &app));
-        let builder = self.builder(app, self.config.open_store(false).await?)?;
+        let store = self.config.open_store(&app, false).await?;
+        let builder = self.builder(app, store)?;
         let mut builder =
             journal.into_iter().fold(builder, |builder, journal| builder.journal(Arc::new(journal)));
         builder.role = Role::Inspector;

@@ -3,13 +3,14 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::events::StreamReader;
 use super::fact::Facts;
 use super::repository::Repository;
 use super::writer::Writer;
-use super::{Aggregate, CommandCounts, Executed, Loaded, Request, stream_of};
+use super::{Aggregate, CommandCounts, EventPage, EventQuery, Executed, Loaded, Request, stream_of};
 #[cfg(doc)]
 use crate::ErrorKind;
-use crate::{Engine, Event, Result, Trace};
+use crate::{Engine, Error, Event, Result, StreamId, Trace};
 
 impl Engine {
     /// Runs a command, and appends its events once.
@@ -61,6 +62,9 @@ impl Engine {
             Box::pin(Repository::new(&engine, aggregate)?.execute(request, writer)).await
         };
         let executed = postgres.lend(&savepoint, execute).await?;
+        if lanes.is_none() && !executed.events.is_empty() {
+            postgres.notify_in(&savepoint, crate::postgres::Topic::Jobs).await?;
+        }
         crate::postgres::commit(savepoint).await.map(|()| executed)
     }
 
@@ -68,6 +72,31 @@ impl Engine {
     pub async fn load<A: Aggregate>(&self, aggregate: &A, stream_id: &str) -> Result<Loaded<A::State>> {
         let repository = Repository::new(self, aggregate)?;
         Ok(Box::pin(repository.load(&stream_of(&repository.spec.kind, stream_id)?, None)).await?.loaded)
+    }
+
+    /// The state that a stream had when it had this many events.
+    pub async fn load_at<A: Aggregate>(
+        &self,
+        aggregate: &A,
+        stream_id: &str,
+        version: u64,
+    ) -> Result<Loaded<A::State>> {
+        let repository = Repository::new(self, aggregate)?;
+        if repository.spec.is_state_stored() {
+            return Err(Error::input("a state-stored aggregate keeps no earlier state"));
+        }
+        let stream = stream_of(&repository.spec.kind, stream_id)?;
+        match Box::pin(repository.replay(&stream, None, version)).await?.loaded {
+            loaded if loaded.version == version => Ok(loaded),
+            Loaded { version: last, .. } => {
+                Err(Error::input(format_args!("`{stream}` is only at version {last}, not {version}")))
+            }
+        }
+    }
+
+    /// A page of one stream's events.
+    pub async fn events(&self, stream: &StreamId, query: &EventQuery) -> Result<EventPage> {
+        StreamReader { app: &self.app, upstream: &self.upstream }.query(stream, query).await
     }
 
     /// Appends an event that belongs to no aggregate, as the only one of the stream `<kind>#<id>`. So the

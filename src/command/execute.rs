@@ -1,18 +1,21 @@
-//! The loop behind every command: load, preprocess, look for its receipt, check, decide, commit.
+//! The loop behind every command: load, preprocess, look for its receipt, check, look up, decide, commit.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use indexmap::IndexMap;
+use tracing::Instrument;
 
 use super::aggregate::variant_of;
-use super::plan::{self, Provenance, Streams, evolve, refusable};
-use super::receipt::{Kept, Receipt};
+use super::plan::{self, Decided, Provenance, Streams, evolve, refusable};
 use super::repository::Repository;
 use super::sourced::not_visible;
-use super::writer::Writer;
-use super::{Aggregate, CommandCounts, Executed, Loaded, Request, check_id, stream_of};
+use super::writer::{Writer, place_of};
+use super::{Aggregate, CommandCounts, Concurrency, Executed, Loaded, Lookups, Request, check_id, stream_of};
 use crate::journal::Append;
-use crate::projection::guarded;
+use crate::ledger::{Kept, Receipt};
+use crate::projection::{guarded, panicked};
 use crate::value::{digest, from_value, to_value};
 use crate::{Error, ErrorKind, Event, Item, Result, StreamId};
 
@@ -39,8 +42,8 @@ struct Call<'a, A: Aggregate> {
     /// Tells this call from others that send the same command.
     token: u64,
     streams: Streams<A::State>,
-    /// The events that were last decided on, which have no versions yet.
-    decided: Option<Vec<Event>>,
+    /// The last decision.
+    decided: Option<Decided>,
     conflicts: u32,
     /// How many commits got no answer.
     unanswered: u32,
@@ -49,11 +52,19 @@ struct Call<'a, A: Aggregate> {
 impl<A: Aggregate> Repository<'_, A> {
     pub async fn execute(
         &self,
-        request: Request<A::Command>,
+        mut request: Request<A::Command>,
         writer: Writer<'_>,
     ) -> Result<Executed<A::State>> {
         if request.is_rebase && request.pinned.is_some() {
             return Err(Error::misuse("a rebase asserts no version; drop `rebase` or `expect_version`"));
+        }
+        match self.concurrency(&request.command)? {
+            _ if request.pinned.is_some() => {}
+            Concurrency::Pinned => {
+                return Err(Error::input("this command needs the version that it was made for; pin one"));
+            }
+            Concurrency::Rebase => request.is_rebase = true,
+            Concurrency::Optimistic => {}
         }
         let (stream, id) = (stream_of(&self.spec.kind, &request.stream_id)?, request.id.clone());
         let id = id.unwrap_or_else(|| self.records.env.new_id());
@@ -73,13 +84,25 @@ impl<A: Aggregate> Repository<'_, A> {
             conflicts: 0,
             unanswered: 0,
         };
-        match call.run().await {
+        let span = tracing::info_span!(
+            "command",
+            aggregate = &*self.spec.kind,
+            command = call.name,
+            stream = %call.stream,
+            id = &*call.provenance.command_id,
+            correlation_id = call.provenance.trace.correlation_id.as_deref(),
+        );
+        match call.run().instrument(span).await {
             // A commit that got no answer may still land, so no other error may claim that nothing did.
             Err(error) if call.unanswered > 0 && error.kind() == ErrorKind::Contended => {
                 Err(Error::unavailable(error))
             }
             result => result,
         }
+    }
+
+    pub fn concurrency(&self, command: &A::Command) -> Result<Concurrency> {
+        guarded("concurrency", || Ok(self.aggregate.concurrency(command)))
     }
 }
 
@@ -111,9 +134,7 @@ impl<A: Aggregate> Call<'_, A> {
             }
             let decided = match self.decided.take() {
                 Some(decided) => decided,
-                None => {
-                    plan::decide(aggregate, (&self.stream, &self.streams), &command?, &self.provenance.trace)?
-                }
+                None => self.decide(&command?).await?,
             };
             let error = match self.commit(&decided).await {
                 Err(error) if error.is_transient() || error.kind() == ErrorKind::WrongVersion => error,
@@ -130,6 +151,22 @@ impl<A: Aggregate> Call<'_, A> {
             self.back_off(tries).await;
             tries += 1;
         }
+    }
+
+    async fn decide(&self, command: &A::Command) -> Result<Decided> {
+        let (repository, state, mut lookups) =
+            (self.repository, &self.streams[0].loaded.state, Lookups::default());
+        refusable("invariants", || repository.aggregate.invariants(state, command))?;
+        let look_up = async { repository.aggregate.look_up(state, command, &mut lookups).await };
+        let looked_up =
+            AssertUnwindSafe(look_up).catch_unwind().await.map_err(|panic| panicked("look_up", &*panic))?;
+        looked_up.map_err(|error| Error::unavailable(format_args!("a lookup failed: {error}")))?;
+        plan::decide(
+            repository.rules(),
+            (&self.stream, &self.streams),
+            (command, &lookups),
+            &self.provenance.trace,
+        )
     }
 
     /// Gives a stream that has moved since the last load.
@@ -199,6 +236,7 @@ impl<A: Aggregate> Call<'_, A> {
             return Err(Error::new(ErrorKind::Refused, message));
         }
         let (state, events) = match result {
+            Kept::Erased => (repository.initial()?.loaded.state, Vec::new()),
             Kept::Whole(state, events) => (from_value(&state)?, events),
             Kept::Places(places) => {
                 let read = || async {
@@ -210,39 +248,52 @@ impl<A: Aggregate> Call<'_, A> {
                 env.retry(read).await?
             }
         };
+        let place = if repository.spec.is_state_stored() {
+            None
+        } else {
+            place_of(repository.upstream, &events).await?
+        };
         let is_duplicate = call != self.token;
         self.count(|counts| counts.duplicates += u64::from(is_duplicate));
-        Ok(Some(Executed { state, version, events, is_duplicate }))
+        Ok(Some(Executed { state, version, events, is_duplicate, place }))
     }
 
-    async fn commit(&self, decided: &[Event]) -> Result<Executed<A::State>> {
+    async fn commit(&self, Decided { events: decided, deletes }: &Decided) -> Result<Executed<A::State>> {
         let (repository, is_written) =
             (self.repository, |stream: &StreamId| decided.iter().any(|event| event.stream == *stream));
         // The versions are those of the load, never of a later read. A rebase asserts none that it does not
-        // write.
+        // write, but for a state that goes into its receipt: that may have been forgotten since.
         let mut asserted = self.streams.clone();
-        asserted.retain(|stream, _| !self.request.is_rebase || is_written(stream));
+        let is_kept = |stream: &StreamId| repository.spec.is_state_stored() && *stream == self.stream;
+        asserted.retain(|stream, _| !self.request.is_rebase || is_written(stream) || is_kept(stream));
         let counts = self.event_counts(decided, &mut asserted).await?;
         let unchanged = counts.iter().filter(|(stream, _)| !is_written(stream));
-        let unchanged: Vec<_> =
-            unchanged.map(|(stream, count)| (stream.clone(), repository.version_after(*count))).collect();
+        let unchanged: Vec<_> = unchanged
+            .map(|(stream, count)| (stream.clone(), repository.reader().version_after(*count)))
+            .collect();
         let events = self.provenance.place(repository.app, decided, counts, repository.records.env.now());
         let before = self.streams[0].loaded.clone();
-        let after = evolve((repository.aggregate, repository.app), &self.stream, before, &events)?;
-        // With no events, and no id that could come again, there is nothing to commit.
-        if !events.is_empty() || self.request.id.is_some() {
-            let body = self.receipt(&after, &events)?.to_bytes();
-            let receipt = (&*self.provenance.key, &body[..]);
-            match &repository.spec.outbox {
-                Some(job_kind) => repository.swap(asserted, &events, receipt, job_kind).await?,
-                None => {
-                    self.writer
-                        .commit(&Append { events: &events, unchanged: &unchanged, receipt: Some(receipt) })
-                        .await?
-                }
+        let mut after = evolve(repository.rules(), &self.stream, before, &events)?;
+        if *deletes {
+            after = Loaded { state: repository.initial()?.loaded.state, version: after.version + 1 };
+        }
+        let mut place = None;
+        // With no change, and no id that could come again, there is nothing to commit.
+        if !events.is_empty() || *deletes || self.request.id.is_some() {
+            let (key, receipt) = (&*self.provenance.key, self.receipt(&after, &events)?);
+            if let Some(job_kind) = &repository.spec.outbox {
+                let deleted = deletes.then_some(&self.stream);
+                repository.swap(asserted, (&events, deleted), (key, &receipt), job_kind).await?;
+            } else {
+                let append = Append {
+                    events: &events,
+                    unchanged: &unchanged,
+                    receipt: Some((key, &receipt.to_bytes())),
+                };
+                place = self.writer.commit(&append).await?;
             }
         }
-        Ok(Executed { state: after.state, version: after.version, events, is_duplicate: false })
+        Ok(Executed { state: after.state, version: after.version, events, is_duplicate: false, place })
     }
 
     /// How many events each stream has that is asserted or written. Those that were not loaded are read now,
@@ -261,7 +312,7 @@ impl<A: Aggregate> Call<'_, A> {
             let count = if self.repository.spec.is_state_stored() {
                 asserted.entry(stream.clone()).or_insert(self.repository.fetch(stream).await?).loaded.version
             } else {
-                self.repository.count(stream).await?
+                self.repository.reader().count(stream).await?
             };
             counts.insert(stream.clone(), count);
         }
@@ -275,6 +326,14 @@ impl<A: Aggregate> Call<'_, A> {
             Kept::Places(events.iter().map(|event| (event.stream.clone(), event.version)).collect())
         };
         let at = self.repository.records.env.now().as_millisecond();
-        Ok(Receipt { digests: self.digests.clone(), at, call: self.token, version: after.version, result })
+        let stream = self.repository.spec.is_state_stored().then(|| self.stream.clone());
+        Ok(Receipt {
+            digests: self.digests.clone(),
+            at,
+            stream,
+            call: self.token,
+            version: after.version,
+            result,
+        })
     }
 }

@@ -7,7 +7,7 @@ use super::Executed;
 use super::aggregate::unplaced;
 use super::plan::Provenance;
 use super::sourced::not_visible;
-use super::writer::Writer;
+use super::writer::{Writer, place_of};
 use crate::journal::Append;
 use crate::records::Upstream;
 use crate::{App, Error, ErrorKind, Event, Result, StreamId, Trace};
@@ -34,24 +34,25 @@ impl Facts<'_> {
             env.now(),
         );
         events[0].id = Some(stream.id().into());
+        self.app.check_aggregates_read(&events[0])?;
         let (append, mut tries) = (Append::new(&events), 0);
         let commit = || {
             tries += 1;
             self.writer.commit(&append)
         };
-        let is_duplicate = match env.retry(commit).await {
-            Ok(()) => false,
+        let (is_duplicate, place) = match env.retry(commit).await {
+            Ok(place) => (false, place),
             Err(error) if error.kind() == ErrorKind::WrongVersion => {
                 let stored = self.same_as_stored(&events[0]).await?;
                 // After a retry, an event that is equal in every field is our own, whose reply was lost.
                 let is_our_own = tries > 1 && stored == events[0];
                 events = vec![stored];
-                !is_our_own
+                (!is_our_own, place_of(self.upstream, &events).await?)
             }
             Err(error) if error.is_transient() => return Err(Error::unavailable(error)),
             Err(error) => return Err(error),
         };
-        Ok(Executed { state: (), version: 1, events, is_duplicate })
+        Ok(Executed { state: (), version: 1, events, is_duplicate, place })
     }
 
     /// The event that the stream already has. It is refused if that says something else.

@@ -55,12 +55,13 @@
 
 mod aggregate;
 mod api;
+mod events;
 mod execute;
 mod fact;
 #[cfg(feature = "http")]
 pub mod http;
+mod lookups;
 mod plan;
-mod receipt;
 mod repository;
 mod request;
 mod snapshot;
@@ -68,9 +69,12 @@ mod sourced;
 mod stored;
 #[cfg(feature = "opentelemetry")]
 mod telemetry;
+mod wait;
 mod writer;
 
-pub use aggregate::{Aggregate, AggregateSpec, Decision};
+pub use aggregate::{Aggregate, AggregateSpec, Concurrency, Decision};
+pub use events::{EventPage, EventQuery};
+pub use lookups::Lookups;
 pub use request::{Executed, Loaded, Request};
 
 #[cfg(doc)]

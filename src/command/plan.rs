@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::{Aggregate, Decision, Loaded};
+use super::{Aggregate, AggregateSpec, Decision, Loaded, Lookups};
 use crate::projection::{TAGS, guarded};
 use crate::store::Expect;
 use crate::time::Timestamp;
@@ -74,27 +74,51 @@ pub(super) fn refusable<T>(step: &str, code: impl FnOnce() -> Result<T, BoxError
     guarded(step, || code().map_err(|reason| Error::new(ErrorKind::Refused, reason)))
 }
 
+/// What a command is to commit.
+pub(super) struct Decided {
+    /// They have no versions yet.
+    pub events: Vec<Event>,
+    pub deletes: bool,
+}
+
+/// What it takes to decide and to evolve.
+pub(super) struct Rules<'a, A> {
+    pub app: &'a App,
+    pub aggregate: &'a A,
+    pub spec: &'a AggregateSpec,
+}
+
 pub(super) fn decide<A: Aggregate>(
-    aggregate: &A,
+    Rules { app, aggregate, spec }: Rules<'_, A>,
     (stream, streams): (&StreamId, &Streams<A::State>),
-    command: &A::Command,
+    (command, lookups): (&A::Command, &Lookups),
     trace: &Trace,
-) -> Result<Vec<Event>> {
+) -> Result<Decided> {
     let loaded = streams.iter().map(|(stream, seen)| (stream, &seen.loaded.state)).collect();
-    let (state, mut decision) =
-        (&streams[0].loaded.state, Decision { stream, trace, loaded, events: Vec::new() });
-    refusable("invariants", || aggregate.invariants(state, command))?;
-    refusable("decide", || aggregate.decide(state, command, &mut decision))?;
-    let events = decision.events.into_iter().collect::<Result<Vec<_>>>()?;
-    // An event that this aggregate cannot read would stop that stream for good.
-    let mut own_kind = events.iter().filter(|event| event.stream.kind() == stream.kind());
-    own_kind.try_for_each(|event| event.typed::<A::Event>().map(drop))?;
-    Ok(events)
+    let mut decision = Decision { stream, trace, loaded, lookups, events: Vec::new(), deletes: false };
+    refusable("decide", || aggregate.decide(&streams[0].loaded.state, command, &mut decision))?;
+    if decision.deletes && !spec.is_state_stored() {
+        return Err(Error::misuse(
+            "only a state-stored aggregate can be deleted; emit an event that says so",
+        ));
+    }
+    let mut events = decision.events.into_iter().collect::<Result<Vec<_>>>()?;
+    // An event that its stream's aggregate cannot read would stop that stream for good.
+    for event in &mut events {
+        event.schema_version = app.shapes.current(&event.event_type);
+        match event.stream.kind() == stream.kind() {
+            // A stored aggregate's job holds the event as its own type.
+            true if spec.is_state_stored() => event.typed::<A::Event>().map(drop)?,
+            true => spec.check_reads::<A>(event)?,
+            false => app.check_aggregates_read(event)?,
+        }
+    }
+    Ok(Decided { events, deletes: decision.deletes })
 }
 
 /// A stream after those of these events that are its own.
 pub(super) fn evolve<A: Aggregate>(
-    (aggregate, app): (&A, &App),
+    Rules { app, aggregate, spec }: Rules<'_, A>,
     stream: &StreamId,
     from: Loaded<A::State>,
     events: &[Event],
@@ -102,6 +126,9 @@ pub(super) fn evolve<A: Aggregate>(
     events.iter().filter(|event| event.stream == *stream).try_fold(
         from,
         |Loaded { state, version }, event| {
+            if spec.skips::<A>(event) {
+                return Ok(Loaded { state, version: version + 1 });
+            }
             let evolved =
                 guarded("evolve", || Ok(aggregate.evolve(state, &app.shapes.lift(event)?.typed()?)));
             let state =

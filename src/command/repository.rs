@@ -1,7 +1,8 @@
 //! Reads and writes the streams of one aggregate. `sourced` has the methods for one that keeps its events in
 //! the journal, and `stored` for one that keeps its state in the store.
 
-use super::plan::Seen;
+use super::events::StreamReader;
+use super::plan::{Rules, Seen};
 use super::{Aggregate, AggregateSpec};
 use crate::engine::CommandCounters;
 use crate::outbox::Outbox;
@@ -27,6 +28,14 @@ impl<'a, A: Aggregate> Repository<'a, A> {
             return Err(Error::misuse(problem));
         }
         Ok(Self { app, records, upstream, outbox, counters, aggregate, spec })
+    }
+
+    pub fn rules(&self) -> Rules<'_, A> {
+        Rules { app: self.app, aggregate: self.aggregate, spec: &self.spec }
+    }
+
+    pub fn reader(&self) -> StreamReader<'a> {
+        StreamReader { app: self.app, upstream: self.upstream }
     }
 
     pub fn initial(&self) -> Result<Seen<A::State>> {

@@ -1,5 +1,6 @@
 //! What goes into `execute`, and what comes out.
 
+use crate::journal::Place;
 use crate::{Event, Text, Trace};
 
 /// A command for one stream. By default it is optimistic: after a conflict it is decided on again.
@@ -75,4 +76,7 @@ pub struct Executed<S> {
     pub events: Vec<Event>,
     /// Whether an earlier call committed it, and this is that call's result.
     pub is_duplicate: bool,
+    /// In a Postgres journal, the place that a reader has to reach to have seen its events. In any journal, each event
+    /// has its stream and its version. [`Engine::wait_for`](crate::Engine::wait_for) goes by whichever it needs.
+    pub place: Option<Place>,
 }

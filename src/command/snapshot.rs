@@ -43,7 +43,11 @@ pub(super) fn state_in<S: serde::de::DeserializeOwned>(record: &Record) -> Resul
 
 impl<A: Aggregate> Repository<'_, A> {
     fn shape(&self) -> String {
-        format!("{} {}", self.spec.revision, names_of::<A::State>().fields.unwrap_or_default().join(" "))
+        // A type that was skipped may have become known since.
+        let known =
+            names_of::<A::Event>().variants.filter(|_| self.spec.skips_unknown_events).unwrap_or_default();
+        let fields = names_of::<A::State>().fields.unwrap_or_default();
+        format!("{} {}", self.spec.revision, [fields, known].concat().join(" "))
     }
 
     pub(super) async fn snapshot(&self, stream: &StreamId, through: u64) -> Result<Option<Loaded<A::State>>> {
@@ -61,7 +65,7 @@ impl<A: Aggregate> Repository<'_, A> {
             snapshot.shape == self.shape() && (1..=through).contains(&snapshot.version)
         };
         let Some((snapshot, state)) = found.filter(fits) else { return Ok(None) };
-        let last = self.event(stream, snapshot.version).await?;
+        let last = self.reader().event(stream, snapshot.version).await?;
         Ok(last
             .filter(|last| anchor(last) == snapshot.anchor)
             .map(|_| Loaded { state, version: snapshot.version }))
@@ -70,8 +74,9 @@ impl<A: Aggregate> Repository<'_, A> {
     pub(super) async fn save_snapshot(&self, loaded: &Loaded<A::State>, last: &Event) -> Result<()> {
         let (records, stream) = (self.records, &last.stream);
         // Asked again after the write, since a forget may have passed by meanwhile.
-        let is_erased =
-            || async { Ok::<_, Error>(self.event(stream, 1).await?.is_some_and(|first| first.is_erased)) };
+        let is_erased = || async {
+            Ok::<_, Error>(self.reader().event(stream, 1).await?.is_some_and(|first| first.is_erased))
+        };
         if records.env.is_in_transaction || is_erased().await? {
             return Ok(());
         }

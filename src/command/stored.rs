@@ -1,37 +1,22 @@
 //! An aggregate whose state is a record in the store, and whose events go into the outbox.
 
-use serde::{Deserialize, Serialize};
-
 use super::plan::{Seen, Streams, evolve};
 use super::repository::Repository;
 use super::snapshot::{state_in, with_state};
 use super::{Aggregate, Loaded};
 use crate::commit::Observer;
+use crate::ledger::{Receipt, StoredAggregate};
 use crate::outbox::Sequence;
-use crate::projection::{DEFAULT_ATTEMPTS, Emitted};
+use crate::projection::Emitted;
 use crate::records::{Stamp, check_limits, format};
-use crate::store::{Action, Address, Commit, Expect, Record, Write};
-use crate::value::encode_parts;
-use crate::{Error, ErrorKind, Event, Item, Result, StreamId, Text, Value};
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u64,
-}
-
-fn address_of(stream: &StreamId) -> Result<Address> {
-    Ok(Address::state(encode_parts("aggregate", [&stream.kind().into(), &stream.id().into()])?, "#"))
-}
-
-fn receipt_address(key: &str) -> Address {
-    Address::state(format!("receipt#{key}"), "#")
-}
+use crate::store::{Action, Commit, Expect, Record, Write};
+use crate::{Error, ErrorKind, Event, Item, Result, StreamId, Text};
 
 /// Its `event` is in serde's form for the enum, so that a handler's type can hold it.
 fn effect_of<A: Aggregate>(kind: &Text, event: &Event) -> Result<Emitted> {
     let data = Item::new().with("stream", event.stream.to_text()).with("version", event.version);
     let data = data.with("event", crate::value::to_value(&event.typed::<A::Event>()?.data)?).into();
-    Ok(Emitted { kind: kind.clone(), data, max_attempts: DEFAULT_ATTEMPTS, is_row_change: false })
+    Ok(Emitted::of(kind.clone(), data))
 }
 
 impl<A: Aggregate> Repository<'_, A> {
@@ -41,39 +26,45 @@ impl<A: Aggregate> Repository<'_, A> {
                 "a state-stored aggregate emits only to its own kind, not to `{stream}`"
             )));
         }
-        let address = address_of(stream)?;
+        let address = StoredAggregate::address(stream)?;
         let Some(record) = self.records.get_one(&address).await? else { return self.initial() };
-        let Stored { version } = format::decode(&address, &record)?;
-        let state = state_in(&record)
-            .map_err(|error| error.context(format_args!("the state of `{stream}` does not fit")))?;
+        let StoredAggregate { version, is_deleted } = format::decode(&address, &record)?;
+        let unfit = |error: Error| error.context(format_args!("the state of `{stream}` does not fit"));
+        let state =
+            if is_deleted { self.initial()?.loaded.state } else { state_in(&record).map_err(unfit)? };
         Ok(Seen { expect: Expect::Token(record.token), ..Seen::new(state, version) })
     }
 
     /// This waits for a transaction that is writing the receipt, since its state may have been seen already.
     pub(super) async fn stored_receipt(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        let record = self.records.get_one_committed(&receipt_address(key)).await?;
-        Ok(record.map(|record| record.meta.get("body").and_then(Value::as_bytes).unwrap_or_default().into()))
+        let record = self.records.get_one_committed(&Receipt::address(key)).await?;
+        Ok(record.map(|record| Receipt::body_in(&record).into()))
     }
 
     /// Compares and sets every one of these streams, in one commit with the receipt.
     pub(super) async fn swap(
         &self,
         streams: Streams<A::State>,
-        events: &[Event],
-        (key, body): (&str, &[u8]),
+        (events, deleted): (&[Event], Option<&StreamId>),
+        (key, receipt): (&str, &Receipt),
         job_kind: &Text,
     ) -> Result<()> {
         let stamp = self.records.stamp();
-        let receipt =
-            format::record(stamp, "receipts".into(), Item::new(), [("body", Value::Binary(body.into()))]);
-        let mut writes = vec![Write::put(receipt_address(key), Expect::Absent, receipt)];
+        let mut writes = vec![Write::put(Receipt::address(key), Expect::Absent, receipt.to_record(stamp))];
         for (stream, Seen { loaded, expect, .. }) in streams {
-            let (address, before) = (address_of(&stream)?, loaded.version);
-            let after = evolve((self.aggregate, self.app), &stream, loaded, events)?;
-            if after.version == before {
-                writes.push(Write { address, expect, action: Action::Check });
+            let (address, before) = (StoredAggregate::address(&stream)?, loaded.version);
+            let after = evolve(self.rules(), &stream, loaded, events)?;
+            let action = if deleted == Some(&stream) {
+                Action::Put(
+                    StoredAggregate { version: after.version + 1, is_deleted: true }.to_record(stamp)?.into(),
+                )
+            } else if after.version == before {
+                Action::Check
             } else {
-                writes.push(Write::put(address, expect, Self::record(&after, stamp)?));
+                Action::Put(Self::record(&after, stamp)?.into())
+            };
+            writes.push(Write { address, expect, action });
+            if after.version > before {
                 writes.extend(self.jobs_for(&stream, events, job_kind, stamp).await?);
             }
         }
@@ -88,7 +79,8 @@ impl<A: Aggregate> Repository<'_, A> {
 
     /// A state that could not be read back is refused, since it would stop its stream for good.
     fn record(Loaded { state, version }: &Loaded<A::State>, stamp: Stamp) -> Result<Record> {
-        let record = with_state(format::encode(stamp, "aggregates", &Stored { version: *version })?, state)?;
+        let record =
+            with_state(StoredAggregate { version: *version, is_deleted: false }.to_record(stamp)?, state)?;
         state_in::<A::State>(&record)
             .map_err(|error| Error::poison(error.context("the state could not be read back")))?;
         Ok(record)
@@ -102,7 +94,7 @@ impl<A: Aggregate> Repository<'_, A> {
         job_kind: &Text,
         stamp: Stamp,
     ) -> Result<Vec<Write>> {
-        let source = format!("aggregate:{}", self.spec.kind);
+        let source = StoredAggregate::source_of(stream);
         let address = Sequence::of_stream(&source, stream);
         let stored = self.records.get_one(&address).await?;
         let mut sequence = Sequence::read(&address, stored.as_deref())?;

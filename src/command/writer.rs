@@ -3,11 +3,11 @@
 #[cfg(feature = "postgres")]
 use tokio_postgres::Transaction;
 
-use crate::journal::Append;
+use crate::journal::{Append, Place};
 #[cfg(feature = "postgres")]
 use crate::lanes::Lanes;
 use crate::records::Upstream;
-use crate::{Engine, Result};
+use crate::{Engine, Event, Result};
 
 #[derive(Clone, Copy)]
 pub(super) enum Writer<'a> {
@@ -30,15 +30,29 @@ impl<'a> Writer<'a> {
         Self::Journal(&engine.upstream)
     }
 
-    pub async fn commit(self, append: &Append<'_>) -> Result<()> {
-        match self {
-            Self::Journal(upstream) => upstream.journal()?.commit(append).await,
+    pub async fn commit(self, append: &Append<'_>) -> Result<Option<Place>> {
+        let place = match self {
+            Self::Journal(upstream) => upstream.journal()?.commit(append).await.map(|()| None)?,
             #[cfg(feature = "postgres")]
-            Self::Lanes(lanes) => Box::pin(lanes.commit(append)).await.map(drop),
+            Self::Lanes(lanes) => Some(Box::pin(lanes.commit(append)).await?),
             #[cfg(feature = "postgres")]
             Self::Transaction(lanes, transaction) => {
-                Box::pin(lanes.append_inside(transaction, append)).await.map(drop)
+                Some(Box::pin(lanes.append_for_caller(transaction, append)).await?)
             }
-        }
+        };
+        Ok(place.filter(|_| !append.events.is_empty()))
     }
+}
+
+/// What [`Writer::commit`] gave for events that were committed before.
+#[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+pub(super) async fn place_of(upstream: &Upstream, events: &[Event]) -> Result<Option<Place>> {
+    #[cfg(feature = "postgres")]
+    if let Some(journal) =
+        (upstream.journal()? as &dyn std::any::Any).downcast_ref::<crate::journal::PostgresJournal>()
+        && !events.is_empty()
+    {
+        return upstream.env.retry(|| journal.place_of(events)).await.map(Some);
+    }
+    Ok(None)
 }

@@ -81,6 +81,10 @@ impl Committer {
         result
     }
 
+    pub fn is_hot(&self, row: &Address) -> bool {
+        self.contention.hottest([row].into_iter()).is_some()
+    }
+
     /// For such work, when one of its transactions was cancelled.
     pub fn lost_race_for(&self, row: &Address) {
         self.contention.raise(row, self.records.limits());

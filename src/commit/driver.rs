@@ -15,8 +15,6 @@ use crate::records::{Pause, SMALL_COMMIT, check_limits, key_pace};
 use crate::store::{Action, Commit, Found, Limits, Token, Write};
 use crate::{Error, ErrorKind, Result};
 
-/// How many rounds in a row may bring nothing but conflicts.
-const MAX_STALLS: u32 = 40;
 /// How many items are planned at once just after an obstacle. Planning all that are left after each one would
 /// cost the square of the batch.
 const PLANNED_AFTER_OBSTACLE: usize = 16;
@@ -418,9 +416,10 @@ impl<W: Work> Driver<'_, W> {
 
     async fn back_off(&mut self, raced: &[ReadId]) -> Result<()> {
         let Some(first) = raced.first() else { return Ok(()) };
-        if self.stalls > MAX_STALLS {
+        let most = self.committer.records.env.effort.conflict_retries;
+        if self.stalls > most {
             let address = &self.reads[*first].address;
-            let message = format_args!("lost the race for `{address}` {MAX_STALLS} times in a row");
+            let message = format_args!("lost the race for `{address}` {} times in a row", most.max(1));
             return Err(Error::new(ErrorKind::Contended, message));
         }
         // The first retry uses the record that came back with the conflict. After a pause that is stale.

@@ -14,6 +14,7 @@ mod backlog;
 mod cache;
 mod committer;
 mod contention;
+mod details;
 mod driver;
 pub(crate) mod hold;
 mod pack;
@@ -25,6 +26,7 @@ mod work;
 
 pub(crate) use backlog::{Backlog, Taken};
 pub(crate) use committer::Committer;
+pub use details::{LateChange, RowReport};
 pub(crate) use pending::{Lineage, PendingRecord, PendingTask};
 pub(crate) use read_set::{ReadId, ReadSet};
 pub(crate) use refresh::{Reach, Refresh, Refreshes};

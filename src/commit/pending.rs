@@ -29,7 +29,7 @@ pub(crate) struct PendingRecord {
     /// The token of the commit that left it.
     pub id: Token,
     /// The token that it has in the store. Saving progress changes that.
-    pub(super) token: Token,
+    pub token: Token,
     /// What the commit wrote that its tasks go by, or else a member that it read. Work must wait until those, and the tasks'
     /// rows, have landed. It is emptied once that is so, which tells later workers that there is nothing to
     /// wait for.
@@ -78,7 +78,11 @@ impl PendingTask {
     }
 
     pub fn is_to_flag(&self) -> bool {
-        self.row == Flag::Incomplete.address(self.generation)
+        Self::is_flag_of(self.generation, &self.row)
+    }
+
+    pub fn is_flag_of(generation: u64, row: &Address) -> bool {
+        *row == Flag::Incomplete.address(generation)
     }
 }
 

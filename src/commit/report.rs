@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::details::{LateChange, RowReport};
 use crate::dead_letter::DeadLetter;
-use crate::{Error, Text};
+use crate::store::Address;
+use crate::value::OrderedMap;
+use crate::{Error, Event, Text};
 
 /// What happened to one input in one projection.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +81,8 @@ pub struct Counts {
     /// Items whose changes were ordered by a best guess, because their creation times contradict their
     /// sequence numbers or come from two streams, and there was no table to read them from.
     pub ordered_by_time: u64,
+    /// Changes that were [late](Report::late), once for each view.
+    pub late: u64,
 }
 
 impl Counts {
@@ -100,7 +105,7 @@ impl std::ops::AddAssign for Counts {
             ($($field:ident)+) => { $(self.$field += other.$field;)+ };
         }
         add!(applied duplicate overtaken ignored rejected parked failed conflicts hot_row_waits gap_reads edited_events);
-        add!(ordered_by_time);
+        add!(ordered_by_time late);
     }
 }
 
@@ -118,6 +123,10 @@ pub struct Report {
     pub(crate) oldest: Option<i64>,
     /// Events that came before their turn, if the caller asked to keep those. They are not counted.
     pub(crate) early: Vec<DeadLetter>,
+    rows: OrderedMap<Address, RowReport>,
+    late: Vec<LateChange>,
+    /// In a detailed report: the batch's events by their inputs, each with whether a fold reads its type.
+    pub(crate) events: BTreeMap<u32, (Event, bool)>,
 }
 
 /// What an outcome is about.
@@ -158,6 +167,46 @@ impl Report {
     /// Whether the whole batch can be acknowledged.
     pub fn is_complete(&self) -> bool {
         self.counts.failed == 0
+    }
+
+    /// The rows of folds that the batch has committed events to, with [detailed
+    /// reports](crate::EngineBuilder::detailed_reports). A duplicate reaches none.
+    pub fn rows(&self) -> impl Iterator<Item = &RowReport> {
+        self.rows.values()
+    }
+
+    /// The events that no projection had a use for, in the order of their inputs, with [detailed
+    /// reports](crate::EngineBuilder::detailed_reports). They come again with each delivery.
+    pub fn untaken(&self) -> impl Iterator<Item = &Event> {
+        let is_taken = |input: &u32, outcome: &Outcome| match outcome {
+            Outcome::Ignored => false,
+            // A checkpoint passes the events of other types too.
+            Outcome::Duplicate => self.events.get(input).is_some_and(|(_, is_read)| *is_read),
+            _ => true,
+        };
+        let taken = self
+            .lines
+            .iter()
+            .filter_map(|line| line.key.input.filter(|input| is_taken(input, &line.outcome)));
+        let taken = std::collections::HashSet::<_>::from_iter(taken);
+        self.events.iter().filter(move |(input, _)| !taken.contains(input)).map(|(_, (event, _))| event)
+    }
+
+    /// The changes that the batch has applied although they were late.
+    pub fn late(&self) -> &[LateChange] {
+        &self.late
+    }
+
+    pub(crate) fn add_row(&mut self, row: RowReport) {
+        match self.rows.get_mut(&row.key) {
+            Some(earlier) => earlier.follow(row),
+            None => drop(self.rows.insert(row.key.clone(), row)),
+        }
+    }
+
+    pub(crate) fn add_late(&mut self, change: LateChange) {
+        self.counts.late += 1;
+        self.late.push(change);
     }
 
     /// The totals.
@@ -214,6 +263,8 @@ impl Report {
     pub(super) fn append(&mut self, mut other: Self) {
         self.lines.append(&mut other.lines);
         self.counts += other.counts;
+        self.late.append(&mut other.late);
+        other.rows.into_values().for_each(|row| self.add_row(row));
     }
 
     pub(crate) fn line_count(&self) -> usize {

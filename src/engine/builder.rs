@@ -9,7 +9,8 @@ use super::facade::Engine;
 use crate::commit::Committer;
 use crate::journal::Journal;
 use crate::outbox::{JobOptions, Outbox};
-use crate::records::{Clock, Environment, Records, Upstream};
+use crate::projection::FoldDef;
+use crate::records::{Clock, Effort, Environment, Records, Upstream};
 use crate::registry::{Catalog, Registry, Role};
 use crate::replace::{self, FencedStore};
 use crate::source::SourceTables;
@@ -18,7 +19,7 @@ use crate::store::Store;
 use crate::{App, Error, Result, Text};
 
 const DEFAULT_CACHE_BYTES: usize = 8 << 20;
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
+const DEFAULT_LANE_POLL: Duration = Duration::from_millis(250);
 
 /// Sets up an [`Engine`].
 #[must_use]
@@ -33,7 +34,9 @@ pub struct EngineBuilder {
     folds_after_commands: bool,
     provisions: bool,
     cache_bytes: usize,
-    patience: Duration,
+    effort: Effort,
+    has_detailed_reports: bool,
+    lane_poll: Duration,
     clock: Clock,
     seed: Option<u64>,
     pub(crate) events_table: Option<Text>,
@@ -65,7 +68,9 @@ impl EngineBuilder {
             folds_after_commands: false,
             provisions: false,
             cache_bytes: DEFAULT_CACHE_BYTES,
-            patience: DEFAULT_PATIENCE,
+            effort: Effort::default(),
+            has_detailed_reports: false,
+            lane_poll: DEFAULT_LANE_POLL,
             clock: Arc::new(system_clock),
             seed: None,
             events_table: None,
@@ -125,7 +130,39 @@ impl EngineBuilder {
     /// For how long one request waits out throttling before it fails. The default is 10 seconds. A batch with
     /// a [deadline](Engine::apply_batch_until) waits until that.
     pub fn wait_out_throttling(mut self, longest: Duration) -> Self {
-        self.patience = longest;
+        self.effort.patience = longest;
+        self
+    }
+
+    /// How often a request is made again after a passing fault other than throttling. The default is 5.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.effort.retries = retries;
+        self
+    }
+
+    /// How often in a row a batch tries again after losing a race, before its inputs fail. The default is 40.
+    pub fn conflict_retries(mut self, retries: u32) -> Self {
+        self.effort.conflict_retries = retries;
+        self
+    }
+
+    /// The most commits that one batch sends at once. The default is what the store takes: 64 on DynamoDB.
+    pub fn concurrency(mut self, commits: usize) -> Self {
+        self.effort.concurrency = commits;
+        self
+    }
+
+    /// Has reports give the folds' [rows](crate::Report::rows), and hand back the events that
+    /// [nothing took](crate::Report::untaken). That takes a copy of each.
+    pub fn detailed_reports(mut self) -> Self {
+        self.has_detailed_reports = true;
+        self
+    }
+
+    /// How often an idle lane looks for events although no append has woken it. The default is 250 ms.
+    #[cfg(feature = "postgres")]
+    pub fn lane_poll(mut self, poll: Duration) -> Self {
+        self.lane_poll = poll;
         self
     }
 
@@ -146,6 +183,7 @@ impl EngineBuilder {
     /// The store's tables must exist, unless this is to [make them](Self::provision).
     pub async fn start(mut self) -> Result<Engine> {
         self.app.check()?;
+        self.check_settings()?;
         if self.provisions {
             self.store.provision().await?;
             if let Some(journal) = &self.journal {
@@ -157,7 +195,9 @@ impl EngineBuilder {
         // A fold's rows guard their own definition. So where requests are billed, a worker with no views
         // starts without any.
         let is_billed = engine.records.limits().single_writes_are_cheaper;
-        if !(role == Role::Worker && engine.app.views.is_empty() && is_billed) {
+        let needs_registry =
+            !engine.app.views.is_empty() || engine.app.folds.iter().any(FoldDef::needs_registry);
+        if role != Role::Worker || needs_registry || !is_billed {
             Box::pin(engine.registrar().register(role, catalog)).await?;
         }
         if role != Role::Inspector {
@@ -169,7 +209,7 @@ impl EngineBuilder {
     /// What SQL means depends on the store. A name that it knows as a table's is one, even if an earlier view
     /// has it too, and a view may be there with another definition.
     async fn fit_to_the_store(&mut self) -> Result<Catalog> {
-        let env = Environment::new(self.clock.clone(), 0, self.patience);
+        let env = Environment::new(self.clock.clone(), 0, self.effort);
         let records = Records { store: self.store.clone(), env: env.into() };
         let catalog = Catalog::stored(&records).await?;
         let is_table = |name: &str| {
@@ -183,20 +223,39 @@ impl EngineBuilder {
         Ok(catalog)
     }
 
+    fn check_settings(&self) -> Result<()> {
+        if self.effort.concurrency == 0 || self.lane_poll.is_zero() {
+            return Err(Error::misuse(
+                "the concurrency, and the pause between a lane's polls, are above zero",
+            ));
+        }
+        #[cfg(feature = "dynamodb")]
+        if let Some(store) =
+            (&*self.store as &dyn std::any::Any).downcast_ref::<crate::store::DynamoDbStore>()
+            && store.row_layout() != self.app.row_layout.as_ref()
+        {
+            return Err(Error::misuse(
+                "the store lacks the app's row layout; make it with `DynamoDbStore::for_app`",
+            ));
+        }
+        self.job_options.check()
+    }
+
     /// An engine that has not looked at its store.
     pub(crate) fn build(mut self) -> Result<Engine> {
         self.app.take_for_tables(|name| self.bindings.iter().any(|(bound, _)| bound == name))?;
         self.app.check_doubts()?;
         self.app.check()?;
-        self.job_options.check()?;
+        self.check_settings()?;
         let (app, is_replay) = (Arc::new(self.app), self.role == Role::Replay);
         let mut router = Router::new(app.clone(), self.bindings)?;
         (router.events_table, router.on_poison, router.passes_unread) =
             (self.events_table, self.on_poison, is_replay);
+        router.has_detailed_reports = self.has_detailed_reports;
         let seed = self.seed.map_or_else(getrandom::u64, Ok);
         let seed = seed.map_err(|error| Error::misuse(format_args!("no randomness: {error}")))?;
         let records =
-            Records { store: self.store, env: Arc::new(Environment::new(self.clock, seed, self.patience)) };
+            Records { store: self.store, env: Arc::new(Environment::new(self.clock, seed, self.effort)) };
         let (registry, fenced) = (
             Registry::new(records.clone(), app.clone(), self.role),
             FencedStore::new(&records, &app).map(Arc::new),
@@ -214,6 +273,7 @@ impl EngineBuilder {
             records,
             fenced,
             job_options: self.job_options,
+            lane_poll: self.lane_poll,
             folds_after_commands: self.folds_after_commands,
             command_counters: Arc::default(),
         })

@@ -44,6 +44,7 @@ pub struct Engine {
     pub(super) committer: Committer,
     pub(crate) outbox: Outbox,
     pub(crate) job_options: JobOptions,
+    pub(crate) lane_poll: std::time::Duration,
     pub(crate) folds_after_commands: bool,
     pub(crate) command_counters: Arc<CommandCounters>,
 }
@@ -146,6 +147,7 @@ impl Engine {
             records,
             fenced: self.fenced.clone(),
             job_options: self.job_options,
+            lane_poll: self.lane_poll,
             folds_after_commands: self.folds_after_commands,
             command_counters: self.command_counters.clone(),
         }

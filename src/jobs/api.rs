@@ -1,8 +1,8 @@
 //! The engine's methods for jobs.
 
-use super::Worked;
 use super::enqueue::{NewJob, is_stored};
 use super::worker::{Mode, run_worker};
+use super::{WorkOptions, Worked};
 use crate::outbox::{JobCounts, JobQueue, JobStatus, WhichJobs};
 use crate::records::Pause;
 use crate::{Engine, Error, Result, Text};
@@ -20,6 +20,7 @@ impl Engine {
         while !is_stored(&self.records.commit(&writes, stamp.token).await?) {
             attempts.lost().await?;
         }
+        self.wake_workers().await;
         Ok(id)
     }
 
@@ -38,13 +39,26 @@ impl Engine {
         if !is_stored(&store.postgres.lend(transaction, commit).await?) {
             return Err(Error::new(crate::ErrorKind::Contended, "lost the race for a job's id"));
         }
+        store.postgres.notify_in(transaction, crate::postgres::Topic::Jobs).await?;
         Ok(id)
     }
 
     /// Runs jobs until `stop` completes, and then lets those that have started finish. Run it on any
     /// number of machines. No error ends it: each is logged and counted.
     pub async fn work(&self, stop: impl Future<Output = ()> + Send) -> Worked {
-        run_worker(self, Mode::UntilStopped, Vec::new(), Box::pin(stop)).await
+        run_worker(self, Mode::UntilStopped, &WorkOptions::default(), Vec::new(), Box::pin(stop)).await
+    }
+
+    /// Like [`work`](Self::work), for only some kinds of job, or with a grace period. It fails if a kind that is
+    /// named has no handler.
+    pub async fn work_with(
+        &self,
+        options: &WorkOptions,
+        stop: impl Future<Output = ()> + Send,
+    ) -> Result<Worked> {
+        options.check(&self.app)?;
+        let mode = if options.is_until_idle { Mode::UntilIdle } else { Mode::UntilStopped };
+        Ok(run_worker(self, mode, options, Vec::new(), Box::pin(stop)).await)
     }
 
     /// Like [`work`](Self::work), until no job can start now. Those that are delayed, backing off or with
@@ -54,7 +68,7 @@ impl Engine {
     }
 
     pub(crate) async fn sweep_jobs(&self, stop: impl Future<Output = ()> + Send) -> Worked {
-        run_worker(self, Mode::UntilIdle, Vec::new(), Box::pin(stop)).await
+        run_worker(self, Mode::UntilIdle, &WorkOptions::default(), Vec::new(), Box::pin(stop)).await
     }
 
     /// Hands over every job that has not been completed. Each row's come in order.
@@ -70,7 +84,9 @@ impl Engine {
     /// Gives a job that is dead or backing off its attempts back, and makes it due. With no id it does
     /// that for every dead job. Gives how many there were.
     pub async fn retry_jobs(&self, id: Option<&str>) -> Result<u64> {
-        match (self.job_queue().retry(id).await?, id) {
+        let retried = self.job_queue().retry(id).await?;
+        self.wake_workers().await;
+        match (retried, id) {
             (0, Some(id)) => Err(Error::misuse(format_args!("no job `{id}` is dead or backing off"))),
             (count, _) => Ok(count),
         }

@@ -2,17 +2,15 @@
 
 use std::time::Duration;
 
-use super::{Job, millis};
-use crate::outbox::{HIGHEST_PRIORITY, JobBatch};
+use super::Job;
+use crate::outbox::JobBatch;
 use crate::projection::{Emitted, attempts_problem};
 use crate::records::{Environment, Stamp, format};
 use crate::store::{Address, Commit, Expect, Found, Write};
 use crate::time::Timestamp;
-use crate::value::name_of;
-use crate::{Effect, Error, Item, Result, Text, Trace};
+use crate::{Effect, Error, Item, Result, Schedule, Text, Trace};
 
 const LONGEST_ID: usize = 256;
-const LONGEST_DELAY: Duration = Duration::from_secs(3650 * 86_400);
 
 /// A job to [enqueue](crate::Engine::enqueue). Each setting is checked as it is given.
 #[derive(Clone, Debug)]
@@ -20,19 +18,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(3650 * 86_400);
 pub struct NewJob {
     effect: Emitted,
     id: Option<Text>,
-    priority: i32,
-    start: Option<Start>,
+    schedule: Schedule,
     trace: Trace,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Start {
-    After(Duration),
-    At(Timestamp),
-}
-
-fn refuse_unless(is_sound: bool, rule: impl std::fmt::Display) -> Result<()> {
-    if is_sound { Ok(()) } else { Err(Error::misuse(rule)) }
 }
 
 impl NewJob {
@@ -41,46 +28,32 @@ impl NewJob {
         Ok(Self {
             effect: Emitted::new(effect)?,
             id: None,
-            priority: 0,
-            start: None,
+            schedule: Schedule::new(),
             trace: Trace::default(),
         })
     }
 
     /// Gives it an id of your own. A store takes each id once, even after that job has finished.
     pub fn id(self, id: &str) -> Result<Self> {
-        refuse_unless(
-            (1..=LONGEST_ID).contains(&id.len()),
-            format_args!("a job's id is 1 to {LONGEST_ID} bytes"),
-        )?;
+        if !(1..=LONGEST_ID).contains(&id.len()) {
+            return Err(Error::misuse(format_args!("a job's id is 1 to {LONGEST_ID} bytes")));
+        }
         Ok(Self { id: Some(id.into()), ..self })
     }
 
     /// Among jobs that are due, the highest priority starts first. It is -1,000 to 1,000.
     pub fn priority(self, priority: i32) -> Result<Self> {
-        let is_sound = (-HIGHEST_PRIORITY..=HIGHEST_PRIORITY).contains(&priority);
-        refuse_unless(
-            is_sound,
-            format_args!("a priority is -{HIGHEST_PRIORITY} to {HIGHEST_PRIORITY}, not {priority}"),
-        )?;
-        Ok(Self { priority, ..self })
+        Ok(Self { schedule: self.schedule.priority(priority).checked()?, ..self })
     }
 
     /// Has it wait this long from when it is enqueued, at most ten years.
     pub fn delay(self, delay: Duration) -> Result<Self> {
-        refuse_unless(delay <= LONGEST_DELAY, "a delay is at most ten years")?;
-        self.start(Start::After(delay))
+        Ok(Self { schedule: self.schedule.delay(delay).checked()?, ..self })
     }
 
     /// Has it wait until this time, which may have passed.
     pub fn run_at(self, time: Timestamp) -> Result<Self> {
-        refuse_unless(time >= Timestamp::UNIX_EPOCH, "a job's time is after 1970")?;
-        self.start(Start::At(time))
-    }
-
-    fn start(self, start: Start) -> Result<Self> {
-        refuse_unless(self.start.is_none(), "a job has one delay or one time to run, not both")?;
-        Ok(Self { start: Some(start), ..self })
+        Ok(Self { schedule: self.schedule.run_at(time).checked()?, ..self })
     }
 
     /// Replaces the effect's [limit](Effect::MAX_ATTEMPTS).
@@ -98,19 +71,8 @@ impl NewJob {
     pub(super) fn writes(self, env: &Environment, stamp: Stamp) -> Result<(Text, Vec<Write>)> {
         self.trace.tags.check_storable()?;
         let (id, now) = (self.id.clone().unwrap_or_else(|| env.new_id()), stamp.now.as_millisecond());
-        let due = match self.start {
-            Some(Start::At(time)) => time.as_millisecond(),
-            Some(Start::After(delay)) => now + millis(delay),
-            None => now,
-        };
         let job = Job { trace: self.trace, ..Job::new(id.clone(), self.effect) };
-        let batch = JobBatch {
-            name: name_of(&[&id]),
-            priority: self.priority,
-            due,
-            jobs: [job].into(),
-            ..JobBatch::default()
-        };
+        let batch = JobBatch::alone(job, self.schedule, stamp);
         let receipt = self.id.map(|_| {
             let record = format::record(stamp, "enqueued".into(), Item::new(), [("at", now.into())]);
             Write::put(Address::state(format!("enqueued#{}", batch.name), "#"), Expect::Absent, record)

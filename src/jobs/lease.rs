@@ -32,6 +32,14 @@ pub(super) struct Lease<'a> {
     unsaved: usize,
 }
 
+/// How an attempt ended, with the lease still held.
+enum Ending {
+    Done,
+    Failed(BoxError),
+    /// The worker is stopping, and waits no longer.
+    GivenUp,
+}
+
 impl<'a> Lease<'a> {
     pub fn new(engine: &'a Engine, shared: &'a Shared<'a>, stored: StoredBatch) -> Self {
         let holder = shared.records.stamp().token.0;
@@ -74,8 +82,10 @@ impl<'a> Lease<'a> {
                 self.renew().await?;
             }
             was_critical = is_critical;
-            if let Err(error) = self.attempt(job).await? {
-                return self.fail(error).await.map(|()| false);
+            match self.attempt(job).await? {
+                Ending::Done => {}
+                Ending::Failed(error) => return self.fail(error).await.map(|()| false),
+                Ending::GivenUp => return self.give_back().await.map(|()| false),
             }
             self.stored.batch.jobs.pop_front();
             self.unsaved += 1;
@@ -96,10 +106,10 @@ impl<'a> Lease<'a> {
     }
 
     /// Runs the handler beside the renewals. Its end waits for a write that is under way.
-    async fn attempt(&mut self, job: Job) -> Result<Result<(), BoxError>> {
-        let engine = self.engine;
+    async fn attempt(&mut self, job: Job) -> Result<Ending> {
+        let (engine, mut gives_up) = (self.engine, self.shared.gives_up.subscribe());
         let Some(handler) = engine.app.handler_for(&job.kind) else {
-            return Ok(Err(format!("this program has no handler for `{}`", job.kind).into()));
+            return Ok(Ending::Failed(format!("this program has no handler for `{}`", job.kind).into()));
         };
         let ((checkpoints, requests), (is_held, lost)) =
             (mpsc::unbounded_channel(), oneshot::channel::<()>());
@@ -108,9 +118,11 @@ impl<'a> Lease<'a> {
             tokio::select! {
                 biased;
                 outcome = AssertUnwindSafe(handler.deliver(&attempt)).catch_unwind() => {
-                    Ok(outcome.unwrap_or_else(|panic| Err(panicked("handle", &*panic).to_string().into())))
+                    let outcome = outcome.unwrap_or_else(|panic| Err(panicked("handle", &*panic).to_string().into()));
+                    Ok(outcome.map_or_else(Ending::Failed, |()| Ending::Done))
                 }
                 _ = lost => Err(lease_lost()),
+                _ = gives_up.wait_for(|gives_up| *gives_up) => Ok(Ending::GivenUp),
             }
         };
         let keep = async {
@@ -163,6 +175,21 @@ impl<'a> Lease<'a> {
     async fn release(&mut self) -> Result<()> {
         (self.stored.batch.leased_until, self.stored.batch.holder) = (None, None);
         self.save().await
+    }
+
+    /// The job is not to blame for the stop, so it keeps its attempt.
+    async fn give_back(&mut self) -> Result<()> {
+        if let Some(job) = self.stored.batch.jobs.front_mut() {
+            tracing::warn!(
+                job = &*job.id,
+                kind = &*job.kind,
+                "a job outlasted the grace period, and is given back"
+            );
+            job.attempts = job.attempts.saturating_sub(1);
+        }
+        self.release().await?;
+        self.shared.worked().given_back += 1;
+        Ok(())
     }
 
     async fn fail(&mut self, error: BoxError) -> Result<()> {

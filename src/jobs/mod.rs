@@ -50,11 +50,14 @@ mod lease;
 mod shared;
 #[cfg(any(feature = "sqs", feature = "eventbridge"))]
 mod sinks;
+mod waking;
+mod work_options;
 mod worker;
 
 pub use enqueue::NewJob;
 pub use handler::{Attempt, Handler};
 pub use shared::Worked;
+pub use work_options::WorkOptions;
 
 #[cfg(doc)]
 use crate::Engine;

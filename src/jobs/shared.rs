@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokio::sync::watch;
+
 use super::coalescer::Coalescer;
 use crate::Result;
 use crate::records::Records;
@@ -24,10 +26,14 @@ pub struct Worked {
     pub lost: u64,
     /// Failures to find or claim jobs.
     pub claim_errors: u64,
+    /// Jobs that were still running at the end of the [grace period](super::WorkOptions::grace).
+    pub given_back: u64,
 }
 
 pub(super) struct Shared<'a> {
     pub records: &'a Records,
+    /// Set once the grace period after a stop is over.
+    pub gives_up: watch::Sender<bool>,
     worked: Mutex<Worked>,
     reads: Coalescer<Address, Option<Arc<Record>>>,
     commits: Coalescer<Vec<Write>, bool>,
@@ -35,7 +41,13 @@ pub(super) struct Shared<'a> {
 
 impl<'a> Shared<'a> {
     pub fn new(records: &'a Records) -> Self {
-        Self { records, worked: Mutex::default(), reads: Coalescer::default(), commits: Coalescer::default() }
+        Self {
+            records,
+            gives_up: watch::Sender::new(false),
+            worked: Mutex::default(),
+            reads: Coalescer::default(),
+            commits: Coalescer::default(),
+        }
     }
 
     pub fn worked(&self) -> MutexGuard<'_, Worked> {

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::Job;
 use super::lease::Lease;
 use super::shared::{Shared, Worked};
+use super::{Job, WorkOptions};
 use crate::outbox::{JobQueue, StoredBatch};
 use crate::store::Address;
 use crate::{Engine, Error, Result};
@@ -20,7 +20,7 @@ const LONGEST_FAILING: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
-    /// Only the batches that it is given, and what waits behind them. It fails no job for lack of a handler.
+    /// Only the batches that it is given, and what waits behind them.
     Given,
     UntilIdle,
     UntilStopped,
@@ -31,7 +31,10 @@ struct Worker<'a> {
     engine: &'a Engine,
     shared: Shared<'a>,
     mode: Mode,
+    options: &'a WorkOptions,
     is_stopping: watch::Sender<bool>,
+    /// Changes when the store says that there are new jobs.
+    woken: watch::Sender<()>,
     /// The slot that holds this lock makes the next search.
     found: tokio::sync::Mutex<Found>,
     in_hand: Mutex<HashSet<Address>>,
@@ -49,6 +52,7 @@ struct Found {
 pub(super) fn run_worker<'a>(
     engine: &'a Engine,
     mode: Mode,
+    options: &'a WorkOptions,
     given: Vec<StoredBatch>,
     stop: BoxFuture<'a, ()>,
 ) -> BoxFuture<'a, Worked> {
@@ -58,7 +62,9 @@ pub(super) fn run_worker<'a>(
         engine,
         shared: Shared::new(&engine.records),
         mode,
+        options,
         is_stopping: watch::Sender::new(false),
+        woken: watch::Sender::new(()),
         found: Found { batches: given.into(), at: Instant::now() }.into(),
         in_hand: Mutex::default(),
         emptied: Notify::new(),
@@ -70,9 +76,16 @@ pub(super) fn run_worker<'a>(
             biased;
             () = stop => {
                 worker.is_stopping.send_replace(true);
+                if let Some(grace) = options.grace
+                    && timeout(grace, &mut slots).await.is_ok()
+                {
+                    return *worker.shared.worked();
+                }
+                worker.shared.gives_up.send_replace(options.grace.is_some());
                 slots.await;
             }
             _ = &mut slots => {}
+            never = engine.listen_for_jobs(&worker.woken), if mode == Mode::UntilStopped => match never {},
         }
         *worker.shared.worked()
     })
@@ -89,7 +102,7 @@ impl Worker<'_> {
 
     fn may_start(&self, job: &Job) -> bool {
         let app = &self.engine.app;
-        if *self.is_stopping.borrow() || (self.mode == Mode::Given && app.handler_for(&job.kind).is_none()) {
+        if *self.is_stopping.borrow() || !self.options.takes(job, app) {
             return false;
         }
         let may_start = app.may_start(&job.kind);
@@ -162,8 +175,13 @@ impl Worker<'_> {
 
     /// If it finds nothing, it pauses or stops the worker.
     async fn search(&self) -> Vec<StoredBatch> {
-        let in_hand = self.in_hand().clone();
-        match JobQueue(self.shared.records).find_due(&in_hand).await {
+        // A job that comes during the search may be missed by it, and must end the pause.
+        let (in_hand, mut woken) = (self.in_hand().clone(), self.woken.subscribe());
+        let is_wanted = |stored: &StoredBatch| {
+            !in_hand.contains(&stored.address)
+                && stored.batch.jobs.front().is_none_or(|job| self.options.takes(job, &self.engine.app))
+        };
+        match JobQueue(self.shared.records).find_due(&is_wanted).await {
             Err(error) => self.claim_failed(&error).await,
             Ok(due) => {
                 self.shared.worked().claim_errors += due.unreadable;
@@ -175,7 +193,11 @@ impl Worker<'_> {
                         () = self.emptied.notified() => {}
                         () = self.pause() => {}
                     },
-                    _ => self.pause().await,
+                    _ => tokio::select! {
+                        biased;
+                        _ = woken.changed() => {}
+                        () = self.pause() => {}
+                    },
                 }
             }
         }

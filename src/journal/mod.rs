@@ -5,6 +5,7 @@ pub mod conformance;
 #[cfg(feature = "dynamodb")]
 mod dynamodb;
 mod memory;
+mod place;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]
@@ -17,8 +18,9 @@ use async_trait::async_trait;
 #[cfg(feature = "dynamodb")]
 pub use dynamodb::DynamoDbJournal;
 pub use memory::MemoryJournal;
+pub use place::Place;
 #[cfg(feature = "postgres")]
-pub use postgres::{Blocker, Place, PostgresJournal};
+pub use postgres::{Blocker, PostgresJournal};
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteJournal;
 

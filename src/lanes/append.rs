@@ -5,7 +5,7 @@ use tokio_postgres::Transaction;
 use super::{Lane, Lanes, guarded};
 use crate::journal::{Append, Place};
 use crate::outbox::{Dispatcher, PostCommit};
-use crate::postgres::{arguments, commit, sort};
+use crate::postgres::{Topic, arguments, commit, sort};
 use crate::stage::FailurePolicy;
 use crate::{Error, Event, Result, StreamId};
 
@@ -19,7 +19,9 @@ impl Lanes<'_> {
 
     pub(crate) async fn commit(&self, append: &Append<'_>) -> Result<Place> {
         if self.inline().is_empty() {
-            return self.journal.append_placed(append).await;
+            let place = self.journal.append_placed(append).await?;
+            self.journal.postgres.notify(Topic::Events).await;
+            return Ok(place);
         }
         self.check_inline().await?;
         let mut client = self.journal.postgres.borrow().await?;
@@ -27,6 +29,7 @@ impl Lanes<'_> {
         let (place, committed) = self.append_inside(&transaction, append).await?;
         commit(transaction).await?;
         drop(client);
+        self.journal.postgres.notify(Topic::Events).await;
         self.engine.dispatch(committed, None).await;
         Ok(place)
     }
@@ -38,8 +41,24 @@ impl Lanes<'_> {
     pub async fn append_in(&self, transaction: &mut Transaction<'_>, events: &[Event]) -> Result<Place> {
         self.check_inline().await?;
         let savepoint = transaction.transaction().await.map_err(sort)?;
-        let (place, _) = self.append_inside(&savepoint, &Append::new(events)).await?;
+        let place = self.append_for_caller(&savepoint, &Append::new(events)).await?;
         commit(savepoint).await.map(|()| place)
+    }
+
+    /// For a transaction whose commit is the caller's, so that nothing can be done after that.
+    pub(crate) async fn append_for_caller(
+        &self,
+        transaction: &Transaction<'_>,
+        append: &Append<'_>,
+    ) -> Result<Place> {
+        let (place, committed) = self.append_inside(transaction, append).await?;
+        self.journal.postgres.notify_in(transaction, Topic::Events).await?;
+        if let Some(store) =
+            self.store.filter(|_| committed.has_jobs_for_workers || !committed.batches.is_empty())
+        {
+            store.postgres.notify_in(transaction, Topic::Jobs).await?;
+        }
+        Ok(place)
     }
 
     /// Outside the transaction, which must not hold the locks of a first use. Only once, since a
@@ -58,7 +77,7 @@ impl Lanes<'_> {
     }
 
     /// After any error but a wrong version, the caller must roll back.
-    pub(crate) async fn append_inside(
+    async fn append_inside(
         &self,
         transaction: &Transaction<'_>,
         append @ Append { events, .. }: &Append<'_>,
@@ -75,11 +94,15 @@ impl Lanes<'_> {
             let place = self.journal.beside(&lent).append_placed(append).await?;
             let mut committed = PostCommit::default();
             if !folds.is_empty() {
+                let appended = |mut event: Event| {
+                    event.appended_at.0 = Some(self.engine.records.env.now());
+                    event.into()
+                };
                 // One batch for all folds, so that its rows are locked in one order.
                 let batch = self
                     .engine
                     .router
-                    .route(events.iter().cloned().map(Into::into))
+                    .route(events.iter().cloned().map(appended))
                     .for_folds(&folds)
                     .with_policy(FailurePolicy::ReportOnly);
                 let engine = self.engine_in(&lent);
@@ -129,7 +152,7 @@ impl Lanes<'_> {
             Ok::<_, Error>(erased)
         };
         let erased = postgres.lend(&transaction, erase).await?;
-        for script in &self.engine.app.scripts {
+        for script in self.engine.app.scripts.iter().filter(|_| !erased.events.is_empty()) {
             guarded(&**script, script.forget(&transaction, &erased.events)).await?;
         }
         commit(transaction).await?;

@@ -14,8 +14,7 @@ use crate::registry::{fold_cursor, script_cursor};
 use crate::store::{Address, Commit, Expect, PostgresStore, Token, Write};
 use crate::{Error, ErrorKind, Result};
 
-/// Lanes poll, since `NOTIFY` would make all appends of the cluster commit one at a time, and does
-/// not tell when an unrelated transaction stops holding events back.
+/// For what no notice tells of: a cursor that moves, or an unrelated transaction that stops holding events back.
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -93,7 +92,10 @@ impl Lanes<'_> {
                     lane.name()
                 )));
             }
-            let place = back_to.map_or(cursor.place, |place| place.min(cursor.place));
+            let starts_now =
+                cursor.token.is_none() && matches!(lane, Lane::Script(script) if script.starts_now());
+            let place = if starts_now { self.journal.end().await? } else { cursor.place };
+            let place = back_to.map_or(place, |back| back.min(place));
             if cursor.token.is_some() && place == cursor.place {
                 return Ok(cursor);
             }

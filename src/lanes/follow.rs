@@ -3,13 +3,14 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::{Client, Transaction};
 
 use super::cursor::{Cursor, LONGEST_PAUSE};
 use super::{Lane, Lanes, guarded};
 use crate::journal::{Journal, Place};
-use crate::postgres::{arguments, commit, field, sort};
+use crate::postgres::{Topic, arguments, commit, field, sort};
 use crate::registry::Flag;
 use crate::registry::Role;
 use crate::{Error, Event, Result, Script};
@@ -38,6 +39,8 @@ struct Worker<'a> {
     batch_size: usize,
     until_idle: bool,
     followed: Followed,
+    /// Changes with each append that is notified.
+    woken: watch::Receiver<()>,
 }
 
 impl<'a> Lanes<'a> {
@@ -75,14 +78,27 @@ impl<'a> Lanes<'a> {
 
     async fn run(&self, lanes: Vec<Lane<'a>>, batch_size: usize, until_idle: bool) -> Result<Followed> {
         self.prepare().await?;
-        let mut workers = Vec::new();
+        let (mut workers, woken) = (Vec::new(), watch::Sender::new(()));
         for lane in lanes {
             workers.push(Box::pin(
-                Worker { lanes: *self, lane, batch_size, until_idle, followed: Followed::default() }.run(),
+                Worker {
+                    lanes: *self,
+                    lane,
+                    batch_size,
+                    until_idle,
+                    followed: Followed::default(),
+                    woken: woken.subscribe(),
+                }
+                .run(),
             ));
         }
         let mut total = Followed::default();
-        for Followed { events, halted } in futures_util::future::try_join_all(workers).await? {
+        let all = tokio::select! {
+            biased;
+            all = futures_util::future::try_join_all(workers) => all?,
+            never = Box::pin(self.journal.postgres.listen(Topic::Events, &woken)), if !until_idle => match never {},
+        };
+        for Followed { events, halted } in all {
             total.events += events;
             total.halted.extend(halted);
         }
@@ -132,6 +148,7 @@ impl Worker<'_> {
             if read_at.is_none_or(|at| at.elapsed() > CURSOR_PAUSE) {
                 (cursor, read_at) = (lanes.settle_cursor(lane, None).await?, Some(Instant::now()));
             }
+            self.woken.mark_unchanged();
             let outlook = journal.look_after(cursor.place).await?;
             if !outlook.has_more && !std::mem::replace(&mut has_caught_up, true) {
                 self.declare_complete(cursor.place).await?;
@@ -149,8 +166,13 @@ impl Worker<'_> {
                 self.followed.halted.extend(cursor.halted);
                 return Ok(());
             }
-            if cursor.halted.is_some() || !pause.is_zero() {
-                sleep(if cursor.halted.is_some() { CURSOR_PAUSE } else { pause }).await;
+            if cursor.halted.is_some() {
+                sleep(CURSOR_PAUSE).await;
+            } else if !outlook.has_more {
+                let _ = timeout(lanes.engine.lane_poll, self.woken.changed()).await;
+                pause = Duration::ZERO;
+            } else if !pause.is_zero() {
+                sleep(pause).await;
             }
         }
     }

@@ -70,6 +70,11 @@ pub(crate) trait DerivedRows: Sync {
     /// The key of the row that a contribution to this parent has for its own.
     fn row_of_input(&self, parent: &RowKey, payload: &[u8], item_id: u64) -> Result<RowKey>;
 
+    /// Whether an input of this time counts in the row of this member. Only a rolling window has times.
+    fn reaches(&self, _time: i64, _member: &Text) -> bool {
+        false
+    }
+
     /// Of all a parent's contributions, each a payload and an item's id, those that one row is worked out from.
     fn inputs_of_row(&self, _parent: &RowKey, _row: &RowKey, all: &[(&[u8], u64)]) -> Result<Vec<usize>> {
         Ok(Vec::from_iter(0..all.len()))

@@ -30,6 +30,7 @@ mod derived;
 mod group;
 mod input_count;
 mod interface;
+mod late;
 mod outdated;
 mod percentile;
 mod project;
@@ -46,6 +47,7 @@ pub(crate) use contribution::{Contribution, MOST_PARTIALS, Mapped, Mapper, Weigh
 pub(crate) use derived::{Derivation, Derived, DerivedRows, MEMBERS, MemberReader, Source};
 pub(crate) use group::Group;
 pub(crate) use interface::{Accumulator, Context, Operator, Output, Select, VisibleRow};
+pub(crate) use late::Late;
 pub(crate) use outdated::Outdated;
 pub(crate) use percentile::Percentiles;
 pub(crate) use project::Project;

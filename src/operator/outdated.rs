@@ -1,5 +1,6 @@
 //! What a task remembers: the changes that have put some of a parent's derived rows out of date.
 
+use super::late::Late;
 use crate::value::RowKey;
 use crate::value::codec::{self, Reader};
 use crate::{Result, Text};
@@ -15,6 +16,8 @@ pub(crate) struct Outdated {
     pub removed_rows: Vec<(Text, RowKey)>,
     /// The rows of the members up to and including this key are right again.
     pub done: Option<Text>,
+    /// Those of the changes that were late, for the rows' messages.
+    pub late: Vec<Late>,
 }
 
 impl Outdated {
@@ -52,6 +55,9 @@ impl Outdated {
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         codec::put_bytes(&mut bytes, self.done.as_deref().unwrap_or_default().as_bytes());
+        codec::put_count(&mut bytes, self.late.len() as u64);
+        let times = self.late.iter().flat_map(|late| [late.time, late.boundary]);
+        times.for_each(|time| codec::put_count(&mut bytes, time.cast_unsigned()));
         codec::put_count(&mut bytes, self.changes.len() as u64);
         let removed = self.removed_rows.iter().flat_map(|(member, RowKey { pk, sk })| [member, pk, sk]);
         self.changes.iter().chain(removed).for_each(|key| codec::put_bytes(&mut bytes, key.as_bytes()));
@@ -61,6 +67,11 @@ impl Outdated {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let (mut reader, mut outdated) = (Reader(bytes), Self::default());
         outdated.done = Some(Text::from(reader.str()?)).filter(|done| !done.is_empty());
+        for _ in 0..reader.count()? {
+            outdated
+                .late
+                .push(Late { time: reader.count()?.cast_signed(), boundary: reader.count()?.cast_signed() });
+        }
         for _ in 0..reader.count()? {
             outdated.changes.push(reader.str()?.into());
         }

@@ -6,16 +6,16 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::job::Job;
-use crate::projection::Emitted;
+use crate::projection::{Emitted, HIGHEST_PRIORITY, Schedule};
 use crate::records::{Stamp, format};
 use crate::store::{Address, Expect, Limits, Record, Space, Token, Write};
 use crate::value::codec::{self, Reader};
+use crate::value::name_of;
 use crate::{Error, ErrorKind, Result, Value};
 
 const OWNER: &str = "jobs";
 /// What the sort keys of dead direct jobs start with. It sorts after every priority.
 pub(super) const DEAD: &str = "dead#";
-pub(crate) const HIGHEST_PRIORITY: i32 = 1000;
 /// A batch must be able to grow by a lease and an error.
 const ROOM_TO_GROW: usize = 2048;
 
@@ -50,6 +50,12 @@ pub(crate) struct StoredBatch {
 }
 
 impl JobBatch {
+    /// For a job that is in no order with others.
+    pub fn alone(job: Job, schedule: Schedule, stamp: Stamp) -> Self {
+        let (name, due) = (name_of(&[&job.id]), schedule.due(stamp.now));
+        Self { name, priority: schedule.priority, due, jobs: [job].into(), ..Self::default() }
+    }
+
     /// Enough that none is hot, and few enough to poll without a Scan.
     pub fn partitions() -> impl Iterator<Item = String> {
         (0..16).map(|digit| format!("{OWNER}#{digit:x}"))
@@ -156,11 +162,15 @@ impl StoredBatch {
         Ok(Self { address: address.clone(), token: Some(record.token), batch })
     }
 
+    pub(super) fn record_in(write: &Write) -> Option<&Record> {
+        let record =
+            write.record().filter(|record| write.address.space == Space::State && record.owner == OWNER);
+        record.map(AsRef::as_ref)
+    }
+
     /// The batch that a committed write has stored, if it is one.
     pub(super) fn written_by(write: &Write) -> Option<Self> {
-        let record =
-            write.record().filter(|record| write.address.space == Space::State && record.owner == OWNER)?;
-        Self::read(&write.address, record).ok()
+        Self::read(&write.address, Self::record_in(write)?).ok()
     }
 
     /// A batch that has been damaged shows as one dead job, which raises the alarm and can be discarded.
@@ -169,8 +179,7 @@ impl StoredBatch {
             Err(error) if error.kind() == ErrorKind::Damaged => error,
             other => return other,
         };
-        let effect =
-            Emitted { kind: "damaged".into(), data: Value::Null, max_attempts: 1, is_row_change: false };
+        let effect = Emitted { max_attempts: 1, ..Emitted::of("damaged".into(), Value::Null) };
         let job = Job { error: Some(error.to_string()), ..Job::new(address.sk.clone(), effect) };
         let batch = JobBatch { is_dead: true, jobs: [job].into(), ..JobBatch::default() };
         Ok(Self { address: address.clone(), token: None, batch })

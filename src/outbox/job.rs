@@ -34,7 +34,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub(crate) fn new(id: Text, Emitted { kind, data, max_attempts, is_row_change }: Emitted) -> Self {
+    pub(crate) fn new(id: Text, Emitted { kind, data, max_attempts, is_row_change, .. }: Emitted) -> Self {
         Self {
             id,
             kind,

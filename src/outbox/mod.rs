@@ -2,7 +2,7 @@
 //!
 //! - A **job** is one effect that waits to be delivered.
 //! - An **outbox batch** is one record with all the jobs that one commit emitted for one row, or with one job
-//!   that was enqueued directly. The stored format calls it a parcel.
+//!   that was scheduled or enqueued directly. The stored format calls it a parcel.
 //! - A row's **outbox sequence** numbers its jobs and batches, which is what keeps them in order.
 //! - The **job queue** is all the batches in a store.
 //!
@@ -18,7 +18,7 @@ mod rows;
 mod sequence;
 mod status;
 
-pub(crate) use batch::{HIGHEST_PRIORITY, JobBatch, StoredBatch};
+pub(crate) use batch::{JobBatch, StoredBatch};
 pub use job::Job;
 pub use options::JobOptions;
 pub(crate) use post_commit::{Dispatcher, Outbox, PostCommit};

@@ -9,13 +9,17 @@ use super::batch::StoredBatch;
 use crate::commit::Observer;
 use crate::records::Records;
 use crate::store::{Action, Record, Space, Write};
-use crate::{App, RowChange};
+use crate::{App, Event, RowChange};
 
 /// What has been committed since handlers and taps were last called. Losing it only delays the jobs.
 #[derive(Default)]
 pub(crate) struct PostCommit {
     pub batches: Vec<StoredBatch>,
     pub changes: Vec<RowChange>,
+    /// For taps, each with the place of the fold that has taken it.
+    pub events: Vec<(usize, Event)>,
+    /// Whether there are jobs that only a worker will try.
+    pub has_jobs_for_workers: bool,
 }
 
 /// Calls the taps and runs the jobs. Handlers are given the whole engine, so `jobs` implements this.
@@ -43,6 +47,10 @@ impl Outbox {
 
     fn committed(&self) -> MutexGuard<'_, PostCommit> {
         self.committed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn tapped(&self, events: Vec<(usize, Event)>) {
+        self.committed().events.extend(events);
     }
 
     pub fn take_committed(&self) -> PostCommit {
@@ -77,6 +85,8 @@ impl Observer for Outbox {
     fn written(&self, writes: &[Write]) {
         if self.delivers_at_once {
             self.committed().batches.extend(writes.iter().filter_map(StoredBatch::written_by));
+        } else if writes.iter().any(|write| StoredBatch::record_in(write).is_some()) {
+            self.committed().has_jobs_for_workers = true;
         }
     }
 }

@@ -1,13 +1,11 @@
 //! Reading the job queue. Each partition is in order of priority and time, so no search scans the store.
 
-use std::collections::HashSet;
-
 use futures_util::future::try_join_all;
 
 use super::batch::{DEAD, JobBatch, StoredBatch};
 use super::sequence::Sequence;
 use crate::Result;
-use crate::records::Records;
+use crate::records::{LONGEST_COMMIT, Records};
 use crate::store::{Address, Range, Space};
 
 /// How many due batches one search takes from each partition.
@@ -17,6 +15,8 @@ pub(super) const PAGE: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct JobQueue<'a>(pub &'a Records);
+
+type IsWanted<'a> = &'a (dyn Fn(&StoredBatch) -> bool + Sync);
 
 /// Where a walk of a partition goes on.
 pub(super) enum Next {
@@ -64,26 +64,33 @@ impl JobQueue<'_> {
         Ok(())
     }
 
-    /// Waits until every batch that an outbox sequence has numbered has landed.
-    pub async fn wait_for_batches_of(self, sequence: &Address) -> Result<()> {
+    /// Waits until every batch that has gone with one of these outbox sequences has landed.
+    pub async fn wait_for_batches_of(self, sequences: Vec<Address>) -> Result<()> {
         if self.0.store.commits_appear_whole() {
             return Ok(());
         }
-        let sequence = Sequence::read(sequence, self.0.get_one_committed(sequence).await?.as_deref())?;
-        for batch in sequence.batches() {
-            // A row's batches are delivered in order, so none is left before one that is gone.
-            if self.0.get_one_committed(&batch).await?.is_none() {
-                break;
+        let mut has_scheduled = false;
+        for address in sequences {
+            let sequence = Sequence::read(&address, self.0.get_one_committed(&address).await?.as_deref())?;
+            has_scheduled |= sequence.has_scheduled;
+            for batch in sequence.batches() {
+                // A row's batches are delivered in order, so none is left before one that is gone.
+                if self.0.get_one_committed(&batch).await?.is_none() {
+                    break;
+                }
             }
+        }
+        if has_scheduled {
+            self.0.env.sleep(LONGEST_COMMIT).await;
         }
         Ok(())
     }
 
-    /// The batches that can start now, other than those in hand.
-    pub async fn find_due(self, in_hand: &HashSet<Address>) -> Result<Due> {
+    /// The batches that can start now, of those that are wanted.
+    pub async fn find_due(self, is_wanted: IsWanted<'_>) -> Result<Due> {
         let now = self.now();
         let found =
-            try_join_all(JobBatch::partitions().map(|partition| self.search(partition, now, in_hand)))
+            try_join_all(JobBatch::partitions().map(|partition| self.search(partition, now, is_wanted)))
                 .await?;
         // Beyond the first key at which a partition was cut short, something unread may be more urgent.
         let end =
@@ -95,7 +102,7 @@ impl JobQueue<'_> {
         Ok(Due { batches, unreadable })
     }
 
-    async fn search(self, partition: String, now: i64, in_hand: &HashSet<Address>) -> Result<Due> {
+    async fn search(self, partition: String, now: i64, is_wanted: IsWanted<'_>) -> Result<Due> {
         let mut due = Due::default();
         let visit = |address: &Address, stored: Result<StoredBatch>| {
             if address.sk.starts_with(DEAD) {
@@ -109,7 +116,7 @@ impl JobQueue<'_> {
             // A row's later batches wait for this one, and the later jobs of a priority are due later still.
             let holds_others_up = stored.batch.is_of_a_row() || stored.batch.due > now;
             let next = if holds_others_up { Next::After(stored.batch.queue()) } else { Next::Batch };
-            if stored.batch.is_ready(now) && !in_hand.contains(address) {
+            if stored.batch.is_ready(now) && is_wanted(&stored) {
                 due.batches.push(stored);
             }
             Ok(if due.batches.len() < MOST_FOUND { next } else { Next::Stop })

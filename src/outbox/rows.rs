@@ -4,9 +4,11 @@ use super::post_commit::Outbox;
 use super::sequence::Sequence;
 use crate::Result;
 use crate::commit::Observer;
+use crate::operator::Late;
 use crate::plan::ViewDef;
 use crate::records::check_limits;
-use crate::store::{Action, Commit, Expect, Limits, Space, Write};
+use crate::store::{Action, Address, Commit, Expect, Limits, Space, Write};
+use crate::value::Map;
 
 /// A row with effects also writes its sequence and an outbox batch.
 const WRITES_FOR_A_ROW_WITH_EFFECTS: usize = 3;
@@ -19,7 +21,17 @@ fn changes_a_row(write: &Write) -> bool {
 
 impl Outbox {
     /// Adds the writes that store the effects of these writes to a view's rows. A shadow has none.
-    pub async fn with_effects(&self, view: &ViewDef, mut writes: Vec<Write>) -> Result<Vec<Write>> {
+    pub async fn with_effects(&self, view: &ViewDef, writes: Vec<Write>) -> Result<Vec<Write>> {
+        self.with_late_effects(view, writes, &Map::default()).await
+    }
+
+    /// The same, where late changes have reached some of the rows.
+    pub async fn with_late_effects(
+        &self,
+        view: &ViewDef,
+        mut writes: Vec<Write>,
+        late: &Map<Address, Late>,
+    ) -> Result<Vec<Write>> {
         if !view.has_effects() {
             return Ok(writes);
         }
@@ -39,7 +51,7 @@ impl Outbox {
                 continue;
             }
             let mut sequence = Sequence::read(address, stored.as_deref())?;
-            sequence.push_change(view, old, new)?;
+            sequence.push_change(view, (old, new), late.get(&write.address).copied())?;
             added.extend(sequence.finish(stamp)?.conditional(address, stored.as_deref()));
             // The effects show the old row, so they are only true if it is still there.
             if write.expect == Expect::Anything {

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::JobBatch;
 use super::job::Job;
+use crate::operator::Late;
 use crate::plan::ViewDef;
-use crate::projection::Emitted;
+use crate::projection::{Emitted, Schedule};
 use crate::records::{Stamp, format};
 use crate::store::{Address, Record, Write};
 use crate::value::{hex_digest, name_of};
@@ -26,10 +27,15 @@ pub(crate) struct Sequence {
     /// For a view: a digest of the row as its last effects showed it.
     #[serde(rename = "announced", skip_serializing_if = "Option::is_none")]
     last_digest: Option<String>,
+    /// Whether it has ever had a scheduled effect. Nothing leads from here to those.
+    #[serde(rename = "scheduled", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_scheduled: bool,
     #[serde(skip)]
     name: String,
     #[serde(skip)]
     new_jobs: Vec<Job>,
+    #[serde(skip)]
+    scheduled_jobs: Vec<(Job, Schedule)>,
     #[serde(skip)]
     is_changed: bool,
 }
@@ -38,7 +44,7 @@ pub(crate) struct Sequence {
 pub(crate) struct SequenceWrites {
     /// `None` if nothing has changed.
     pub record: Option<Record>,
-    pub batch: Option<Write>,
+    pub batches: Vec<Write>,
 }
 
 impl Sequence {
@@ -99,42 +105,63 @@ impl Sequence {
         stream: Option<&StreamId>,
     ) {
         for effect in effects {
-            (self.job_count, self.is_changed) = (self.job_count.saturating_add(1), true);
-            self.new_jobs.push(Job {
+            let schedule = effect.schedule;
+            let job = Job {
                 projection: Some(projection.into()),
-                row: Some(self.name.as_str().into()),
-                sequence: Some(self.job_count),
                 trace: trace.clone(),
                 stream: stream.map(StreamId::to_text),
-                ..Job::new(format!("{}-{}", self.name, self.job_count).into(), effect)
+                ..Job::new("".into(), effect)
+            };
+            self.is_changed = true;
+            if let Some(schedule) = schedule {
+                self.has_scheduled = true;
+                self.scheduled_jobs.push((job, schedule));
+                continue;
+            }
+            self.job_count = self.job_count.saturating_add(1);
+            self.new_jobs.push(Job {
+                id: format!("{}-{}", self.name, self.job_count).into(),
+                row: Some(self.name.as_str().into()),
+                sequence: Some(self.job_count),
+                ..job
             });
         }
     }
 
     /// Adds the effects of a change to a view's row. Columns that stay the same have effects too if receivers
     /// have not been told of them, as when they were put there by hand.
-    pub fn push_change(&mut self, view: &ViewDef, old: Option<&Record>, new: Option<&Record>) -> Result<()> {
+    pub fn push_change(
+        &mut self,
+        view: &ViewDef,
+        (old, new): (Option<&Record>, Option<&Record>),
+        late: Option<Late>,
+    ) -> Result<()> {
         let no_row = Item::new();
         let [old, new] = [old, new].map(|row| row.map_or(&no_row, |row| &row.columns));
         let digest = (!new.is_empty()).then(|| hex_digest(new));
         if old != new || digest != self.last_digest {
-            self.push(&view.name, view.effects(old, new)?, &Trace::default(), None);
+            self.push(&view.name, view.effects(old, new, late)?, &Trace::default(), None);
             (self.last_digest, self.is_changed) = (digest, true);
         }
         Ok(())
     }
 
     pub fn finish(mut self, stamp: Stamp) -> Result<SequenceWrites> {
-        let mut batch = None;
+        let mut batches = Vec::new();
         if !self.new_jobs.is_empty() {
             self.batch_count = self.batch_count.saturating_add(1);
             let (name, jobs) = (self.name.clone(), std::mem::take(&mut self.new_jobs).into());
             let (number, due) = (Some(self.batch_count), stamp.now.as_millisecond());
-            batch = Some(JobBatch { name, number, due, jobs, ..JobBatch::default() }.create(stamp)?);
+            batches.push(JobBatch { name, number, due, jobs, ..JobBatch::default() }.create(stamp)?);
+        }
+        // Such a job may outlast its sequence, so its id cannot come from a count that could start over.
+        for (index, (job, schedule)) in std::mem::take(&mut self.scheduled_jobs).into_iter().enumerate() {
+            let id = format!("{}-{:016x}-{index}", self.name, stamp.token.0).into();
+            batches.push(JobBatch::alone(Job { id, ..job }, schedule, stamp).create(stamp)?);
         }
         Ok(SequenceWrites {
             record: self.is_changed.then(|| format::encode(stamp, Self::OWNER, &self)).transpose()?,
-            batch,
+            batches,
         })
     }
 }
@@ -147,6 +174,6 @@ impl SequenceWrites {
         read: Option<&Record>,
     ) -> impl Iterator<Item = Write> + use<> {
         let expect = crate::store::Expect::unchanged(read);
-        self.record.map(|record| Write::put(address.clone(), expect, record)).into_iter().chain(self.batch)
+        self.record.map(|record| Write::put(address.clone(), expect, record)).into_iter().chain(self.batches)
     }
 }

@@ -13,7 +13,7 @@ use super::stage::Stage;
 use super::survey::Survey;
 use super::timing::{Times, Timing};
 use crate::operator::{Contribution, Emitter, Mapped, Mapper, Operator};
-use crate::projection::{DEFAULT_ATTEMPTS, Emitted, guarded, is_hidden, is_internal, is_receipt};
+use crate::projection::{Emitted, guarded, is_hidden, is_internal, is_receipt};
 use crate::value::{hex_hash, stable_hash};
 use crate::{BoxError, Item, Key, Result, Text};
 
@@ -229,14 +229,22 @@ impl ViewDef {
     }
 
     /// The jobs for a change to a row. Empty columns stand for no row.
-    pub fn effects(&self, old: &Item, new: &Item) -> Result<Vec<Emitted>> {
+    pub fn effects(
+        &self,
+        old: &Item,
+        new: &Item,
+        late: Option<crate::operator::Late>,
+    ) -> Result<Vec<Emitted>> {
         let mut effects = match &self.emitter {
             Some(emitter) => emitter.emit(old, new)?.into_list()?,
             None => Vec::new(),
         };
         if let Some(kind) = self.publish.clone() {
-            let data = self.published_change(old, new).into();
-            effects.push(Emitted { kind, data, max_attempts: DEFAULT_ATTEMPTS, is_row_change: true });
+            let data = self
+                .published_change(old, new)
+                .with_present([("late", late.map(|late| late.to_item()).into())])
+                .into();
+            effects.push(Emitted { is_row_change: true, ..Emitted::of(kind, data) });
         }
         Ok(effects)
     }

@@ -15,7 +15,7 @@ impl Manager for Connector {
     type Error = Error;
 
     async fn create(&self) -> Result<Client> {
-        self.0.connect().await
+        self.0.connect(None).await
     }
 
     async fn recycle(&self, client: &mut Client, _: &Metrics) -> RecycleResult<Error> {

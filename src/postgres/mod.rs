@@ -2,6 +2,7 @@
 
 mod connector;
 mod errors;
+mod notify;
 mod secret;
 mod session;
 mod settings;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use connector::Connector;
 use deadpool::managed::{Object, Pool, PoolError};
 pub(crate) use errors::{field, only, sort};
+pub(crate) use notify::Topic;
 pub(crate) use session::{Argument, Session, arguments};
 use session::{Call, Lender};
 #[cfg(feature = "cli")]
@@ -29,7 +31,7 @@ const POOL_WAIT: Duration = Duration::from_secs(30);
 /// A pool of connections to one schema of a Postgres database. Clones share it.
 ///
 /// The URL is libpq's, with `sslmode`, `sslrootcert`, `sslcert` and `sslkey`. It also takes `schema`
-/// (`rowfold` by default), `pool_size` (16), and `password_file` or `password_secret`, a secret in AWS Secrets
+/// (`rowfold` by default), `pool_size` (16), `notify` (`on`), and `password_file` or `password_secret`, a secret in AWS Secrets
 /// Manager. Those two are read for each new connection.
 #[derive(Clone)]
 pub struct Postgres {
@@ -56,7 +58,7 @@ impl Postgres {
 
     /// A connection of its own, outside the pool, for your own SQL and transactions.
     pub async fn connect(&self) -> Result<Client> {
-        self.settings().connect().await
+        self.settings().connect(None).await
     }
 
     /// For tests: removes every row, event and cursor in the schema. Start new engines after it.

@@ -1,12 +1,14 @@
 //! A libpq URL, of which the driver understands only a part.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use percent_encoding::percent_decode_str;
+use tokio::sync::mpsc;
 use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres::{Client, Config};
+use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::secret::Login;
@@ -14,13 +16,14 @@ use super::{sort, tls};
 use crate::{Error, Result};
 
 /// The parameters that are read here, each with the variable that libpq falls back on.
-const OURS: [(&str, &str); 8] = [
+const OURS: [(&str, &str); 9] = [
     ("sslmode", "PGSSLMODE"),
     ("sslrootcert", "PGSSLROOTCERT"),
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
     ("schema", ""),
     ("pool_size", ""),
+    ("notify", ""),
     ("password_file", ""),
     ("password_secret", "ROWFOLD_PASSWORD_SECRET"),
 ];
@@ -48,6 +51,7 @@ pub(super) struct Settings {
     pub database: String,
     pub schema: String,
     pub pool_size: usize,
+    pub notifies: bool,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -127,7 +131,13 @@ impl Settings {
             .filter(|size| (1..=1000).contains(size));
         let pool_size = pool_size.ok_or_else(|| Error::misuse("pool_size is 1 to 1000"))?;
         let password_file = ours.get("password_file").cloned();
+        let notifies = match ours.get("notify").map(String::as_str) {
+            None | Some("on") => true,
+            Some("off") => false,
+            Some(_) => return Err(Error::misuse("notify is `on` or `off`")),
+        };
         Ok(Self {
+            notifies,
             database: name_of(&config),
             config,
             attempts,
@@ -139,7 +149,8 @@ impl Settings {
         })
     }
 
-    pub async fn connect(&self) -> Result<Client> {
+    /// `notices` gets a message for a `NOTIFY` unless it has one waiting, and is closed with the connection.
+    pub async fn connect(&self, notices: Option<mpsc::Sender<()>>) -> Result<Client> {
         let (mut config, mut failure) = (self.config.clone(), None);
         if let Some(path) = &self.password_file {
             let text = std::fs::read_to_string(path)
@@ -163,8 +174,16 @@ impl Settings {
             )
             .await
             {
-                Ok(Ok((client, connection))) => {
-                    tokio::spawn(connection);
+                Ok(Ok((client, mut connection))) => {
+                    tokio::spawn(async move {
+                        while let Some(Ok(message)) =
+                            poll_fn(|context| connection.poll_message(context)).await
+                        {
+                            if let (AsyncMessage::Notification(_), Some(notices)) = (message, &notices) {
+                                let _ = notices.try_send(());
+                            }
+                        }
+                    });
                     return Ok(client);
                 }
                 Ok(Err(error)) => drop(failure.get_or_insert(sort(error))),

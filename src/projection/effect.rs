@@ -3,14 +3,14 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Event;
+use super::{Event, Schedule};
 use crate::value::to_value;
 use crate::{Error, Item, Result, Text, Value};
 
 pub(crate) const SQS: &str = "sqs:";
 pub(crate) const EVENTBRIDGE: &str = "eventbridge:";
 /// With the default backoff, this many span about two hours.
-pub(crate) const DEFAULT_ATTEMPTS: u32 = 20;
+const DEFAULT_ATTEMPTS: u32 = 20;
 const MOST_ATTEMPTS: u32 = 10_000;
 /// The attribute of an event's `meta` that holds its tags.
 pub(crate) const TAGS: &str = "tags";
@@ -39,12 +39,21 @@ pub(crate) struct Emitted {
     pub max_attempts: u32,
     /// Whether the data is `view`, `old` and `new`, and not a user's type.
     pub is_row_change: bool,
+    /// With one, it is a job on its own, and in no order with its row's other effects.
+    pub schedule: Option<Schedule>,
 }
 
 impl Effects {
     /// Adds an effect. One that cannot be stored fails the input that led to it.
     pub fn emit<E: Effect>(&mut self, effect: &E) {
         self.emitted.push(Emitted::new(effect));
+    }
+
+    /// Adds an effect with a priority, a delay or a time. It neither waits for its row's other effects, nor holds
+    /// them up.
+    pub fn schedule<E: Effect>(&mut self, effect: &E, schedule: Schedule) {
+        let scheduled = |emitted| Ok(Emitted { schedule: Some(schedule.checked()?), ..emitted });
+        self.emitted.push(Emitted::new(effect).and_then(scheduled));
     }
 
     pub(crate) fn into_list(self) -> Result<Vec<Emitted>> {
@@ -59,7 +68,12 @@ impl Emitted {
             .map_or(Ok(()), |problem| Err(Error::misuse(problem)))?;
         let data = to_value(effect).and_then(|data| data.check_storable(0).map(|()| data));
         let data = data.map_err(|error| error.context(format_args!("`{}` cannot be stored", E::KIND)))?;
-        Ok(Self { kind: E::KIND.into(), data, max_attempts: E::MAX_ATTEMPTS, is_row_change: false })
+        Ok(Self { max_attempts: E::MAX_ATTEMPTS, ..Self::of(E::KIND.into(), data) })
+    }
+
+    /// With the default settings.
+    pub fn of(kind: Text, data: Value) -> Self {
+        Self { kind, data, max_attempts: DEFAULT_ATTEMPTS, is_row_change: false, schedule: None }
     }
 }
 

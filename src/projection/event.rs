@@ -80,6 +80,17 @@ pub struct Event<T = Value> {
     pub is_erased: bool,
     /// Why the stored event cannot be read. It still has a version, so it can be parked or skipped.
     pub(crate) defect: Option<Error>,
+    pub(crate) appended_at: AppendedAt,
+}
+
+/// When a Postgres journal took an event. That is no part of the event, which equals itself as it was appended.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct AppendedAt(pub Option<Timestamp>);
+
+impl PartialEq for AppendedAt {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Event {
@@ -99,6 +110,7 @@ impl Event {
             correlation_id: None,
             is_erased: false,
             defect: None,
+            appended_at: AppendedAt::default(),
         }
     }
 
@@ -134,6 +146,9 @@ impl Event {
             .with("version", *version)
             .with("type", &**event_type);
         self.write_details(&mut item);
+        if let Some(appended) = self.appended_at.0.filter(|_| at.is_none()) {
+            item.insert("appended_at", appended.to_string());
+        }
         let item = item.with("data", data.clone()).with("meta", meta.clone());
         item.with("at", at.map(|at| at.to_string())).with("defect", defect.as_ref().map(Error::to_string))
     }
@@ -148,7 +163,8 @@ impl Event {
         event.read_details(item);
         let (meta, at) =
             (item.get("meta")?.clone().into_item()?, item.text("at").and_then(|at| at.parse().ok()));
-        Some(Self { meta, at, defect: item.text("defect").map(Error::poison), ..event })
+        let appended_at = AppendedAt(item.text("appended_at").and_then(|at| at.parse().ok()));
+        Some(Self { meta, at, appended_at, defect: item.text("defect").map(Error::poison), ..event })
     }
 
     /// The event with its data as your own type. An enum's variant is picked by the event's type.
@@ -173,6 +189,7 @@ impl Event {
             correlation_id: self.correlation_id.clone(),
             is_erased: self.is_erased,
             defect: None,
+            appended_at: self.appended_at,
         }
     }
 }

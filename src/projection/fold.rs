@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Effect, Effects, Event, StreamId};
+use super::{Effect, Effects, Event, Schedule, Start, StreamId};
 use crate::{BoxError, Key, Text};
 
 /// A projection of events: each stream's events, folded into rows in version order.
@@ -97,11 +97,21 @@ impl<Row> Step<Row> {
     /// [emits](FoldSpec::emits).
     #[must_use]
     pub fn emit(self, effect: &impl Effect) -> Self {
+        self.with_effects(|effects| effects.emit(effect))
+    }
+
+    /// Like [`emit`](Self::emit), [with a priority, a delay or a time](Effects::schedule).
+    #[must_use]
+    pub fn schedule(self, effect: &impl Effect, schedule: Schedule) -> Self {
+        self.with_effects(|effects| effects.schedule(effect, schedule))
+    }
+
+    fn with_effects(self, add: impl FnOnce(&mut Effects)) -> Self {
         let (step, mut effects) = match self {
             Self::Emit(step, effects) => (step, effects),
             step => (step.into(), Effects::default()),
         };
-        effects.emit(effect);
+        add(&mut effects);
         Self::Emit(step, effects)
     }
 
@@ -155,6 +165,8 @@ pub struct FoldSpec {
     pub(super) columns: Option<Vec<Text>>,
     pub(super) queried_by: Vec<Text>,
     pub(super) emits: bool,
+    pub(super) start: Option<Start>,
+    pub(super) emits_from: Option<Start>,
 }
 
 /// One kind of stream that a fold reads.
@@ -175,7 +187,15 @@ impl Source {
 impl FoldSpec {
     /// A fold of this name, which reads nothing yet.
     pub fn new(name: impl Into<Text>) -> Self {
-        Self { name: name.into(), sources: Vec::new(), columns: None, queried_by: Vec::new(), emits: false }
+        Self {
+            name: name.into(),
+            sources: Vec::new(),
+            columns: None,
+            queried_by: Vec::new(),
+            emits: false,
+            start: None,
+            emits_from: None,
+        }
     }
 
     /// Reads these event types from streams of this kind. Other types are counted and passed.
@@ -218,6 +238,20 @@ impl FoldSpec {
     #[must_use]
     pub fn emits(mut self) -> Self {
         self.emits = true;
+        self
+    }
+
+    /// Like [`emits`](Self::emits), but events from before this moment are folded with no effects.
+    #[must_use]
+    pub fn emits_from(mut self, start: Start) -> Self {
+        self.emits_from = Some(start);
+        self.emits()
+    }
+
+    /// Passes over the events from before this moment, as if their types were not declared.
+    #[must_use]
+    pub fn start(mut self, start: Start) -> Self {
+        self.start = Some(start);
         self
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::fold::sealed::Pick;
+use super::start::RegisteredAt;
 use super::{
-    Emitted, Event, Fold, FoldSpec, Hints, Shapes, Source, Step, StreamId, columns_of, declared_columns,
-    guarded,
+    Emitted, Event, Fold, FoldSpec, Hints, Layout, RowLayout, Shapes, Source, Start, Step, StreamId,
+    columns_of, declared_columns, guarded,
 };
 use crate::value::{RowKey, from_map, names_of};
 use crate::{Error, Item, Key, Result, Text};
@@ -19,7 +20,14 @@ pub(crate) struct FoldDef {
     pub columns: Option<Vec<Text>>,
     /// Whether the checkpoint is on the row. Otherwise it is in the ledger.
     pub keyed_by_stream: bool,
+    /// Without rows it only emits, or if it does not, feeds a tap.
+    pub has_rows: bool,
     pub emits: bool,
+    pub start: Option<Start>,
+    emits_from: Option<Start>,
+    pub registered_at: RegisteredAt,
+    /// How rows and events are keyed, if the rows go into a table of the user's.
+    pub own_table: Option<(RowLayout, Layout)>,
     pub hints: Hints,
     /// The app's shapes, which lift each event before the fold sees it.
     pub shapes: Arc<Shapes>,
@@ -86,14 +94,19 @@ impl Evolved {
 
 impl FoldDef {
     pub fn new<F: Fold>(fold: F) -> Self {
-        let FoldSpec { name, sources, columns, queried_by, emits } = fold.spec();
+        let FoldSpec { name, sources, columns, queried_by, emits, start, emits_from } = fold.spec();
         let fields = declared_columns::<F::Row>();
         Self {
             name,
             sources,
             columns: columns.or(fields.clone()),
             keyed_by_stream: F::KeyedBy::from_stream(&StreamId::new("", "")).is_some(),
+            has_rows: true,
             emits,
+            start,
+            emits_from,
+            registered_at: RegisteredAt::default(),
+            own_table: None,
             hints: Hints::of::<F::Row>(queried_by),
             shapes: Arc::default(),
             fields: fields.unwrap_or_default(),
@@ -112,17 +125,64 @@ impl FoldDef {
     }
 
     pub fn row_of_event(&self, event: &Event) -> Result<Option<RowKey>> {
+        if !self.has_rows || self.is_history(event)? {
+            return Ok(None);
+        }
+        self.locate(self.key_of(event)?)
+    }
+
+    fn key_of(&self, event: &Event) -> Result<Option<Key>> {
         let event = self.shapes.lift(event)?;
-        self.locate(guarded("key", || self.logic.key_of_event(&event))?)
+        guarded("key", || self.logic.key_of_event(&event))
+    }
+
+    /// Fails if it reads such events, and this one does not fit its type.
+    pub fn check_fits(&self, event: &Event) -> Result<()> {
+        let is_read = self.source(&event.stream).is_some_and(|source| source.wants(event));
+        if is_read { self.key_of(event).map(drop) } else { Ok(()) }
+    }
+
+    /// Whether an event came before the fold's start.
+    pub fn is_history(&self, event: &Event) -> Result<bool> {
+        self.start.map_or(Ok(false), |start| start.is_after(event, &self.registered_at))
+    }
+
+    /// Whether it must know when the store first had it.
+    pub fn needs_registry(&self) -> bool {
+        [self.start, self.emits_from].contains(&Some(Start::Now)) || self.own_table.is_some()
     }
 
     pub fn step(&self, row: Option<&Item>, event: &Event) -> Result<Evolved> {
+        if self.is_history(event)? {
+            return Ok(Evolved { row: Ok(row.cloned().unwrap_or_default()), effects: Vec::new() });
+        }
         let event = self.shapes.lift(event)?;
-        guarded("evolve", || self.logic.step(row, &event, self.emits))
+        let mut evolved = guarded("evolve", || self.logic.step(row, &event, self.emits))?;
+        if let Some(start) = self.emits_from.filter(|_| !evolved.effects.is_empty())
+            && start.is_after(&event, &self.registered_at)?
+        {
+            evolved.effects.clear();
+        }
+        Ok(evolved)
     }
 
     fn locate(&self, key: Option<Key>) -> Result<Option<RowKey>> {
-        key.map(|key| RowKey::new(&self.name, &key.parts, key.partition)).transpose()
+        let row = key.map(|key| RowKey::new(&self.name, &key.parts, key.partition)).transpose()?;
+        if let Some((row, (rows, events))) = row.as_ref().zip(self.own_table.as_ref()) {
+            rows.check_key(row, events)?;
+        }
+        Ok(row)
+    }
+
+    /// What must stay the same under one name. For a fold of release 0.1 it is what that release stored.
+    pub fn definition(&self) -> String {
+        let start = match self.start {
+            None => String::new(),
+            Some(Start::Now) => " (start now)".into(),
+            Some(Start::At(time)) => format!(" (start {time})"),
+        };
+        let rows = if self.has_rows { "" } else { " (no-rows)" };
+        format!("(fold (keyed-by-stream {}){start}{rows})", self.keyed_by_stream)
     }
 
     /// Why this fold cannot work, with the cure.
@@ -147,6 +207,12 @@ impl FoldDef {
                     "its event enum has no variant `{name}`; add it, or take it out of the spec"
                 ));
             }
+        }
+        let mut taken = self.own_table.iter().flat_map(|(rows, _)| rows.attributes());
+        if let Some(name) = taken.find(|name| self.fields.contains(name)) {
+            return Some(format!(
+                "its rows have a field `{name}`, which the row layout uses; rename one of them"
+            ));
         }
         super::reserved_field(self.fields.iter().chain(self.columns.iter().flatten()))
             .or(self.hints.problem())

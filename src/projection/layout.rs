@@ -234,7 +234,9 @@ impl Layout {
             .get(&self.sort_key.0)
             .is_some_and(|sort| sort.as_number().is_some() != self.sort_key.1.is_none());
         let is_too_early = self.version_of(keys).is_some_and(|version| version < self.first_version);
-        has_body && (is_mistyped || is_too_early)
+        // A fold's row may share its stream's partition.
+        let is_a_row = item.iter().any(|(name, _)| name.starts_with(super::RESERVED_PREFIX));
+        has_body && !is_a_row && (is_mistyped || is_too_early)
     }
 
     /// The event that an item holds, if it is one.

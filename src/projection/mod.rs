@@ -10,12 +10,18 @@ mod event;
 mod exposure;
 mod fold;
 mod fold_def;
+#[cfg(feature = "schemars")]
+mod json_schema;
 mod layout;
 mod ranking;
+mod reaction;
+mod row_layout;
+mod schedule;
 #[cfg(feature = "postgres")]
 mod script;
 mod shapes;
 mod stage_name;
+mod start;
 mod template;
 mod trial;
 mod user_code;
@@ -24,7 +30,7 @@ mod view;
 pub(crate) use columns::{
     INTERNAL_PREFIX, RESERVED_PREFIX, columns_of, declared_columns, is_internal, is_reserved, reserved_field,
 };
-pub(crate) use effect::{DEFAULT_ATTEMPTS, EVENTBRIDGE, Emitted, SQS, TAGS, attempts_problem, kind_problem};
+pub(crate) use effect::{EVENTBRIDGE, Emitted, SQS, TAGS, attempts_problem, kind_problem};
 pub use effect::{Effect, Effects, RowChange, Trace};
 pub use event::{Event, StreamId};
 pub(crate) use exposure::Hints;
@@ -32,14 +38,21 @@ pub use exposure::{Column, Exposure};
 pub(crate) use fold::Source;
 pub use fold::{Fold, FoldSpec, KeyedBy, Step};
 pub(crate) use fold_def::FoldDef;
+#[cfg(all(feature = "schemars", feature = "http"))]
+pub(crate) use json_schema::data_of_variant;
 pub use layout::{DataEncoding, Layout};
 pub(crate) use layout::{RECEIPT_PREFIX, is_receipt, receipt_sort_key};
 pub(crate) use ranking::{Rank, Ranking};
+pub(crate) use reaction::Reaction;
+pub use row_layout::RowLayout;
+pub(crate) use schedule::HIGHEST_PRIORITY;
+pub use schedule::Schedule;
 #[cfg(feature = "postgres")]
 pub use script::Script;
 #[cfg(feature = "postgres")]
 pub(crate) use shapes::Declared;
 pub use shapes::Shapes;
+pub use start::Start;
 pub use trial::Trial;
 pub(crate) use user_code::{guarded, panicked};
 pub use view::{View, ViewSpec};

@@ -24,4 +24,9 @@ pub trait Script: Send + Sync + 'static {
     async fn forget(&self, _transaction: &Transaction<'_>, _erased: &[Event]) -> Result<(), BoxError> {
         Err("it has no `forget`, so its tables would keep the data".into())
     }
+
+    /// Whether a new cursor starts at the journal's end, so that the script never gets the events before that.
+    fn starts_now(&self) -> bool {
+        false
+    }
 }

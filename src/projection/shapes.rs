@@ -28,6 +28,8 @@ pub(crate) type Declared = BTreeMap<String, (u32, String)>;
 pub struct Shapes {
     pub(crate) declared: Declared,
     upcasters: BTreeMap<(Text, u32), Upcaster>,
+    /// Why a shape could not be derived.
+    problem: Option<String>,
 }
 
 impl Shapes {
@@ -40,6 +42,27 @@ impl Shapes {
     /// such as a list of them or a JSON Schema. A Postgres journal remembers it, and notices drift.
     pub fn event(mut self, event_type: &str, schema_version: u32, shape: &str) -> Self {
         self.declared.insert(event_type.into(), (schema_version, shape.split_whitespace().collect()));
+        self
+    }
+
+    /// Like [`event`](Self::event), with a shape that is derived from the Rust type of the event's data. For an enum
+    /// it is that of the variant of this name.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// enum AccountEvent { Deposited { amount: rowfold::Number } }
+    ///
+    /// let shapes = rowfold::Shapes::new().event_of::<AccountEvent>("Deposited", 1);
+    /// ```
+    #[cfg(feature = "schemars")]
+    pub fn event_of<T>(mut self, event_type: &str, schema_version: u32) -> Self
+    where
+        T: schemars::JsonSchema + serde::de::DeserializeOwned,
+    {
+        match super::json_schema::shape_of::<T>(event_type) {
+            Some(shape) => return self.event(event_type, schema_version, &shape),
+            None => self.problem = Some(format!("`{}` has no variant `{event_type}`", T::schema_name())),
+        }
         self
     }
 
@@ -59,6 +82,7 @@ impl Shapes {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
+        self.problem.as_ref().map_or(Ok(()), |problem| Err(Error::misuse(problem)))?;
         match self.upcasters.keys().find(|(name, from)| *from >= self.current(name)) {
             Some((name, from)) => Err(Error::misuse(format_args!(
                 "`{name}` has an upcaster from schema version {from}; declare it at a later one"

@@ -43,7 +43,10 @@ impl Records {
 
     /// The limits to aim for, which are lower while the store throttles.
     pub fn paced_limits(&self) -> Limits {
-        self.env.pace.within(self.limits())
+        let limits = self.limits();
+        self.env
+            .pace
+            .within(Limits { concurrency: limits.concurrency.min(self.env.effort.concurrency), ..limits })
     }
 
     /// How many more writes fit a commit that even a table with little capacity takes. It is at least one.

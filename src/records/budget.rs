@@ -58,13 +58,21 @@ pub(super) fn count_read(bytes: impl FnOnce() -> usize) {
     });
 }
 
-/// Waits until the units that have been used are within the limit, if there is one.
-pub(crate) async fn wait() {
+/// When the units that have been used will be within the limit, if there is one.
+fn paid_for_at() -> Option<Instant> {
     let end = |Budget { per_second, store, started, units }: &Budget| {
         *started
             + Duration::try_from_secs_f64((units.get() + used_by(&**store)) / per_second).unwrap_or_default()
     };
-    if let Ok(end) = BUDGET.try_with(end) {
+    BUDGET.try_with(end).ok()
+}
+
+pub(crate) fn is_spent() -> bool {
+    paid_for_at().is_some_and(|end| end > Instant::now())
+}
+
+pub(crate) async fn wait() {
+    if let Some(end) = paid_for_at() {
         tokio::time::sleep_until(end).await;
     }
 }

@@ -20,25 +20,43 @@ pub(crate) struct Stamp {
     pub now: Timestamp,
 }
 
+/// How hard an engine tries.
+#[derive(Clone, Copy)]
+pub(crate) struct Effort {
+    /// For how long one call waits out throttling, unless a deadline decides that.
+    pub patience: Duration,
+    /// How often one call is made again after any other passing fault.
+    pub retries: u32,
+    /// How many rounds of a batch in a row may bring nothing but conflicts.
+    pub conflict_retries: u32,
+    /// The most commits at once, if that is fewer than the store takes.
+    pub concurrency: usize,
+}
+
+impl Default for Effort {
+    fn default() -> Self {
+        Self { patience: Duration::from_secs(10), retries: 5, conflict_retries: 40, concurrency: usize::MAX }
+    }
+}
+
 pub(crate) struct Environment {
     clock: Clock,
     random: Mutex<fastrand::Rng>,
     /// Whether commits are part of the caller's transaction. They may then still be rolled back, so nobody is
     /// told of them. And others may be waiting for their locks, so nothing sleeps.
     pub is_in_transaction: bool,
-    /// For how long one call waits out throttling, unless a deadline decides that.
-    pub(super) patience: Duration,
+    pub effort: Effort,
     pub(super) last_notice: Mutex<Option<Instant>>,
     pub pace: Pace,
 }
 
 impl Environment {
-    pub fn new(clock: Clock, seed: u64, patience: Duration) -> Self {
+    pub fn new(clock: Clock, seed: u64, effort: Effort) -> Self {
         Self {
             clock,
             random: fastrand::Rng::with_seed(seed).into(),
             is_in_transaction: false,
-            patience,
+            effort,
             last_notice: Mutex::default(),
             pace: Pace::new(),
         }
@@ -47,7 +65,11 @@ impl Environment {
     pub fn in_transaction(&self) -> Self {
         Self {
             is_in_transaction: true,
-            ..Self::new(self.clock.clone(), self.stamp().token.0, Duration::ZERO)
+            ..Self::new(
+                self.clock.clone(),
+                self.stamp().token.0,
+                Effort { patience: Duration::ZERO, ..self.effort },
+            )
         }
     }
 

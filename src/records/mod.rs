@@ -23,7 +23,7 @@ mod upstream;
 
 pub(crate) use access::{LONGEST_COMMIT, Listed, Records};
 pub(crate) use attempts::Pause;
-pub(crate) use environment::{Clock, Environment, Stamp};
+pub(crate) use environment::{Clock, Effort, Environment, Stamp};
 pub(crate) use limits::check_limits;
 pub(crate) use pace::SMALL_COMMIT;
 pub(crate) use paging::{Cursor, Listing};

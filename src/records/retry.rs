@@ -11,7 +11,6 @@ use tokio::time::Instant;
 use super::environment::Environment;
 use crate::{Error, ErrorKind, Result};
 
-const RETRIES: u32 = 5;
 const FIRST_PAUSE_MS: u64 = 20;
 const LONGEST_THROTTLED_PAUSE_MS: u64 = 200;
 /// How often a process says that it is throttled.
@@ -57,15 +56,15 @@ impl Retries<'_> {
     pub async fn after(&mut self, error: Error) -> Result<()> {
         let pause = if error.is_throttling() {
             let waited = self.first_throttle.get_or_insert_with(Instant::now).elapsed();
-            if waited >= self.env.patience && time_left().is_none() {
+            if waited >= self.env.effort.patience && time_left().is_none() {
                 return Err(error);
             }
             self.env.say_it_is_throttled(&error);
             self.throttles += 1;
             (FIRST_PAUSE_MS << self.throttles.min(8)).min(LONGEST_THROTTLED_PAUSE_MS)
-        } else if error.is_transient() && self.faults < RETRIES {
+        } else if error.is_transient() && self.faults < self.env.effort.retries {
             self.faults += 1;
-            FIRST_PAUSE_MS << self.faults
+            FIRST_PAUSE_MS << self.faults.min(6)
         } else {
             return Err(error);
         };

@@ -77,7 +77,7 @@ impl Declared {
             }
         };
         let folds = app.folds.iter().enumerate().map(|(index, fold)| {
-            let text = format!("(fold (keyed-by-stream {}))", fold.keyed_by_stream);
+            let text = fold.definition();
             declare(
                 &fold.name,
                 Target::Fold(index),
@@ -169,8 +169,20 @@ impl Registry {
         Ok(result)
     }
 
+    /// Without the layout, a program would take the table's other items for rows that were written by hand, and
+    /// delete them.
+    pub fn check_row_layout(&self, catalog: &Catalog) -> Result<()> {
+        match catalog.fold_in_own_table().filter(|_| self.app.row_layout.is_none()) {
+            Some(name) => Err(Error::misuse(format_args!(
+                "`{name}` has its rows among other items; use the program that has its row layout"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses a definition that differs from the one that the store has under the same name.
     pub fn check_definitions(&self, catalog: &Catalog) -> Result<()> {
+        self.check_row_layout(catalog)?;
         for Declared { name, digest, version, .. } in self.declared() {
             let twin = catalog.live().find(|(other, _)| other.eq_ignore_ascii_case(name));
             let differs = |entry: &Registered| *version == Version::Only && entry.digest != *digest;
@@ -236,6 +248,13 @@ impl Registry {
 
     /// Remembers what a catalog says of the app's views, and gives that.
     pub fn adopt(&self, catalog: &Catalog) -> Vec<ViewState> {
+        for fold in &self.app.folds {
+            catalog
+                .projections
+                .get(&*fold.name)
+                .iter()
+                .for_each(|entry| fold.registered_at.set(entry.generation));
+        }
         let mut views = self.lock_views();
         let readers = catalog.live().filter(|(_, entry)| !entry.reads.is_empty());
         *self.readers.lock().unwrap_or_else(PoisonError::into_inner) =

@@ -60,6 +60,9 @@ pub(crate) struct Registered {
     /// Whether its opposite extremes share their side state. That is settled when it is registered.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shares_extremes: bool,
+    /// Whether it is a fold with a [row layout](crate::RowLayout).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_own_table: bool,
 }
 
 impl Registered {
@@ -90,6 +93,11 @@ impl Catalog {
     fn format(&self) -> u64 {
         let shares_extremes = self.projections.values().any(|entry| entry.shares_extremes && !entry.is_swept);
         if self.floors.is_empty() && !shares_extremes { format::FORMAT } else { SECOND_FORMAT }
+    }
+
+    /// One that shows that the table of the rows is the user's. It stays so after a drop.
+    pub fn fold_in_own_table(&self) -> Option<&str> {
+        self.projections.iter().find(|(_, entry)| entry.is_in_own_table).map(|(name, _)| &**name)
     }
 
     pub fn floor(&self, table: &str) -> Floor {

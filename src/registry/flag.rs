@@ -57,6 +57,7 @@ impl std::fmt::Display for State {
 
 impl Flag {
     /// The gravest first. Repair also fills in what is missing.
+    const OF_HEALTH: [Self; 3] = [Self::NeedsRepair, Self::Incomplete, Self::LostExpiries];
     pub const ALL: [Self; 4] = [Self::NeedsRepair, Self::Incomplete, Self::LostExpiries, Self::RowsPostponed];
 
     pub fn address(self, generation: u64) -> Address {
@@ -91,7 +92,7 @@ pub(crate) struct FlagRecord {
 /// One flag of one projection, as it was read.
 #[derive(Clone, PartialEq)]
 pub(crate) struct SeenFlag {
-    flag: Flag,
+    pub flag: Flag,
     address: Address,
     /// The condition that it has not been raised or cleared since.
     pub unchanged: Expect,
@@ -169,11 +170,26 @@ impl Registry {
         Ok(())
     }
 
+    /// Release 0.1 clears the flag that says "incomplete" although rows are postponed. This raises it again.
+    pub async fn flag_postponed_rows(&self) -> Result<()> {
+        for (stage, state) in self.app.own_stages().zip(self.views()) {
+            // In this order, since a backfill's end clears both at once.
+            if stage.operator.properties().can_postpone_rows
+                && !self.is_raised(state.generation, Flag::Incomplete).await?
+                && self.is_raised(state.generation, Flag::RowsPostponed).await?
+            {
+                self.raise(state.generation, Flag::Incomplete, "release 0.1 has ended its backfill").await?;
+            }
+        }
+        Ok(())
+    }
+
     pub async fn raise(&self, generation: u64, flag: Flag, reason: &str) -> Result<()> {
         self.records.overwrite(&[flag.raise(generation, reason, self.records.stamp())?]).await
     }
 
-    /// Raises it only while these others are raised, and are as they were read. Gives whether it did.
+    /// Raises it only while these others are raised, and are as they were read. Gives whether it did. One that is raised already gets a
+    /// new token, which is what keeps it from being cleared by whoever read it before.
     pub async fn raise_while(
         &self,
         generation: u64,
@@ -229,7 +245,7 @@ impl Registry {
 
     /// One stage's state, with the reason unless it is live.
     pub(super) async fn health(&self, generation: u64) -> Result<(State, Option<String>)> {
-        let flags = self.flags(generation, &Flag::ALL).await?;
+        let flags = self.flags(generation, &Flag::OF_HEALTH).await?;
         let gravest =
             flags.iter().find_map(|seen| Some((seen.flag.state(), Some(seen.raised()?.reason.clone()))));
         Ok(gravest.unwrap_or_default())

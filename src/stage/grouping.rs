@@ -89,6 +89,9 @@ impl Router {
 
 impl Routing<'_> {
     pub fn push(&mut self, input: Input) {
+        if self.router.has_detailed_reports {
+            self.keep_event(&input);
+        }
         match input {
             Input::Change(change) if is_receipt(&change.keys) => {
                 self.settle("a receipt".into(), Outcome::Ignored);
@@ -107,6 +110,25 @@ impl Routing<'_> {
             self.batch.add_item(newest.into_item(entry, self.router));
         }
         self.batch
+    }
+
+    /// For the report, which hands it back if nothing takes it.
+    fn keep_event(&mut self, input: &Input) {
+        let app = &self.router.app;
+        let event = match input {
+            Input::Event(event) => Some(event.clone()),
+            Input::Change(change)
+                if change.kind == ChangeKind::Insert && self.router.is_from_events_table(change) =>
+            {
+                change.image.clone().and_then(|image| app.layout.read(&change.keys, image))
+            }
+            _ => None,
+        };
+        if let Some(event) = event {
+            let mut sources = app.folds.iter().filter_map(|fold| fold.source(&event.stream));
+            let is_read = sources.any(|source| source.wants(&event));
+            self.batch.progress.report.events.insert(self.input, (event, is_read));
+        }
     }
 
     /// Settles an input that reaches no projection, and gives its line in the report.

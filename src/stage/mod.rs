@@ -35,7 +35,7 @@ pub(crate) use failures::FailurePolicy;
 pub use failures::OnPoison;
 pub(crate) use folds::Stream;
 pub(crate) use graph::NO_JOIN_KEY;
-pub(crate) use pending::{Filling, PendingWork, discard_dead_work};
+pub(crate) use pending::{Filling, PendingWork, discard_dead_work, has_whole_partitions};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use registrar::Registrar;
 pub(crate) use router::{EVENTS, Router, Table};

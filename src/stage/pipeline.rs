@@ -85,7 +85,7 @@ impl<'a> Pipeline<'a> {
 
         let (mut of_folds, mut fold_reads, mut view_reads) =
             (Progress::default(), ReadSet::default(), ReadSet::default());
-        let mut fold_stage = FoldStage::new(app, self.upstream, counts_only);
+        let mut fold_stage = FoldStage::new(self.router, self.upstream, counts_only);
         fold_stage.add_streams(streams, &mut fold_reads, &mut of_folds);
         let mut view_stage =
             ViewStage::new(self.router, self.records, self.upstream, self.registry, self.committer, &views);
@@ -104,6 +104,7 @@ impl<'a> Pipeline<'a> {
         );
         let (left, failed_shadows) = (take(&mut view_stage.left), take(&mut view_stage.failed_shadows));
         progress.absorb(of_folds);
+        self.outbox.tapped(take(&mut fold_stage.tapped));
 
         let failures = FailureHandler {
             records: self.records,

@@ -14,7 +14,7 @@ use crate::projection::view_of;
 use crate::records::{Cursor, Pause, Records, Stamp, Upstream, format};
 use crate::registry::{Catalog, Declared, Flag, Registered, Registry, Role};
 use crate::store::{Commit, Expect, Segment, Write};
-use crate::{Error, Exposure, Result, replace};
+use crate::{Error, Exposure, Result, Start, replace};
 
 /// A stream keeps its records for a day. An hour of that is left as a margin.
 const STREAM_KEEPS_MS: i64 = 23 * 3600 * 1000;
@@ -84,7 +84,11 @@ impl Registrar<'_> {
             }
         }
         self.registry.adopt(&catalog);
-        if role == Role::Inspector { Ok(()) } else { self.registry.flag_corrected_views().await }
+        if role == Role::Inspector {
+            return Ok(());
+        }
+        self.registry.flag_postponed_rows().await?;
+        self.registry.flag_corrected_views().await
     }
 
     /// Lists the stages that are to replace others, and gives each the row that it has from the start.
@@ -208,8 +212,13 @@ impl Registrar<'_> {
             )));
         }
         let is_replayed_fold = role == Role::Replay && view.is_none();
-        let missed =
-            if missed.is_some() || is_replayed_fold { missed } else { self.would_miss(&catalog, view).await };
+        let has_no_history =
+            matches!(*target, Target::Fold(fold) if self.router.app.folds[fold].start == Some(Start::Now));
+        let missed = if missed.is_some() || is_replayed_fold || has_no_history {
+            missed
+        } else {
+            self.would_miss(&catalog, view).await
+        };
         let is_probed = if view.is_some() {
             self.upstream.tables.is_some()
         } else {
@@ -226,6 +235,7 @@ impl Registrar<'_> {
             keeps_expired: view.is_some_and(|view| view.input.keeps_expired),
             reads: view.map(ViewDef::stages_read).unwrap_or_default(),
             shares_extremes: view.is_some_and(|view| view.unshared_operator.is_some()),
+            is_in_own_table: self.router.app.row_layout.is_some(),
             ..Registered::default()
         };
         let rows = view.map(|view| ViewRows::in_place(view, &entry));

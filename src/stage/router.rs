@@ -33,6 +33,7 @@ pub(crate) struct Router {
     /// Whether records from a table that nothing reads are counted. Otherwise they fail.
     pub passes_unread: bool,
     pub on_poison: OnPoison,
+    pub has_detailed_reports: bool,
 }
 
 /// A table that views read.
@@ -73,6 +74,7 @@ impl Router {
             events_table: None,
             passes_unread: false,
             on_poison: OnPoison::Halt,
+            has_detailed_reports: false,
         };
         app.tables().into_iter().try_for_each(|name| router.add_table(name))?;
         Ok(router)

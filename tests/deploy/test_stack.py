@@ -297,6 +297,15 @@ def test_a_stack_grows_and_its_store_outlives_it(tmp_path: Path) -> None:
     table.put_item(Item={"PK": "b", "SK": "ORDER#2"})
     assert_eventually(lambda: app.rows("everything") + app.rows("orders"), [{"n": 4}, {"n": 2}])
 
+    # A fold with a row layout would leave this in the registry.
+    state = boto3.resource("dynamodb").Table("growing-views-state")
+    registry: Any = state.get_item(Key={"pk": "registry", "sk": "#"})["Item"]
+    marked = {**registry["_rowfold_projections"]["orders"], "is_in_own_table": True}
+    state.put_item(Item={**registry, "_rowfold_projections": {"orders": marked}})
+    refused = run(BINARIES / "rowfold", "destroy", app.stack, "--yes", "--delete-rows", status=2)
+    assert "is your own table" in refused.stderr
+    state.put_item(Item=registry)
+
     run(BINARIES / "rowfold", "destroy", app.stack, "--yes", "--delete-rows")
     assert [name for name in boto3.client("dynamodb").list_tables()["TableNames"] if "growing" in name] == ["growing"]
 

@@ -16,6 +16,7 @@ mod history;
 mod interleavings;
 mod jobs;
 mod model;
+mod reactions;
 mod removals;
 mod replacements;
 mod run;
@@ -23,6 +24,7 @@ mod scenarios;
 mod side_state;
 mod staged_views;
 mod stages;
+mod stored_state;
 mod throttling;
 mod workers;
 mod world;
@@ -87,4 +89,6 @@ tests! {
     effects_are_stored_once_and_first_delivered_in_order: Effects,
     removing_jobs_loses_and_reorders_no_others: Removals,
     each_command_is_committed_once_on_the_state_that_it_saw: Commands,
+    events_have_their_effects_once_and_history_has_none: Reactions,
+    a_stored_state_that_is_forgotten_leaves_no_trace: StoredState,
 }

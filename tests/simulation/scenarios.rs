@@ -39,6 +39,8 @@ pub enum Scenario {
     Effects,
     Removals,
     Commands,
+    Reactions,
+    StoredState,
 }
 
 pub async fn run(scenario: Scenario, seed: u64) {
@@ -70,7 +72,10 @@ pub async fn run(scenario: Scenario, seed: u64) {
             !(has_effects
                 || has_side_state
                 || has_stages
-                || matches!(scenario, Scenario::Retention | Scenario::Commands))
+                || matches!(
+                    scenario,
+                    Scenario::Retention | Scenario::Commands | Scenario::Reactions | Scenario::StoredState
+                ))
                 || world.store.limits().commit_writes > if replaces { 25 } else { 20 }
         })
         .unwrap();
@@ -131,6 +136,8 @@ fn start(scenario: Scenario, run: &mut Run) -> LocalBoxFuture<'_, ()> {
         Scenario::Retention => Box::pin(run.retention()),
         Scenario::Removals => Box::pin(crate::jobs::removals(run)),
         Scenario::Commands => Box::pin(crate::commands::run(&run.world)),
+        Scenario::Reactions => Box::pin(crate::reactions::run(&run.world)),
+        Scenario::StoredState => Box::pin(crate::stored_state::run(&run.world)),
         Scenario::Effects => Box::pin(crate::jobs::run(run)),
     }
 }

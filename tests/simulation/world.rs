@@ -45,6 +45,10 @@ pub struct State {
     engines: u64,
 }
 
+fn time_since(born: Instant) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(1_800_000_000).unwrap() + born.elapsed()
+}
+
 impl World {
     pub fn new(seed: u64, on_poison: OnPoison) -> Arc<Self> {
         let dice = Arc::new(Dice::new(seed));
@@ -58,15 +62,23 @@ impl World {
         self.state.lock().unwrap()
     }
 
+    pub fn now(&self) -> jiff::Timestamp {
+        time_since(self.born)
+    }
+
     pub async fn engine(self: &Arc<Self>, code: Code) -> Engine {
+        self.engine_for(|| jobs::with_handlers(code.app(), self)).await
+    }
+
+    pub async fn engine_for(self: &Arc<Self>, app: impl Fn() -> rowfold::App) -> Engine {
         loop {
             let (born, seed) = (self.born, {
                 let mut state = self.state();
                 state.engines += 1;
                 state.engines
             });
-            let clock = move || jiff::Timestamp::from_second(1_800_000_000).unwrap() + born.elapsed();
-            let builder = Engine::builder(jobs::with_handlers(code.app(), self), self.store.clone())
+            let clock = move || time_since(born);
+            let builder = Engine::builder(app(), self.store.clone())
                 .jobs(jobs::options())
                 .journal(self.clone())
                 .sources(self.clone());

@@ -285,7 +285,13 @@ impl<'a> Auditor<'a> {
                     && number > 0
                     && suspects.has_pending_work
                 {
-                    Box::pin(self.pipeline.pending_work().finish_all(&[view], None)).await?;
+                    // A refresh of a held row would wait for this very hold.
+                    let deadline =
+                        self.router.graph.is_linked(view).then(|| Instant::now() + job.options.hold / 8);
+                    match Box::pin(self.pipeline.pending_work().finish_all(&[view], deadline)).await {
+                        Err(error) if error.kind() == crate::ErrorKind::Deadline => {}
+                        finished => finished?,
+                    }
                     self.outbox.flush(self.dispatcher, None).await;
                 }
                 // If this audit dies, its holds last no longer than a round with a barrier might.
@@ -318,11 +324,11 @@ impl<'a> Auditor<'a> {
     /// The flags that a repair of this generation may clear.
     async fn flags(self, generation: Option<u64>) -> Result<Vec<SeenFlag>> {
         let Some(generation) = generation else { return Ok(Vec::new()) };
-        let kinds = [Flag::NeedsRepair, Flag::Incomplete, Flag::RowsPostponed];
-        let mut flags = self.registry.flags(generation, &kinds).await?;
-        // A backfill is under way, and only its end may call the stage complete.
-        if flags[2].raised().is_some() {
-            flags.truncate(1);
+        let mut flags = self.registry.flags(generation, &[Flag::NeedsRepair]).await?;
+        let of_backfills = self.registry.flags(generation, &[Flag::Incomplete, Flag::RowsPostponed]).await?;
+        // Otherwise a backfill is under way, and only its end may call the stage complete.
+        if of_backfills.iter().all(|seen| seen.flag != Flag::RowsPostponed || seen.raised().is_none()) {
+            flags.extend(of_backfills);
         }
         Ok(flags)
     }

@@ -76,14 +76,10 @@ impl Run<'_> {
     /// were known at the start.
     pub async fn finish_scanned(&self, stage: &Stage, states: &[ViewState]) -> Result<Backfilled> {
         let parts = self.parts;
-        let mut postponed = Vec::new();
-        if let Some(view) = stage.view() {
-            postponed = self.finish_rows(stage, view).await?;
-            Box::pin(parts.watermarks.expire(view, stage.generation)).await?;
-            parts.pipeline.registrar().expose_again(&stage.name).await?;
-            parts.registry.check_readers(&parts.router.graph.downstream([view]), states).await?;
-        }
-        self.end(stage, postponed).await
+        let Some(view) = stage.view() else { return self.end(stage, Vec::new()).await };
+        let postponed = self.finish_rows(stage, view).await?;
+        Box::pin(parts.watermarks.expire(view, stage.generation)).await?;
+        self.end_view(stage, view, postponed, states).await
     }
 
     /// Works out every item of a derived stage, and writes only what differs.
@@ -111,8 +107,20 @@ impl Run<'_> {
             }
         }
         let postponed = self.finish_rows(stage, view).await?;
+        self.end_view(stage, view, postponed, &states).await
+    }
+
+    async fn end_view(
+        &self,
+        stage: &Stage,
+        view: usize,
+        postponed: Vec<SeenFlag>,
+        states: &[ViewState],
+    ) -> Result<Backfilled> {
+        let parts = self.parts;
         parts.pipeline.registrar().expose_again(&stage.name).await?;
-        parts.registry.check_readers(&changed, &states).await?;
+        parts.registry.check_readers(&parts.router.graph.downstream([view]), states).await?;
+        // A switch has moved the rows from under the listings.
         if parts.registry.views()[view].is_shadow != states[view].is_shadow {
             return Ok(Backfilled::Overtaken);
         }
@@ -122,6 +130,7 @@ impl Run<'_> {
     /// Does a stage's pending work, and derives the rows that were postponed. Gives the flag for those, as it was
     /// before any was derived.
     async fn finish_rows(&self, stage: &Stage, view: usize) -> Result<Vec<SeenFlag>> {
+        // Not by this run's own pipeline, which would postpone the rows again.
         let (parts, pending) = (self.parts, self.parts.pipeline.pending_work());
         pending.finish_all(&[view], None).await?;
         if !parts.router.app.views[view].operator.properties().can_postpone_rows {

@@ -128,7 +128,14 @@ impl Backfiller<'_> {
     #[cfg(any(feature = "lambda", feature = "cli"))]
     pub async fn unfilled(self) -> Result<Unfilled> {
         let mut unfilled = Unfilled::default();
-        for stage in self.stages(&[], &Backfill::default()).await? {
+        let stages = self.stages(&[], &Backfill::default()).await?;
+        // While a long partition is derived, nothing changes but its task.
+        if !stages.is_empty() {
+            let pending = crate::commit::PendingRecord::list(self.records).await?;
+            let whole = pending.iter().filter(|record| crate::stage::has_whole_partitions(record));
+            unfilled.pages.extend(whole.map(|record| record.token.0));
+        }
+        for stage in stages {
             if let Some(view) = stage.view() {
                 let done = super::done_so_far(self.records, self.registry, stage.generation).await?;
                 let scanned = unfilled.scanned.entry(self.router.table_of(view).name.clone()).or_default();

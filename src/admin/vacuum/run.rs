@@ -165,7 +165,7 @@ impl Vacuumer<'_> {
         );
         if let Some(age) = options.receipts {
             passes.extend(
-                ["enqueued", "receipts"]
+                ["enqueued", crate::ledger::Receipt::OWNER]
                     .map(|owner| (Space::State, owner.into(), Kind::Receipts(self.ago(age)))),
             );
         }

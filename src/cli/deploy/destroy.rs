@@ -8,7 +8,8 @@ use super::stack::{Deployed, Stack};
 use crate::cli::output::tell;
 use crate::cli::session::Session;
 use crate::config::Url;
-use crate::store::state_table;
+use crate::registry::Catalog;
+use crate::store::{DynamoDbStore, Store, state_table};
 use crate::{Item, aws};
 
 pub(super) struct Removal {
@@ -45,6 +46,11 @@ impl Removal {
         if delete_rows
             && removal.deployed.parameters.get("CreateStore").is_some_and(|created| created != "true")
         {
+            if let Some(fold) = fold_in_own_table(session, store).await? {
+                return Err(Problems::new(format_args!(
+                    "`{store}` is your own table, where `{fold}` has its rows among other items. Run `drop {fold}`, and destroy without --delete-rows"
+                )));
+            }
             tell(
                 "warning",
                 format_args!("stack `{name}` did not create `{store}`, so something else may use it"),
@@ -106,4 +112,13 @@ impl Removal {
         );
         Ok(())
     }
+}
+
+async fn fold_in_own_table(session: &Session, table: &str) -> crate::Result<Option<String>> {
+    let client = &session.config.aws().await?.1;
+    if aws::describe(client, &state_table(table)).await?.is_none() {
+        return Ok(None);
+    }
+    let stored = DynamoDbStore::new(client.clone(), table).get(&[Catalog::address()]).await?;
+    Ok(Catalog::read(stored.into_iter().flatten().next())?.fold_in_own_table().map(String::from))
 }

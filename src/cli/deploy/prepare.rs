@@ -112,6 +112,11 @@ impl Deployment {
             None => None,
         };
         let creates_store = table.is_some() && !store_exists;
+        if creates_store && engine.app.row_layout.is_some() {
+            return Err(Problems::new(
+                "the app keeps its rows in a table of yours; give that as --store, and run `init` on it first",
+            ));
+        }
         let derived = [
             ("Architecture", code.architecture.into()),
             ("CodeBucket", place.bucket.clone()),

@@ -2,20 +2,25 @@
 //!
 //! | Route | Does |
 //! |---|---|
-//! | `POST /{id}/{command}` | Executes the variant of that name, with the JSON body as its fields |
-//! | `GET /{id}` | Gives `state` and `version` |
-//! | `GET /{id}/events?after=N&limit=N` | Gives a page of `events`, and the `after` for the `next` |
+//! | `POST /{id}/{command}` | Executes the variant of that name, with the JSON body as its fields. `?wait_for=NAME` waits for a projection |
+//! | `GET /{id}` | Gives `state` and `version`, now or with `?version=N` then |
+//! | `GET /{id}/events` | Gives a page of `events`, and the `after` for the `next`. It takes `after`, `limit`, `type`, `from`, `before` and `order` |
+//! | `GET /openapi.json` | Describes these, [if you ask for that](Routes::openapi) |
 //!
 //! Versions are ETags, which `If-Match` pins. `Idempotency-Key` is the command's id.
 
 mod headers;
+#[cfg(feature = "schemars")]
+mod openapi;
 mod problem;
+mod query;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, Query, Request as Incoming, State};
+use axum::extract::{NestedPath, Path, Request as Incoming, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -25,12 +30,12 @@ use futures_util::future::BoxFuture;
 use problem::Problem;
 
 use super::repository::Repository;
-use super::{Aggregate, Executed, Loaded, Request, stream_of};
+use super::{Aggregate, Concurrency, EventPage, Executed, Loaded, Request, stream_of};
 use crate::value::{from_variant, names_of, to_value};
 use crate::{Engine, Event, Item, StreamId, Trace, Value};
 
 const DEFAULT_BODY_LIMIT: usize = 256 * 1024;
-const LONGEST_PAGE: u64 = 1000;
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What an authorizer is asked about.
 #[derive(Debug)]
@@ -65,6 +70,8 @@ pub struct Routes<A> {
     aggregate: A,
     authorizer: Authorizer,
     body_limit: usize,
+    patience: Duration,
+    description: Option<serde_json::Value>,
 }
 
 type Answer = Result<Response, Problem>;
@@ -80,7 +87,14 @@ impl<A: Aggregate> Routes<A> {
         F: Future<Output = Permission> + Send + 'static,
     {
         let authorizer = Box::new(move |access| Box::pin(authorizer(access)) as BoxFuture<'_, _>);
-        Self { engine, aggregate, authorizer, body_limit: DEFAULT_BODY_LIMIT }
+        Self {
+            engine,
+            aggregate,
+            authorizer,
+            body_limit: DEFAULT_BODY_LIMIT,
+            patience: DEFAULT_PATIENCE,
+            description: None,
+        }
     }
 
     /// The most bytes in a command's body: 256 KB by default.
@@ -88,16 +102,33 @@ impl<A: Aggregate> Routes<A> {
         Self { body_limit: bytes, ..self }
     }
 
+    /// For how long a command with `?wait_for=` waits: 5 seconds by default. After that its answer is 202.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Serves a description of the routes at `GET /openapi.json`, to anyone. That path then reads no stream.
+    #[cfg(feature = "schemars")]
+    pub fn openapi(self) -> Self
+    where
+        A: Aggregate<Command: schemars::JsonSchema, State: schemars::JsonSchema>,
+    {
+        Self { description: Some(openapi::describe::<A>(&self.aggregate.spec())), ..self }
+    }
+
     /// The router.
-    pub fn into_router(self) -> Router {
-        (Router::new()
-            .route("/{id}", get(Self::state))
-            .route("/{id}/{name}", get(Self::events).post(Self::command)))
-        .method_not_allowed_fallback(async || {
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "commands are POST, and reads are GET")
-        })
-        .fallback(async || no_route())
-        .with_state(Arc::new(self))
+    pub fn into_router(mut self) -> Router {
+        let mut router = Router::new();
+        if let Some(description) = self.description.take() {
+            router = router
+                .route("/openapi.json", get(async move |request: Parts| described(description, &request)));
+        }
+        (router.route("/{id}", get(Self::state)).route("/{id}/{name}", get(Self::events).post(Self::command)))
+            .method_not_allowed_fallback(async || {
+                Problem::new(StatusCode::METHOD_NOT_ALLOWED, "commands are POST, and reads are GET")
+            })
+            .fallback(async || no_route())
+            .with_state(Arc::new(self))
     }
 
     async fn authorize(
@@ -125,7 +156,10 @@ impl<A: Aggregate> Routes<A> {
     ) -> Answer {
         let Path(id) = path.map_err(Problem::bad_request)?;
         routes.authorize(&request, &id, None).await?;
-        let Loaded { state, version } = routes.engine.load(&routes.aggregate, &id).await?;
+        let Loaded { state, version } = match query::read::<query::OfState>(&request)?.version {
+            Some(version) => routes.engine.load_at(&routes.aggregate, &id, version).await?,
+            None => routes.engine.load(&routes.aggregate, &id).await?,
+        };
         Ok(versioned(version, Item::new().with("state", to_value(&state)?)))
     }
 
@@ -134,28 +168,15 @@ impl<A: Aggregate> Routes<A> {
         path: Result<Path<(String, String)>, PathRejection>,
         request: Parts,
     ) -> Answer {
-        #[derive(serde::Deserialize)]
-        struct Paging {
-            after: Option<u64>,
-            limit: Option<u64>,
-        }
         let Path((id, name)) = path.map_err(Problem::bad_request)?;
         let (stream, _) = routes.authorize(&request, &id, None).await?;
         let repository = Repository::new(&routes.engine, &routes.aggregate)?;
         if name != "events" || repository.spec.is_state_stored() {
             return Err(no_route());
         }
-        let Query(Paging { after, limit }) =
-            Query::try_from_uri(&request.uri).map_err(Problem::bad_request)?;
-        let (after, limit) = (after.unwrap_or(0).min(i64::MAX as u64), limit.unwrap_or(100));
-        if !(1..=LONGEST_PAGE).contains(&limit) {
-            return Err(Problem::bad_request(format_args!("limit is 1 to {LONGEST_PAGE}")));
-        }
-        let page = repository.page(&stream, after, after + limit).await?;
-        let end = after + page.len() as u64;
-        let next = (end < repository.count(&stream).await?).then_some(end);
-        let shown = page.iter().map(|event| routes.engine.app.shapes.lift(event).map(|event| shown(&event)));
-        Ok(json(Item::new().with("events", shown.collect::<crate::Result<Vec<_>>>()?).with("next", next)))
+        let query = query::read::<query::OfEvents>(&request)?.into_query()?;
+        let EventPage { events, next } = routes.engine.events(&stream, &query).await?;
+        Ok(json(Item::new().with("events", Vec::from_iter(events.iter().map(shown))).with("next", next)))
     }
 
     async fn command(
@@ -183,13 +204,43 @@ impl<A: Aggregate> Routes<A> {
             pinned: headers::pinned_version(&parts.headers)?,
             ..Request::new(id, command).trace(Trace { correlation_id, cause_id: None, tags })
         };
-        let has_key = request.id.is_some();
+        if request.pinned.is_none()
+            && Repository::new(&routes.engine, &routes.aggregate)?.concurrency(&request.command)?
+                == Concurrency::Pinned
+        {
+            let detail = "this command needs If-Match, or `If-None-Match: *` for a new stream";
+            return Err(Problem::new(StatusCode::PRECONDITION_REQUIRED, detail));
+        }
+        let (has_key, awaited) = (request.id.is_some(), routes.awaited(&parts)?);
         let executed = routes.engine.execute(&routes.aggregate, request).await;
-        let Executed { state, version, events, is_duplicate } =
-            executed.map_err(|error| Problem::of_command(error, has_key))?;
-        let events: Vec<_> = events.iter().map(shown).collect();
-        let mut response =
-            versioned(version, Item::new().with("state", to_value(&state)?).with("events", events));
+        routes.answer(executed.map_err(|error| Problem::of_command(error, has_key))?, awaited).await
+    }
+
+    /// The projection to wait for. It is checked before the command is run.
+    fn awaited(&self, request: &Parts) -> Result<Option<String>, Problem> {
+        let Some(name) = query::read::<query::OfCommand>(request)?.wait_for else { return Ok(None) };
+        if self.aggregate.spec().is_state_stored() {
+            return Err(Problem::bad_request("no projection takes the events of a state-stored aggregate"));
+        }
+        self.engine.check_can_wait_for(&name)?;
+        Ok(Some(name))
+    }
+
+    /// The command is committed, so a wait that fails is no error. That would invite the caller to send it again.
+    async fn answer(&self, executed: Executed<A::State>, awaited: Option<String>) -> Answer {
+        let mut status = StatusCode::OK;
+        if let Some(name) = awaited
+            && let Err(error) = self.engine.wait_for(&name, &executed, self.patience).await
+        {
+            tracing::info!(%error, "a command is answered before its projection has it");
+            status = StatusCode::ACCEPTED;
+        }
+        let Executed { state, version, events, is_duplicate, place } = executed;
+        let body = Item::new()
+            .with("state", to_value(&state)?)
+            .with("events", Vec::from_iter(events.iter().map(shown)));
+        let body = body.with_present([("position", place.map(|place| place.position()).into())]);
+        let mut response = (status, versioned(version, body)).into_response();
         if is_duplicate {
             response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
         }
@@ -216,6 +267,13 @@ impl<A: Aggregate> Routes<A> {
     }
 }
 
+/// Its paths start where the router has been nested.
+fn described(mut description: serde_json::Value, request: &Parts) -> Response {
+    let base = request.extensions.get::<NestedPath>().map_or("/", NestedPath::as_str);
+    description["servers"] = serde_json::json!([{ "url": base }]);
+    ([(header::CONTENT_TYPE, "application/json")], description.to_string()).into_response()
+}
+
 fn no_route() -> Problem {
     Problem::new(StatusCode::NOT_FOUND, "there is no such route")
 }
@@ -234,6 +292,10 @@ fn shown(event: &Event) -> Value {
         .with("type", &*event.event_type)
         .with("data", event.data.clone())
         .with("at", event.at.map(|at| at.to_string()));
+    let item = item
+        .with("meta", event.meta.clone())
+        .with("schema_version", event.schema_version)
+        .with("is_erased", event.is_erased);
     let item = item.with("id", event.id.clone()).with("command_id", event.command_id.clone());
     item.with("correlation_id", event.correlation_id.clone()).with("cause_id", event.cause_id.clone()).into()
 }

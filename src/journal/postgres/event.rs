@@ -2,7 +2,7 @@
 
 use tokio_postgres::Row;
 
-use super::Place;
+use crate::journal::Place;
 use crate::postgres::{Argument, arguments, escape, field, unescape};
 use crate::value::codec::{self, Reader};
 use crate::value::json::{flatten, survives};
@@ -10,7 +10,7 @@ use crate::{Error, Event, Item, Result, Text, Value};
 
 pub(super) const SELECT: &str = "
     SELECT turn, position, stream, version, type, schema_version, data::text, meta::text, at, id, command_id, cause_id,
-           correlation_id, is_erased, exact FROM {s}.rowfold_events";
+           correlation_id, is_erased, exact, appended_at FROM {s}.rowfold_events";
 
 /// The arguments of [`to_arrays`], as a table.
 pub(super) const UNNEST: &str = "
@@ -68,7 +68,7 @@ pub(super) fn decode(row: &Row) -> Result<(Place, Event)> {
     event.schema_version = field::<i64>(row, 5)?.try_into().unwrap_or(u32::MAX);
     let id = |index| field::<Option<&str>>(row, index).map(|id| id.map(|id| Text::from(unescape(id))));
     (event.id, event.command_id, event.cause_id, event.correlation_id) = (id(9)?, id(10)?, id(11)?, id(12)?);
-    (event.at, event.is_erased) = (field(row, 8)?, field(row, 13)?);
+    (event.at, event.is_erased, event.appended_at.0) = (field(row, 8)?, field(row, 13)?, field(row, 15)?);
     match (
         Value::from_json(field(row, 6)?),
         field::<Option<&str>>(row, 7)?.map_or(Ok(Item::new().into()), Value::from_json),

@@ -1,7 +1,7 @@
 mod eras;
 mod event;
 mod order;
-mod place;
+mod restore;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -9,11 +9,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use order::Blocker;
-pub use place::Place;
 use tokio::sync::OnceCell;
 
-use super::{Append, Head, Journal, receipt_is_taken, wrong_version};
-use crate::postgres::{Postgres, arguments, escape, field, only, unescape};
+use super::{Append, Head, Journal, Place, receipt_is_taken, wrong_version};
+use crate::postgres::{Postgres, Topic, arguments, escape, field, only, unescape};
 use crate::projection::Shapes;
 use crate::store::{Page, PostgresStore, Store};
 use crate::{App, Error, Event, Result, StreamId};
@@ -125,6 +124,11 @@ impl PostgresJournal {
         self.era.get_or_try_init(settle).await.copied()
     }
 
+    async fn check_format(&self) -> Result<()> {
+        let check = || async { eras::check_format(&self.postgres.query(eras::FORMAT, Vec::new()).await?) };
+        self.format_checked.get_or_try_init(check).await.copied()
+    }
+
     /// Gives the place that a reader has to reach to have seen them all.
     pub(crate) async fn append_placed(
         &self,
@@ -141,7 +145,7 @@ impl PostgresJournal {
         let (era, before_first) = (self.era().await?, self.first_version.cast_signed() - 1);
 
         let mut session = self.postgres.begin().await?;
-        let sql = MOVE_HEADS.replace("{is_restored}", place::IS_RESTORED);
+        let sql = MOVE_HEADS.replace("{is_restored}", restore::IS_RESTORED);
         let rows = session.query(&sql, arguments![streams, counts, before_first]).await?;
         let read = |row| Ok((field::<&str>(row, 0)?, (field::<i64>(row, 1)?, field::<i64>(row, 2)?)));
         let moved = rows.iter().map(read).collect::<Result<HashMap<_, _>>>()?;
@@ -149,7 +153,7 @@ impl PostgresJournal {
         let unfit =
             heads.iter().find(|head| head.next + head.added != (head_of(head.stream).0 + 1).cast_unsigned());
         if rows.first().map_or(Ok(false), |row| field(row, 3))? {
-            return session.roll_back().await.and(Err(place::restored()));
+            return session.roll_back().await.and(Err(restore::restored()));
         } else if let Some(Head { stream, next, .. }) = unfit {
             return session.roll_back().await.and(Err(wrong_version(stream, *next)));
         }
@@ -186,8 +190,7 @@ impl Journal for PostgresJournal {
         versions: RangeInclusive<u64>,
         limit: usize,
     ) -> Result<Vec<Event>> {
-        let check = || async { eras::check_format(&self.postgres.query(eras::FORMAT, Vec::new()).await?) };
-        self.format_checked.get_or_try_init(check).await?;
+        self.check_format().await?;
         let sql = format!(
             "{} WHERE stream = $1 AND version BETWEEN $2 AND $3 ORDER BY version LIMIT $4",
             event::SELECT
@@ -215,7 +218,9 @@ impl Journal for PostgresJournal {
                 "the app has inline projections, which this would pass by; append with `Engine::lanes`",
             ));
         }
-        self.append_placed(append).await.map(drop)
+        self.append_placed(append).await?;
+        self.postgres.notify(Topic::Events).await;
+        Ok(())
     }
 
     async fn rewrite(&self, events: &[Event]) -> Result<()> {

@@ -10,9 +10,10 @@
 
 use std::time::Duration;
 
-use super::place::{IS_RESTORED, Place, restored};
+use super::restore::{IS_RESTORED, restored};
 use super::{PostgresJournal, event};
-use crate::postgres::{arguments, field, only};
+use crate::journal::Place;
+use crate::postgres::{Argument, arguments, escape, field, only};
 use crate::{Error, Event, Result};
 
 const HORIZON: &str =
@@ -66,13 +67,47 @@ impl PostgresJournal {
         Ok(!self.postgres.query(&sql, Vec::new()).await?.is_empty())
     }
 
+    /// Up to `limit` events of all streams, from just after a place, or from the start with `Place::default()`. The
+    /// order never changes, and nothing can turn up behind a place that this has given. An empty page means that
+    /// no more can be read for now. Events come as they are stored, with no upcaster applied.
+    pub async fn read_all(&self, after: Place, limit: usize) -> Result<Vec<(Place, Event)>> {
+        if limit == 0 {
+            return Err(Error::misuse("a limit is 1 or more"));
+        }
+        self.check_format().await?;
+        self.look_after(after).await?;
+        self.read_after(after, limit).await
+    }
+
+    /// The last place that can be read now.
+    pub(crate) async fn end(&self) -> Result<Place> {
+        self.last_place(&format!("turn < {HORIZON}"), Vec::new()).await
+    }
+
+    /// The place that a reader has to reach to have seen these events.
+    pub(crate) async fn place_of(&self, events: &[Event]) -> Result<Place> {
+        let key = |event: &Event| (escape(&event.stream.to_text()), event.version.cast_signed());
+        let (streams, versions): (Vec<_>, Vec<_>) = events.iter().map(key).unzip();
+        self.last_place("(stream, version) IN (SELECT * FROM unnest($1, $2))", arguments![streams, versions])
+            .await
+    }
+
+    async fn last_place(&self, condition: &str, arguments: Vec<Argument>) -> Result<Place> {
+        let sql = format!(
+            "SELECT turn, position FROM {{s}}.rowfold_events WHERE {condition} ORDER BY turn DESC, position DESC LIMIT 1"
+        );
+        let rows = self.postgres.query(&sql, arguments).await?;
+        rows.first()
+            .map_or(Ok(Place::default()), |row| Ok(Place { turn: field(row, 0)?, position: field(row, 1)? }))
+    }
+
     pub(crate) async fn read_after(&self, place: Place, limit: usize) -> Result<Vec<(Place, Event)>> {
         let sql = format!(
             "{} WHERE (turn, position) > ($1, $2) AND turn < {HORIZON} ORDER BY turn, position LIMIT $3",
             event::SELECT
         );
         self.postgres
-            .query(&sql, arguments![place.turn, place.position, limit as i64])
+            .query(&sql, arguments![place.turn, place.position, i64::try_from(limit).unwrap_or(i64::MAX)])
             .await?
             .iter()
             .map(event::decode)

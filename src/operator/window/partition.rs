@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::checkpoint::Checkpoint;
-use super::spec::{Layout, Member, PAYLOAD, Window};
+use super::reach::Reach;
+use super::spec::{Layout, Member, PAYLOAD, Window, time_key};
 use super::walk::Walk;
 use crate::operator::cache::Cache;
 use crate::operator::contribution::{Weight, Weighted};
@@ -55,6 +56,11 @@ impl DerivedRows for Window {
 
     fn row_of_input(&self, parent: &RowKey, payload: &[u8], item_id: u64) -> Result<RowKey> {
         self.row_of(&self.member_of(payload, item_id)?, parent)
+    }
+
+    fn reaches(&self, time: i64, member: &Text) -> bool {
+        let input = time_key(time);
+        input <= *member && *member < Reach::behind(self).on_from(&input)
     }
 
     /// The row's own member, and then the others in its frames, in order.

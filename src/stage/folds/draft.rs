@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::map::Entry;
 
 use super::state::{FoldStage, Sequences, Task};
-use crate::commit::{Draft, Outcome, ReadId, ReadSet, Step};
+use crate::commit::{Draft, Outcome, ReadId, ReadSet, RowReport, Step};
 use crate::dead_letter::Kind;
 use crate::ledger::checkpoint;
 use crate::outbox::Sequence;
@@ -13,13 +13,15 @@ use crate::projection::{Emitted, FoldDef};
 use crate::records::{Stamp, format};
 use crate::store::{Action, Write};
 use crate::value::OrderedMap;
-use crate::{Error, Event, Item, Result, StreamId};
+use crate::{Error, Event, Item, Result, StreamId, Text, Value};
 
 /// What came of one step.
 pub(in crate::stage) struct Folded {
     pub(super) cursor: usize,
     pub(super) version: u64,
     pub(super) outcome: Outcome,
+    /// For a detailed report.
+    pub(super) row: Option<Box<RowReport>>,
 }
 
 struct Row<'a> {
@@ -42,6 +44,8 @@ struct TransactionBuilder<'a> {
     entries: OrderedMap<ReadId, (&'a StreamId, Item)>,
     sequences: OrderedMap<ReadId, Sequence>,
     extra_writes: Vec<Write>,
+    /// What the last step did to its row, if that is to be reported.
+    last_row: Option<Box<RowReport>>,
 }
 
 impl FoldStage<'_> {
@@ -60,6 +64,7 @@ impl FoldStage<'_> {
             entries: OrderedMap::default(),
             sequences: OrderedMap::default(),
             extra_writes: Vec::new(),
+            last_row: None,
         };
         let (mut outcomes, mut halted) = (Vec::with_capacity(steps.len()), Vec::new());
         for Step { task, .. } in steps {
@@ -68,7 +73,12 @@ impl FoldStage<'_> {
                     .add(task)
                     .inspect_err(|_| halted.push(task.cursor))
                     .unwrap_or_else(Outcome::Failed);
-                outcomes.push(Folded { cursor: task.cursor, version: task.version, outcome });
+                outcomes.push(Folded {
+                    cursor: task.cursor,
+                    version: task.version,
+                    outcome,
+                    row: builder.last_row.take(),
+                });
             }
         }
         builder.finish(!halted.is_empty(), outcomes)
@@ -83,8 +93,11 @@ impl<'a> TransactionBuilder<'a> {
             self.check_row_is_own(cursor.checkpoint, fold, &stream.id)?;
         }
         let mut outcome = Outcome::Ignored;
-        if let Some((row, event)) = task.row.zip(stream.event(task.version)) {
-            outcome = self.fold_event(task, row, fold, event)?;
+        if let Some(event) = stream.event(task.version).filter(|_| task.is_taken) {
+            outcome = match task.row {
+                Some(row) => self.fold_event(task, row, fold, event)?,
+                None => self.react(task, fold, event)?,
+            };
         } else if stream.discarded.contains(&task.version) {
             let letter = self.stage.letter(task.cursor, task.version, &"discarded by an operator");
             self.extra_writes.push(letter.write(Kind::Discarded, self.stamp)?);
@@ -108,10 +121,15 @@ impl<'a> TransactionBuilder<'a> {
         let rejection =
             evolved.row.as_ref().err().map(|reason| self.stage.letter(task.cursor, task.version, reason));
         let rejection = rejection.map(|letter| letter.write(Kind::Rejected, self.stamp)).transpose()?;
-        if let Some(sequences) = task.sequences.filter(|_| !evolved.effects.is_empty()) {
-            self.add_effects(sequences, fold, event, evolved.effects)?;
-        }
+        let effects = self.add_effects(task, fold, event, evolved.effects)?;
         self.extra_writes.extend(rejection);
+        if self.stage.reports_rows {
+            let before = self.row(id, fold)?.columns.clone();
+            let state = Some(evolved.row.as_ref().unwrap_or(&before).clone()).filter(|row| !row.is_empty());
+            let (projection, key) = (fold.name.clone(), self.reads[id].address.clone());
+            let is_removed = state.is_none() && !before.is_empty();
+            self.last_row = Some(RowReport { projection, key, state, is_removed, effects }.into());
+        }
         let row = self.row(id, fold)?;
         row.is_touched = true;
         Ok(match evolved.row {
@@ -122,6 +140,14 @@ impl<'a> TransactionBuilder<'a> {
             }
             Err(reason) => Outcome::Rejected(reason.into()),
         })
+    }
+
+    /// For a fold with no rows. One that does not emit is for a tap, which is called once this is committed.
+    fn react(&mut self, task: &Task, fold: &FoldDef, event: &Event) -> Result<Outcome> {
+        if fold.emits {
+            self.add_effects(task, fold, event, fold.step(None, event)?.effects)?;
+        }
+        Ok(Outcome::Applied)
     }
 
     fn row(&mut self, id: ReadId, fold: &'a FoldDef) -> Result<&mut Row<'a>> {
@@ -148,20 +174,27 @@ impl<'a> TransactionBuilder<'a> {
         })
     }
 
+    /// Gives those that are stored, if they are to be reported.
     fn add_effects(
         &mut self,
-        Sequences { of_row, of_stream }: Sequences,
+        task: &Task,
         fold: &FoldDef,
         event: &Event,
         effects: Vec<Emitted>,
-    ) -> Result<()> {
+    ) -> Result<Vec<(Text, Value)>> {
+        let Some(Sequences { of_row, of_stream }) = task.sequences.filter(|_| !effects.is_empty()) else {
+            return Ok(Vec::new());
+        };
         // Both are read before either changes. Otherwise a damaged one would leave the event marked as
         // emitted.
         self.sequence(of_row)?;
-        if self.sequence(of_stream)?.advance_to(event) {
-            self.sequence(of_row)?.push(&fold.name, effects, &event.onward_trace(), Some(&event.stream));
+        if !self.sequence(of_stream)?.advance_to(event) {
+            return Ok(Vec::new());
         }
-        Ok(())
+        let reported = effects.iter().filter(|_| self.stage.reports_rows);
+        let reported = reported.map(|effect| (effect.kind.clone(), effect.data.clone())).collect();
+        self.sequence(of_row)?.push(&fold.name, effects, &event.onward_trace(), Some(&event.stream));
+        Ok(reported)
     }
 
     fn move_checkpoint(
@@ -203,7 +236,7 @@ impl<'a> TransactionBuilder<'a> {
             // A sequence that kept an event from emitting is checked, since it may be a guess.
             let writes = sequence.finish(stamp)?;
             changes.push((id, writes.record.map_or(Action::Check, |record| Action::Put(record.into()))));
-            extra_writes.extend(writes.batch);
+            extra_writes.extend(writes.batches);
         }
         Ok(Draft { changes, extra_writes, has_failure, outcomes })
     }

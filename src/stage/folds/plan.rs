@@ -156,8 +156,8 @@ impl FoldStage<'_> {
     ) {
         let (checkpoint, mut arrived) = (self.cursors[cursor].checkpoint, 0);
         for version in versions.clone() {
-            let row = match self.row_of(cursor, version, reads) {
-                Ok(row) => row,
+            let (is_taken, row) = match self.row_of(cursor, version, reads) {
+                Ok(reach) => reach,
                 Err(error) => {
                     // The events before it are committed first, and a later plan finds it again.
                     if version == versions.start && reads.confirm(checkpoint) {
@@ -167,38 +167,43 @@ impl FoldStage<'_> {
                 }
             };
             let (_, stream, fold) = self.parts(cursor);
-            let sequences = row.filter(|_| fold.emits).map(|row| self.sequences_of(cursor, row, reads));
+            let sequences = (is_taken && fold.emits).then(|| self.sequences_of(cursor, row, reads));
             let mut ids: smallvec::SmallVec<_> = smallvec![checkpoint];
             ids.extend(
                 row.into_iter().chain(sequences.into_iter().flat_map(|both| [both.of_stream, both.of_row])),
             );
             ids.dedup();
             arrived = arrived.max(stream.arrival(version).map_or(0, |arrival| arrival.inputs[0]));
-            steps.push((arrived, Step { reads: ids, task: Task { cursor, version, row, sequences } }));
+            steps.push((
+                arrived,
+                Step { reads: ids, task: Task { cursor, version, is_taken, row, sequences } },
+            ));
         }
     }
 
-    /// `None` for an event that the fold passes over.
-    fn row_of(&self, cursor: usize, version: u64, reads: &mut ReadSet) -> Result<Option<ReadId>> {
+    /// Whether the fold takes an event, and the row that it does so in, if it has rows.
+    fn row_of(&self, cursor: usize, version: u64, reads: &mut ReadSet) -> Result<(bool, Option<ReadId>)> {
         let (at, stream, fold) = self.parts(cursor);
-        match stream
+        let wanted = stream
             .event(version)
-            .filter(|event| at.source.wants(event) && !stream.discarded.contains(&version))
-        {
-            None => Ok(None),
-            Some(_) if fold.keyed_by_stream => Ok(Some(at.checkpoint)),
-            Some(event) => Ok(fold.row_of_event(event)?.map(|row| reads.add(Address::row(row)))),
-        }
+            .filter(|event| at.source.wants(event) && !stream.discarded.contains(&version));
+        let row = match wanted {
+            None => None,
+            Some(event) if fold.is_history(event)? => None,
+            Some(_) if !fold.has_rows => return Ok((true, None)),
+            Some(_) if fold.keyed_by_stream => Some(at.checkpoint),
+            Some(event) => fold.row_of_event(event)?.map(|row| reads.add(Address::row(row))),
+        };
+        Ok((row.is_some(), row))
     }
 
     /// A stream's own row is numbered by the stream, which stays the same if the fold's key changes.
-    fn sequences_of(&self, cursor: usize, row: ReadId, reads: &mut ReadSet) -> Sequences {
+    fn sequences_of(&self, cursor: usize, row: Option<ReadId>, reads: &mut ReadSet) -> Sequences {
         let (_, stream, fold) = self.parts(cursor);
         let of_stream = reads.add(Sequence::of_stream(&fold.name, &stream.id));
-        let of_row = if fold.keyed_by_stream {
-            of_stream
-        } else {
-            reads.add(Sequence::of_row(&fold.name, &reads[row].address))
+        let of_row = match row.filter(|_| !fold.keyed_by_stream) {
+            Some(shared) => reads.add(Sequence::of_row(&fold.name, &reads[shared].address)),
+            None => of_stream,
         };
         Sequences { of_row, of_stream }
     }

@@ -8,7 +8,8 @@ use crate::dead_letter::DeadLetter;
 use crate::ledger::checkpoint;
 use crate::projection::{FoldDef, Source};
 use crate::records::Upstream;
-use crate::{App, Error};
+use crate::stage::router::Router;
+use crate::{App, Error, Event};
 
 pub(in crate::stage) struct FoldStage<'a> {
     pub(super) app: &'a App,
@@ -22,6 +23,9 @@ pub(in crate::stage) struct FoldStage<'a> {
     pub(super) gaps: Vec<(usize, u64)>,
     /// Whether the last plan stopped short of the last stream.
     pub(super) has_unplanned_streams: bool,
+    pub(super) reports_rows: bool,
+    /// The events that are committed for taps, each with its fold. Whoever takes them must call those.
+    pub tapped: Vec<(usize, Event)>,
 }
 
 pub(super) struct Cursor<'a> {
@@ -41,13 +45,14 @@ pub(super) struct Cursor<'a> {
 pub(in crate::stage) struct Task {
     pub(super) cursor: usize,
     pub(super) version: u64,
-    /// `None` if the event only moves the checkpoint.
+    /// Otherwise the event only moves the checkpoint.
+    pub(super) is_taken: bool,
     pub(super) row: Option<ReadId>,
     /// For a fold that emits.
     pub(super) sequences: Option<Sequences>,
 }
 
-/// The outbox sequences that an event's effects need. For a stream with a row to itself they are one.
+/// The outbox sequences that an event's effects need. For a stream with a row to itself, or with none, they are one.
 #[derive(Clone, Copy)]
 pub(super) struct Sequences {
     /// This one numbers the effects.
@@ -57,9 +62,11 @@ pub(super) struct Sequences {
 }
 
 impl<'a> FoldStage<'a> {
-    pub fn new(app: &'a App, upstream: &'a Upstream, counts_only: bool) -> Self {
+    pub fn new(router: &'a Router, upstream: &'a Upstream, counts_only: bool) -> Self {
         Self {
-            app,
+            app: &router.app,
+            reports_rows: router.has_detailed_reports && !counts_only,
+            tapped: Vec::new(),
             upstream,
             counts_only,
             streams: Vec::new(),

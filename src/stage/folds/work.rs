@@ -53,10 +53,14 @@ impl Work for FoldStage<'_> {
     }
 
     fn committed(&mut self, outcomes: Vec<Folded>, progress: &mut Progress) {
-        for Folded { cursor, version, outcome } in outcomes {
+        for Folded { cursor, version, outcome, row } in outcomes {
             if let Outcome::Failed(error) = &outcome {
                 self.halt(cursor, Some(version), error, progress);
                 continue;
+            }
+            row.into_iter().for_each(|row| progress.report.add_row(*row));
+            if outcome == Outcome::Applied {
+                self.keep_for_tap(cursor, version);
             }
             self.settle_before(cursor, version, progress);
             if self.next_version(cursor) == Some(version) {
@@ -81,6 +85,17 @@ impl Work for FoldStage<'_> {
                 progress.report.record(self.line_key(cursor, None), Outcome::Failed(error.clone()));
             }
             self.finish(cursor, Outcome::Failed(error.clone()), progress);
+        }
+    }
+}
+
+impl FoldStage<'_> {
+    fn keep_for_tap(&mut self, cursor: usize, version: u64) {
+        let (at, stream, fold) = self.parts(cursor);
+        let Some(event) = stream.event(version).filter(|_| !fold.has_rows && !fold.emits) else { return };
+        match self.app.shapes.lift(event) {
+            Ok(event) => self.tapped.push((at.fold, event.into_owned())),
+            Err(error) => tracing::warn!(%error, "a tap misses an event that cannot be read"),
         }
     }
 }

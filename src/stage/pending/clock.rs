@@ -5,7 +5,7 @@
 
 use tokio::time::Instant;
 
-use super::work::PendingWork;
+use super::work::{Finisher, PendingWork};
 use crate::Result;
 use crate::commit::{Lineage, PendingRecord, Reach, Refresh, Refreshes};
 use crate::ledger::DerivedId;
@@ -19,7 +19,9 @@ impl PendingWork<'_> {
     pub async fn sweep(self, deadline: Option<Instant>) -> Result<()> {
         // The clocks come first, so that other work which fails or lasts cannot stop them.
         let moved = self.advance_idle_clocks(deadline).await;
-        self.finish_all(&Vec::from_iter(0..self.router.app.views.len()), deadline).await.and(moved)
+        self.finish_listed(&Vec::from_iter(0..self.router.app.views.len()), Finisher::Sweep, deadline)
+            .await
+            .and(moved)
     }
 
     /// A clock waits for the work of its last move, so that moves do not pile up behind a long one.

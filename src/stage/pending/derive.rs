@@ -10,14 +10,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::parent::Parent;
+use crate::commit::Observer;
 use crate::dead_letter::{DeadLetter, Kind};
-use crate::operator::{Derivation, Derived, DerivedRows, MEMBERS, MemberReader, Outdated, SideKey, Source};
+use crate::operator::{
+    Derivation, Derived, DerivedRows, Late, MEMBERS, MemberReader, Outdated, SideKey, Source,
+};
 use crate::outbox::Outbox;
 use crate::records::{Pause, Stamp, budget, check_limits, format, key_pace};
 use crate::registry::Flag;
 use crate::stage::side_state::SideState;
 use crate::stage::view_rows::ViewRows;
-use crate::store::{Commit, Expect, Range, Record, Space, Write};
+use crate::store::{Address, Commit, Expect, Range, Record, Space, Write};
 use crate::value::{Map, RowKey};
 use crate::{Error, Item, Result, Text};
 
@@ -32,6 +35,9 @@ type Wanted = (Text, RowKey, Derived);
 /// One attempt, from a read of the parent row to the first commit that loses a race.
 struct Pass<'a> {
     parent: &'a Parent<'a>,
+    derived: &'a dyn DerivedRows,
+    /// The late changes among its tasks, the earliest first.
+    late: Vec<Late>,
     stored: Option<Arc<Record>>,
     /// With no parent there are no members, whatever a range read may still show.
     derivation: Option<Box<dyn Derivation + 'a>>,
@@ -83,7 +89,10 @@ async fn attempt(
     let derivation =
         row.map(|row| derived.derive(Source { key, parent: row, members: parent, horizon }, left));
     let (stored, derivation) = (stored.clone(), derivation.transpose()?);
-    let mut pass = Pass { parent, stored, derivation, most_rows: usize::MAX, has_committed: false };
+    let mut late = Vec::from_iter(left.iter().flat_map(|task| task.late.clone()));
+    late.sort_unstable();
+    let mut pass =
+        Pass { parent, derived, late, stored, derivation, most_rows: usize::MAX, has_committed: false };
     let is_done = pass.run(left).await?;
     Ok((!is_done).then_some(Lost { has_committed: pass.has_committed }))
 }
@@ -126,6 +135,10 @@ impl Pass<'_> {
                 if let Some(key) = done.iter().map(|(key, ..)| key).rfind(is_done) {
                     left.iter_mut().for_each(|task| task.advance_past(key));
                     self.save_progress(key).await?;
+                }
+                // Others queue for a hot row, so its turn is given up before the wait.
+                if budget::is_spent() && self.parent.committer.is_hot(&self.parent.address) {
+                    return Ok(false);
                 }
                 budget::wait().await;
                 if rest.is_empty() {
@@ -185,8 +198,13 @@ impl Pass<'_> {
                 continue;
             }
             let renewal = self.renewal(are_last && done + count == wanted.len(), stamp);
-            match self.commit(renewal, changes, count > 1, stamp).await {
-                Ok(Some(Commit::Done)) => return Ok(Some(done + count)),
+            let tapped = if self.parent.readers.app.taps.is_empty() { Vec::new() } else { changes.clone() };
+            let late = self.late_rows(&wanted[done..done + count]);
+            match self.commit(renewal, (changes, &late), count > 1, stamp).await {
+                Ok(Some(Commit::Done)) => {
+                    self.tell_taps(&tapped, &wanted[done..], &stored);
+                    return Ok(Some(done + count));
+                }
                 Ok(Some(Commit::Conflict(_))) => return Ok(None),
                 Err(error) if !error.is_poison() || count == 0 || refusal.is_some() => return Err(error),
                 Err(error) if count == 1 => refusal = Some(error),
@@ -198,12 +216,29 @@ impl Pass<'_> {
         }
     }
 
+    fn late_rows(&self, wanted: &[Wanted]) -> Map<Address, Late> {
+        let with_earliest = |(member, key, _): &Wanted| {
+            let late = self.late.iter().find(|late| self.derived.reaches(late.time, member))?;
+            Some((self.parent.rows.address(key.clone()), *late))
+        };
+        wanted.iter().filter_map(with_earliest).collect()
+    }
+
+    fn tell_taps(&self, committed: &[Write], wanted: &[Wanted], stored: &[Option<Arc<Record>>]) {
+        let addresses = wanted.iter().map(|(_, key, _)| self.parent.rows.address(key.clone()));
+        let before = Map::from_iter(addresses.zip(stored).filter(|_| !committed.is_empty()));
+        for write in committed {
+            let before = before.get(&write.address).and_then(|row| row.as_deref());
+            self.parent.outbox.changed(write, before);
+        }
+    }
+
     /// As many of these rows as one commit can change. A plain read would not do: a row that looks right may
     /// be about to be replaced, by a commit of which only the parent has landed.
     async fn read_first(&mut self, wanted: &[Wanted]) -> Result<Vec<Option<Arc<Record>>>> {
         let Parent { records, rows, .. } = self.parent;
         let mut limits = records.paced_limits();
-        limits.commit_writes -= usize::from(self.parent.readers.graph.has_readers(self.parent.view));
+        limits.commit_writes -= usize::from(self.parent.has_readers());
         let most = Outbox::rows_in_a_commit(Some(rows.view), limits);
         let most = most.min(self.most_rows).min(records.env.pace.reads());
         let addresses = wanted.iter().take(most).map(|(_, key, _)| rows.address(key.clone()));
@@ -252,7 +287,7 @@ impl Pass<'_> {
     async fn commit(
         &mut self,
         renewal: Write,
-        changes: Vec<Write>,
+        (changes, late): (Vec<Write>, &Map<Address, Late>),
         can_shrink: bool,
         stamp: Stamp,
     ) -> Result<Option<Commit>> {
@@ -260,7 +295,7 @@ impl Pass<'_> {
 
         let mut writes = vec![renewal.clone()];
         let told = self.parent.tell_readers(&changes, &mut writes, stamp)?;
-        writes.extend(outbox.with_effects(rows.view, changes).await?);
+        writes.extend(outbox.with_late_effects(rows.view, changes, late).await?);
         check_limits(&writes, records.limits())?;
         let outcome = records.commit_or_shrink(&writes, stamp.token, can_shrink).await?;
         if outcome == Some(Commit::Done) {

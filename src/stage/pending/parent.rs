@@ -34,6 +34,15 @@ impl Parent<'_> {
         Ok(())
     }
 
+    /// In the app, or only in the store.
+    pub fn has_readers(&self) -> bool {
+        self.readers.graph.has_readers(self.view) || !self.lacked_readers().is_empty()
+    }
+
+    fn lacked_readers(&self) -> Vec<u64> {
+        self.registry.lacked_readers(&[self.view], self.readers.states)
+    }
+
     /// Adds the pending record that tells other stages of these changes to rows, if any reads them.
     pub fn tell_readers(
         &self,
@@ -41,8 +50,8 @@ impl Parent<'_> {
         writes: &mut Vec<Write>,
         stamp: Stamp,
     ) -> Result<Option<PendingRecord>> {
-        let lacked = self.registry.lacked_readers(&[self.view], self.readers.states);
-        let pending = self.readers.pending_record((self.view, &lacked), changes, self.batches, stamp)?;
+        let pending =
+            self.readers.pending_record((self.view, &self.lacked_readers()), changes, self.batches, stamp)?;
         writes.extend(pending.iter().map(|pending| pending.create(stamp)));
         Ok(pending)
     }

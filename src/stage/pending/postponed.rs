@@ -4,26 +4,43 @@
 //! backfill drops those tasks once their commits have ended, and raises a flag in their place. At its end it derives
 //! each partition once, whole. It clears that flag and the one that says "incomplete" in one commit.
 
-use super::work::{PendingWork, RowTasks, Run};
+use indexmap::IndexSet;
+
+use super::work::{Filling, PendingWork, RowTasks, Run};
 use crate::Result;
 use crate::commit::{Lineage, PendingRecord, PendingTask};
 use crate::operator::Outdated;
 use crate::records::Listed;
-use crate::registry::{Flag, SeenFlag};
+use crate::registry::Flag;
 use crate::stage::side_state::SideState;
 
 const REASON: &str = "its backfill has yet to work out its rows";
 /// With the longest keys, this many still fit a record.
 const TASKS_IN_A_RECORD: usize = 100;
 
-/// A stage that is being backfilled.
-pub(crate) struct Filling<'a> {
-    pub generation: u64,
-    /// Its flag, as the backfill found it. Once that has changed, no end of this backfill is sure to follow.
-    pub incomplete: &'a [SeenFlag],
+/// Whether it is one of the records that a backfill's end leaves.
+pub(crate) fn has_whole_partitions(record: &PendingRecord) -> bool {
+    let is_whole = |task: &PendingTask| {
+        task.items.is_empty() && Outdated::decode(&task.work).is_ok_and(|left| left.is_whole())
+    };
+    record.tasks.first().is_some_and(is_whole)
 }
 
 impl PendingWork<'_> {
+    /// Leaves out the records that a backfill or a repair is bound to finish. Anyone else would race it for the same
+    /// rows, and outside its limit on capacity.
+    pub(super) async fn leave_to_backfills(self, records: &mut Vec<PendingRecord>) -> Result<()> {
+        let whole = records.iter().filter(|record| has_whole_partitions(record));
+        for generation in IndexSet::<_>::from_iter(whole.flat_map(PendingRecord::generations)) {
+            if self.registry.is_raised(generation, Flag::RowsPostponed).await? {
+                records.retain(|record| {
+                    !(has_whole_partitions(record) && record.tasks[0].generation == generation)
+                });
+            }
+        }
+        Ok(())
+    }
+
     /// Takes out the rows whose tasks can wait, and counts those as done.
     pub(super) async fn postpone(self, run: &Run<'_>, ready: &mut RowTasks) -> Result<()> {
         for Filling { generation, incomplete } in self.filling {

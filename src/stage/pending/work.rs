@@ -9,13 +9,12 @@ use tokio::time::Instant;
 use super::dead::discard_dead_work;
 use super::derive::derive;
 use super::parent::Parent;
-use super::postponed::Filling;
 use super::validate::validate;
 use crate::commit::{Backlog, Committer, PendingRecord, PendingTask};
 use crate::operator::{Contribution, Outdated, time_key};
 use crate::outbox::Outbox;
 use crate::records::{Pause, Records, Upstream, until, with_reserve};
-use crate::registry::{Flag, Registry, ViewState};
+use crate::registry::{Flag, Registry, SeenFlag, ViewState};
 use crate::stage::derived::Refreshed;
 use crate::stage::router::Router;
 use crate::stage::side_state::SideState;
@@ -33,6 +32,19 @@ pub(crate) struct PendingWork<'a> {
     pub outbox: &'a Outbox,
     /// The stages whose derived rows may be postponed.
     pub filling: &'a [Filling<'a>],
+}
+
+/// A stage that is being backfilled.
+pub(crate) struct Filling<'a> {
+    pub generation: u64,
+    /// Its flag, as the backfill found it. Once that has changed, no end of this backfill is sure to follow.
+    pub incomplete: &'a [SeenFlag],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Finisher {
+    Sweep,
+    Administrator,
 }
 
 /// Whether a task is one of those to do.
@@ -129,6 +141,15 @@ impl<'a> PendingWork<'a> {
 
     /// Does all that the store shows for these views, whoever left it.
     pub async fn finish_all(self, views: &[usize], deadline: Option<Instant>) -> Result<()> {
+        self.finish_listed(views, Finisher::Administrator, deadline).await
+    }
+
+    pub(super) async fn finish_listed(
+        self,
+        views: &[usize],
+        finisher: Finisher,
+        deadline: Option<Instant>,
+    ) -> Result<()> {
         let is_linked = views.iter().any(|view| self.router.graph.is_linked(*view))
             || !self.registry.lacked_readers(views, &self.registry.views()).is_empty();
         if !is_linked
@@ -137,6 +158,9 @@ impl<'a> PendingWork<'a> {
             return Ok(());
         }
         let mut records = until(deadline, PendingRecord::list(self.records)).await?;
+        if finisher == Finisher::Sweep {
+            until(deadline, self.leave_to_backfills(&mut records)).await?;
+        }
         let states = self.registry.views();
         let is_ours =
             |task: &PendingTask| views.iter().any(|view| states[*view].generation == task.generation);
@@ -360,7 +384,7 @@ impl<'a> PendingWork<'a> {
     }
 
     async fn work_on_row(self, run: &Run<'_>, row: RowId, tasks: Vec<(Token, Vec<u8>)>) -> Result<()> {
-        if row.1 == PendingTask::to_flag(row.0).row {
+        if PendingTask::is_flag_of(row.0, &row.1) {
             self.registry.flag_lacked_reader(row.0).await?;
             tasks.iter().for_each(|(record, _)| run.backlog.advance(*record, (row.0, &row.1), None));
             return Ok(());

@@ -312,15 +312,19 @@ impl ViewStage<'_> {
         let rows = self.rows(moved.slot.view);
         let sides = [(moved.from, old, Weight::Retract), (moved.to, new, Weight::Add)];
         let sides = || sides.into_iter().filter_map(|(row, bytes, weight)| Some((row?, bytes, weight)));
-        if rows.view.has_effects() && !rows.is_shadow {
+        // A tap too is told what a derived row was before it goes.
+        if (rows.view.has_effects() || !self.router.app.taps.is_empty()) && !rows.is_shadow {
             for (row, bytes, weight) in sides() {
                 let visible = match rows.view.operator.visible_row(rows.view.parse(bytes)?.payload, weight)? {
                     VisibleRow::Own => row,
                     VisibleRow::Derived(key) => reads.add(rows.address(key)),
                     VisibleRow::NoneYet => continue,
                 };
-                let sequence = reads.add(Sequence::of_row(&rows.view.name, &reads[visible].address));
-                companions.extend([(moved.slot, visible), (moved.slot, sequence)]);
+                companions.push((moved.slot, visible));
+                if rows.view.has_effects() {
+                    let sequence = reads.add(Sequence::of_row(&rows.view.name, &reads[visible].address));
+                    companions.push((moved.slot, sequence));
+                }
             }
         }
         if self.has_side_state[moved.slot.view as usize] {

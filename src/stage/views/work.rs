@@ -58,13 +58,14 @@ impl Work for ViewStage<'_> {
 
     fn committed(
         &mut self,
-        Committed { slots, made_room, members, pending }: Committed,
+        Committed { slots, made_room, members, pending, late }: Committed,
         progress: &mut Progress,
     ) {
         for (item, set) in slots {
             self.note_if_created(item);
             self.settle(item, |slot| set.contains(&slot), &Outcome::Applied, progress);
         }
+        late.into_iter().for_each(|change| progress.report.add_late(change));
         made_room.into_iter().for_each(|item| self.items[item].does_not_fit = None);
         members.into_iter().for_each(|(row, tokens, writes)| self.refills.follow(row, tokens, &writes));
         self.left.records.extend(pending.map(|record| (record.id, Some(record))));

@@ -10,7 +10,6 @@ use aws_sdk_dynamodb::types::{
 };
 
 use super::DynamoDbStore;
-use super::item::{condition, decode, encode, key};
 use crate::aws::{self, Attributes};
 use crate::store::{Action, Commit, Found, WRITE_UNIT_BYTES, Write};
 use crate::{Error, Result};
@@ -18,7 +17,7 @@ use crate::{Error, Result};
 /// Sets what every kind of write has in common. The SDK's builders share no trait.
 macro_rules! conditional {
     ($builder:expr, $store:expr, $write:expr) => {{
-        let condition = condition($write.expect);
+        let condition = $store.form($write.address.space).condition($write.expect);
         ($builder.table_name($store.table($write.address.space)))
             .set_condition_expression(condition.expression)
             .set_expression_attribute_names(condition.names)
@@ -52,14 +51,19 @@ impl DynamoDbStore {
             [] => Ok(Commit::Done),
             [write @ Write { address, action: Action::Put(record), .. }] => {
                 single!(
-                    self.client.put_item().set_item(Some(encode(address, record))),
+                    self.client.put_item().set_item(Some(self.form(address.space).encode(address, record))),
                     PutItemError,
                     self,
                     write
                 )
             }
             [write @ Write { address, action: Action::Delete, .. }] => {
-                single!(self.client.delete_item().set_key(Some(key(address))), DeleteItemError, self, write)
+                single!(
+                    self.client.delete_item().set_key(Some(self.form(address.space).key(address))),
+                    DeleteItemError,
+                    self,
+                    write
+                )
             }
             _ => self.transact(writes).await,
         }
@@ -85,18 +89,18 @@ impl DynamoDbStore {
     }
 
     fn transact_item(&self, write: &Write) -> Result<TransactWriteItem> {
-        let (item, at) = (TransactWriteItem::builder(), &write.address);
+        let (item, at, form) = (TransactWriteItem::builder(), &write.address, self.form(write.address.space));
         let item = match &write.action {
             Action::Put(record) => {
-                conditional!(Put::builder().set_item(Some(encode(at, record))), self, write)
+                conditional!(Put::builder().set_item(Some(form.encode(at, record))), self, write)
                     .build()
                     .map(|put| item.put(put))
             }
-            Action::Delete => conditional!(Delete::builder().set_key(Some(key(at))), self, write)
+            Action::Delete => conditional!(Delete::builder().set_key(Some(form.key(at))), self, write)
                 .build()
                 .map(|delete| item.delete(delete)),
             Action::Check => {
-                let check = conditional!(ConditionCheck::builder().set_key(Some(key(at))), self, write);
+                let check = conditional!(ConditionCheck::builder().set_key(Some(form.key(at))), self, write);
                 check.build().map(|check| item.condition_check(check))
             }
         };
@@ -142,7 +146,7 @@ impl DynamoDbStore {
         let found = found.into_iter().map(|(index, item)| {
             let record = item
                 .filter(|item| !item.is_empty())
-                .map(|item| decode(writes[index].address.space, item.clone()));
+                .map(|item| self.form(writes[index].address.space).decode(item.clone()));
             Ok((index, Found::from(record.transpose()?.map(|(_, record)| record))))
         });
         found.collect::<Result<_>>().map(Commit::Conflict)

@@ -8,7 +8,6 @@ use aws_sdk_dynamodb::types::{CancellationReason, Get, ReturnConsumedCapacity, T
 use futures_util::{StreamExt, stream};
 
 use super::DynamoDbStore;
-use super::item::{decode, key};
 use crate::aws::{self, BATCH_GET};
 use crate::store::{Address, Record, Space};
 use crate::value::Map;
@@ -47,12 +46,13 @@ impl DynamoDbStore {
         addresses: &[Address],
         indexes: Vec<usize>,
     ) -> Result<Vec<Answer>> {
-        let keys = indexes.iter().map(|index| key(&addresses[*index])).collect();
+        let keys = indexes.iter().map(|index| self.form(space).key(&addresses[*index])).collect();
         let read = aws::batch_get(&self.client, self.table(space), keys).await?;
         self.count(read.units, 0.0);
         let mut found: Map<_, _> = self.found(space, Some(read.items), None)?.into_iter().collect();
-        let was_read =
-            |index: &usize| read.unread.is_empty() || !read.unread.contains(&key(&addresses[*index]));
+        let was_read = |index: &usize| {
+            read.unread.is_empty() || !read.unread.contains(&self.form(space).key(&addresses[*index]))
+        };
         Ok(indexes
             .into_iter()
             .filter(was_read)
@@ -66,8 +66,10 @@ impl DynamoDbStore {
         addresses: &[Address],
     ) -> Result<Option<Vec<Option<Arc<Record>>>>> {
         let get = |address: &Address| {
-            let get =
-                Get::builder().table_name(self.table(address.space)).set_key(Some(key(address))).build();
+            let get = Get::builder()
+                .table_name(self.table(address.space))
+                .set_key(Some(self.form(address.space).key(address)))
+                .build();
             Ok(TransactGetItem::builder().get(get.map_err(Error::misuse)?).build())
         };
         let call = self
@@ -97,7 +99,7 @@ impl DynamoDbStore {
         let records = addresses
             .iter()
             .zip(items)
-            .map(|(address, item)| item.map(|item| Ok(decode(address.space, item)?.1)).transpose());
+            .map(|(address, item)| item.map(|item| Ok(self.form(address.space).decode(item)?.1)).transpose());
         records.collect::<Result<_>>().map(Some)
     }
 

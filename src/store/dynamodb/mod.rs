@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::{ConsumedCapacity, ReturnConsumedCapacity};
 
-use self::item::{OWNER, decode, key, text};
+use self::item::{Form, OWNER, text};
 use super::{Address, Commit, Limits, Page, Range, Record, Space, Store, Units, Write};
-use crate::Result;
 use crate::aws::{self, Attributes};
+use crate::{App, Result, RowLayout};
 
 /// A store in two DynamoDB tables: `dynamodb://T` keeps rows in `T` and the rest in `T-state`.
 pub struct DynamoDbStore {
@@ -20,6 +20,7 @@ pub struct DynamoDbStore {
     retrying_client: Client,
     rows: String,
     state: String,
+    row_layout: Option<RowLayout>,
     consumed: Mutex<Units>,
 }
 
@@ -36,8 +37,23 @@ impl DynamoDbStore {
             retrying_client: client,
             rows: table.into(),
             state: state_table(table),
+            row_layout: None,
             consumed: Mutex::default(),
         }
+    }
+
+    /// Like [`new`](Self::new), for an app that may have a [row layout](App::row_layout). `table` is then yours, and
+    /// [`provision`](Store::provision) makes only `table-state`.
+    pub fn for_app(client: Client, table: &str, app: &App) -> Self {
+        Self { row_layout: app.row_layout.clone(), ..Self::new(client, table) }
+    }
+
+    pub(crate) fn row_layout(&self) -> Option<&RowLayout> {
+        self.row_layout.as_ref()
+    }
+
+    fn form(&self, space: Space) -> Form<'_> {
+        Form { space, layout: self.row_layout().filter(|_| space == Space::Rows) }
     }
 
     fn table(&self, space: Space) -> &str {
@@ -60,7 +76,7 @@ impl DynamoDbStore {
         used: Option<ConsumedCapacity>,
     ) -> Result<Vec<(Address, Arc<Record>)>> {
         self.count(used.and_then(|used| used.capacity_units).unwrap_or(0.0), 0.0);
-        items.into_iter().flatten().map(|item| decode(space, item)).collect()
+        items.into_iter().flatten().map(|item| self.form(space).decode(item)).collect()
     }
 
     fn both_tables(&self) -> String {
@@ -76,6 +92,9 @@ impl Store for DynamoDbStore {
 
     async fn provision(&self) -> Result<()> {
         let ensure = |table| aws::ensure_table(&self.retrying_client, table, ("pk", "sk", false), false);
+        if self.row_layout.is_some() {
+            return ensure(&self.state).await;
+        }
         tokio::try_join!(ensure(&self.rows), ensure(&self.state)).map(drop)
     }
 
@@ -101,10 +120,13 @@ impl Store for DynamoDbStore {
 
     async fn range(&self, range: &Range) -> Result<Vec<(Address, Arc<Record>)>> {
         let table = self.table(range.space);
-        let start =
-            range.after.as_ref().map(|sk| key(&Address::new(range.space, range.pk.clone(), sk.clone())));
+        let start = range
+            .after
+            .as_ref()
+            .map(|sk| self.form(range.space).key(&Address::new(range.space, range.pk.clone(), sk.clone())));
         let mut query = (self.client.query().table_name(table).consistent_read(true))
-            .key_condition_expression("pk = :pk")
+            .key_condition_expression("#pk = :pk")
+            .expression_attribute_names("#pk", self.form(range.space).key_names().0)
             .expression_attribute_values(":pk", text(&range.pk))
             .scan_index_forward(!range.descending)
             .limit(i32::try_from(range.limit).unwrap_or(i32::MAX))
@@ -138,9 +160,7 @@ impl Store for DynamoDbStore {
     ) -> Result<Page<(Address, Arc<Record>)>> {
         let table = self.table(space);
         let scan = (self.client.scan().table_name(table).consistent_read(true))
-            .filter_expression(
-                "#owner = :owner OR (attribute_not_exists(#owner) AND begins_with(pk, :owner))",
-            )
+            .filter_expression(self.form(space).listing_filter())
             .expression_attribute_names("#owner", OWNER)
             .expression_attribute_values(":owner", text(owner))
             .set_limit(i32::try_from(limit).ok())

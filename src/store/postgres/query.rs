@@ -7,11 +7,23 @@ use serde::de::DeserializeOwned;
 use super::expose::index_name;
 use super::{PostgresStore, SELECT, decode};
 use crate::postgres::{Argument, arguments, escape, field};
+use crate::value::Map;
 use crate::value::json::{flatten, without_nul};
 use crate::{Error, Result, Value};
 
+const IN_LIST: &str = "{field} @> {value}";
+const IN_LIST_OR_TEXT: &str = "({field} @> {value} OR (jsonb_typeof({field}) = 'string' AND strpos({field} #>> '{}', {value} ->> 0) > 0))";
+
+/// Of some names of indexes, those that exist, and whether each is for lists and maps.
+const INDEXES: &str = "
+    SELECT relname::text, amname = 'gin' FROM unnest($2) AS name
+    JOIN pg_class ON pg_class.oid = to_regclass(format('%I.%I', $1, name)) JOIN pg_am ON pg_am.oid = relam";
+
+/// For each field that is indexed, whether it is known to hold a list or a map.
+type Indexed = Map<String, bool>;
+
 /// Which rows to [`query`](PostgresStore::query). Its fields must be among those that the projection
-/// is [queried by](crate::FoldSpec::queried_by).
+/// is [queried by](crate::FoldSpec::queried_by), or lie within one of those, as `address.city` does.
 ///
 /// ```
 /// use rowfold::store::{Nulls, Query};
@@ -69,9 +81,34 @@ impl Query {
         self
     }
 
-    /// Only rows whose field is a list or a set that holds this value.
+    /// Only rows whose field has one of these values. NULL also matches a missing field.
+    pub fn one_of<T: Into<Value>>(self, field: &str, values: impl IntoIterator<Item = T>) -> Self {
+        let values = Vec::from_iter(values.into_iter().map(Into::into));
+        let sql = match values.iter().any(Value::is_null) {
+            true => "({scalar} IS NULL OR {scalar} = ANY (ARRAY(SELECT jsonb_array_elements({value}))))",
+            false => "{scalar} = ANY (ARRAY(SELECT jsonb_array_elements({value})))",
+        };
+        self.test(field, sql, values.into())
+    }
+
+    /// Only rows whose field is a list or a set that holds this value, or a text that has this text in it. Case
+    /// counts, and no character is a wildcard.
     pub fn contains(self, field: &str, member: impl Into<Value>) -> Self {
-        self.test(field, "{field} @> {value}", vec![member.into()].into())
+        let member = member.into();
+        self.test(
+            field,
+            if member.as_str().is_some() { IN_LIST_OR_TEXT } else { IN_LIST },
+            vec![member].into(),
+        )
+    }
+
+    /// Only rows whose field is a list with a member that has this value at `path`, such as `sku` or `product.sku`.
+    pub fn has_member_with(self, field: &str, path: &str, value: impl Into<Value>) -> Self {
+        const SQL: &str = "EXISTS (
+            SELECT FROM jsonb_array_elements(CASE jsonb_typeof({field}) WHEN 'array' THEN {field} END) AS member
+            WHERE jsonb_typeof(member) = 'object'
+            AND coalesce(member #> string_to_array({value} ->> 0, '.'), 'null') = {value} -> 1)";
+        self.test(field, SQL, vec![path.into(), value.into()].into())
     }
 
     /// Orders by a field, after any that were given before. Text goes by the database's collation.
@@ -97,18 +134,29 @@ impl Query {
         self
     }
 
+    fn fields(&self) -> impl Iterator<Item = &str> {
+        self.tests.iter().map(|(field, ..)| &**field).chain(self.order.iter().map(|(field, ..)| &**field))
+    }
+
     /// Every name and value is an argument. The server plans with them, so it still finds the indexes.
-    fn to_sql(&self) -> (String, Vec<Argument>) {
+    fn to_sql(&self, indexed: &Indexed) -> (String, Vec<Argument>) {
         let mut arguments = arguments![escape(&self.projection)];
         let mut fill = |sql: &str, field: &str, value: &Value| {
             arguments.extend(arguments![without_nul(field), flatten(value).to_string()]);
-            let sql = sql
-                .replace("{scalar}", "nullif({field}, 'null')")
-                .replace("{field}", &format!("(columns -> ${})", arguments.len() - 1));
+            // A column may have a dot in its own name.
+            let place = match indexed.contains_key(field) {
+                true => format!("(columns -> ${})", arguments.len() - 1),
+                false => format!("(columns #> string_to_array(${}, '.'))", arguments.len() - 1),
+            };
+            let sql = sql.replace("{scalar}", "nullif({field}, 'null')").replace("{field}", &place);
             sql.replace("{value}", &format!("${}::jsonb", arguments.len()))
         };
-        let tests: String =
-            self.tests.iter().map(|(field, sql, value)| fill(&format!(" AND {sql}"), field, value)).collect();
+        let test = |(field, sql, value): &(String, &str, Value)| {
+            // With the other half, the index on a list would go unused.
+            let is_no_text = *sql == IN_LIST_OR_TEXT && indexed.get(field) == Some(&true);
+            fill(&format!(" AND {}", if is_no_text { IN_LIST } else { sql }), field, value)
+        };
+        let tests: String = self.tests.iter().map(test).collect();
         let key = |(field, direction, nulls): &(String, _, _)| {
             fill(&format!("{{scalar}} {direction} NULLS {nulls:?}, "), field, &Value::Null)
         };
@@ -123,29 +171,31 @@ impl Query {
     }
 }
 
+/// The column that a path starts with.
+fn root_of(path: &str) -> &str {
+    path.split_once('.').map_or(path, |(root, _)| root)
+}
+
 impl PostgresStore {
     /// The rows that a query picks, as your own type.
     pub async fn query<Row: DeserializeOwned>(&self, query: &Query) -> Result<Vec<Row>> {
-        let fields: Vec<_> = query
-            .tests
-            .iter()
-            .map(|(field, ..)| field)
-            .chain(query.order.iter().map(|(field, ..)| field))
-            .collect();
-        let indexes: Vec<_> = fields.iter().map(|field| index_name(&query.projection, field)).collect();
-        let lacking = "SELECT n FROM unnest($2) WITH ORDINALITY AS listed (name, n) WHERE to_regclass(format('%I.%I', $1, name)) IS NULL";
-        if let Some(row) = self
-            .postgres
-            .query(lacking, arguments![self.postgres.schema().to_owned(), indexes])
-            .await?
-            .first()
-        {
-            let (name, field) = (&query.projection, fields[field::<i64>(row, 0)? as usize - 1]);
+        let names = query.fields().flat_map(|field| [field, root_of(field)]);
+        let by_index = Map::from_iter(names.map(|name| (index_name(&query.projection, name), name)));
+        let titles = arguments![self.postgres.schema().to_owned(), Vec::from_iter(by_index.keys().cloned())];
+        let mut indexed = Indexed::default();
+        for row in self.postgres.query(INDEXES, titles).await? {
+            let is_nested = field(&row, 1)?;
+            indexed.extend(by_index.get(field::<&str>(&row, 0)?).map(|name| (name.to_string(), is_nested)));
+        }
+        let is_lacking =
+            |field: &&str| !indexed.contains_key(*field) && !indexed.contains_key(root_of(field));
+        if let Some(field) = query.fields().find(is_lacking) {
+            let (name, field) = (&query.projection, root_of(field));
             return Err(Error::misuse(format_args!(
                 "`{name}` is not queried by `{field}`; add it to `queried_by`"
             )));
         }
-        let (sql, arguments) = query.to_sql();
+        let (sql, arguments) = query.to_sql(&indexed);
         self.postgres.query(&sql, arguments).await?.iter().map(|row| decode(row)?.1.columns.parse()).collect()
     }
 }

@@ -135,3 +135,16 @@ async fn a_repair_ends_a_backfill_that_was_killed_with_rows_postponed() {
     assert_eq!(cast.engine().await.repair("v").await.unwrap().unchecked, 0);
     assert_eq!((cast.column().await, state(&cast).await), (totals(3), State::Live));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_view_that_an_older_release_has_called_live_with_rows_postponed_is_flagged_again() {
+    let mut cast = Cast::new(ROLLING);
+    cast.put((1..=3).map(reading));
+    cast.store.hold(is_progress);
+    start_backfill(&cast).await.abort();
+    cast.store.land().await;
+    cast.store.lose(|write| write.address.sk.ends_with("#incomplete")).await;
+    assert_eq!(state(&cast).await, State::Incomplete);
+    assert_eq!(backfill(&cast).await, Backfilled::Complete);
+    assert_eq!(cast.column().await, totals(3));
+}

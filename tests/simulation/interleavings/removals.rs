@@ -1,11 +1,13 @@
 //! A worker stalls between its reads and its commit, while others deal with the same item and it is forgotten.
 
+use rowfold::command::Request;
 use rowfold::store::Write;
 use rowfold::{Input, Item};
 use tokio::task::JoinHandle;
 
 use super::cast::{Cast, let_them_run};
 use super::is_entry;
+use crate::stored_state::{Diary, Order};
 
 const SUM: &str = "CREATE VIEW v AS SELECT coalesce(sum(x), 0) AS x FROM t";
 const COPIES: &str = "CREATE VIEW v AS SELECT id, x FROM t";
@@ -90,4 +92,21 @@ async fn race_for_a_forgotten_item(pauses_the_insert: bool) {
 async fn a_new_item_under_a_forgotten_key_is_not_kept_past_its_removal() {
     race_for_a_forgotten_item(true).await;
     race_for_a_forgotten_item(false).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_receipt_that_lands_late_is_forgotten_with_its_state() {
+    let cast = Cast::new(SUM);
+    let (engine, request) = (cast.engine().await, Request::new("a", Order::Write("secret".into())).id("one"));
+    cast.store.hold(|write| write.address.pk.starts_with("receipt#"));
+    let forget = async {
+        let_them_run().await;
+        engine.forget(&"diary#a".parse().unwrap()).await.unwrap();
+    };
+    let land = async {
+        tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+        cast.store.land().await;
+    };
+    tokio::join!(engine.execute(&Diary, request.clone()), forget, land).0.unwrap();
+    assert_eq!(engine.execute(&Diary, request).await.unwrap().state, [""; 0]);
 }

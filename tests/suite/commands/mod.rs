@@ -2,12 +2,17 @@
 
 mod bank;
 mod conflicts;
+mod declarations;
+mod erasing;
 mod http;
+mod http_options;
+mod reading;
 mod receipts;
 mod setup;
 mod snapshots;
 mod state_stored;
 mod steps;
 pub mod talker;
+mod till;
 mod traces;
 mod transactions;

@@ -4,6 +4,8 @@ mod definitions;
 mod gaps;
 mod layouts;
 mod outcomes;
+mod own_table;
+mod reports;
 mod row_checkpoints;
 mod setup;
 mod shared_rows;

@@ -3,9 +3,9 @@
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use crate::commit::{PendingRecord, PendingTask, ReadId, ReadSet, Refreshes};
+use crate::commit::{LateChange, PendingRecord, PendingTask, ReadId, ReadSet, Refreshes};
 use crate::ledger::{Entry, SlotId};
-use crate::operator::Accumulator;
+use crate::operator::{Accumulator, Late};
 use crate::records::Stamp;
 use crate::stage::views::state::ViewStage;
 use crate::store::{Action, Address, Expect, Write};
@@ -21,6 +21,7 @@ pub(in crate::stage) struct Committed {
     /// For each row whose members are at hand: the row before and after, and the writes to its side state.
     pub(in crate::stage::views) members: Vec<(ReadId, [Expect; 2], Vec<Write>)>,
     pub(in crate::stage::views) pending: Option<PendingRecord>,
+    pub(in crate::stage::views) late: Vec<LateChange>,
 }
 
 pub(super) struct TransactionBuilder<'a> {
@@ -55,6 +56,8 @@ pub(super) struct OpenRow<'a> {
     pub items: Vec<usize>,
     /// Whether a contribution has been retracted, which proves that the row was there once.
     pub has_lost_a_share: bool,
+    /// The late changes that have reached it.
+    pub late: Vec<Late>,
 }
 
 impl TransactionBuilder<'_> {

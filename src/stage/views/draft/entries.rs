@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::builder::TransactionBuilder;
 use crate::Result;
-use crate::commit::{Reach, ReadId, Refresh};
+use crate::commit::{LateChange, Reach, ReadId, Refresh};
 use crate::dead_letter::{DeadLetter, Kind};
 use crate::feed::{Order, Position};
 use crate::ledger::{DerivedId, Entry, ItemChange, Mapping, NewContribution, Origin, Slot};
-use crate::operator::Weight;
+use crate::operator::{Late, Weight};
+use crate::projection::view_of;
 use crate::stage::batch::BatchItem;
 use crate::stage::views::state::{Move, Task};
 use crate::store::{Action, Token, Write};
@@ -181,7 +182,7 @@ impl<'a> TransactionBuilder<'a> {
             self.apply(index, moved.slot, added, Weight::Add, new.whole_row())?;
         }
         if item.input.is_some() && new.rejection().is_none() {
-            self.report_if_late(change, view, [retracted, added].map(|side| Some(side?.1)))?;
+            self.report_if_late(change, view, [retracted, added])?;
         }
         if change.is_ambiguous {
             let reason = format!(
@@ -215,14 +216,34 @@ impl<'a> TransactionBuilder<'a> {
     }
 
     /// A change is late if the contribution that it retracts is, or the one that it adds.
-    fn report_if_late(&mut self, change: &ItemChange, view: u32, moved: [Option<&[u8]>; 2]) -> Result<()> {
+    fn report_if_late(
+        &mut self,
+        change: &ItemChange,
+        view: u32,
+        moved: [Option<(ReadId, &[u8])>; 2],
+    ) -> Result<()> {
         let def = self.stage.view(view);
         let Some((watermark, timing)) = self.stage.states[view as usize].watermark.zip(def.timing) else {
             return Ok(());
         };
         let boundary = watermark.saturating_sub(timing.lateness);
-        let earliest = moved.into_iter().flatten().filter_map(|bytes| Some(def.times(bytes)?.own)).min();
-        if let Some(time) = earliest.filter(|time| *time < boundary) {
+        let times = moved.into_iter().flatten().filter_map(|(row, bytes)| Some((row, def.times(bytes)?.own)));
+        let late =
+            times.filter(|(_, time)| *time < boundary).map(|(row, time)| (row, Late { time, boundary }));
+        let late = Vec::from_iter(late);
+        for (row, late) in &late {
+            self.rows.get_mut(row).into_iter().for_each(|row| row.late.push(*late));
+        }
+        if let Some(earliest @ Late { time, .. }) = late.iter().map(|(_, late)| *late).min() {
+            if !def.is_old() {
+                let ([time, boundary], subject) = (earliest.times(), change.entry.clone());
+                self.committed.late.push(LateChange {
+                    projection: view_of(&def.name).into(),
+                    subject,
+                    time,
+                    boundary,
+                });
+            }
             self.extra_writes.push(
                 DeadLetter::of_late_item(&self.stage.rows(view).listed_as(), change, time, boundary)
                     .write(Kind::Late, self.stamp)?,

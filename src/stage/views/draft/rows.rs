@@ -7,7 +7,7 @@ use indexmap::map::Entry as MapEntry;
 use super::builder::{OpenRow, TransactionBuilder};
 use crate::commit::{Obstacle, PendingTask, ReadId};
 use crate::ledger::SlotId;
-use crate::operator::{Context, Contribution, Output, RowState, SideKey, Weight, Weighted};
+use crate::operator::{Context, Contribution, Late, Output, RowState, SideKey, Weight, Weighted};
 use crate::outbox::Sequence;
 use crate::plan::ViewDef;
 use crate::stage::graph::Presence;
@@ -53,7 +53,14 @@ impl<'a> TransactionBuilder<'a> {
                 let rows = self.stage.rows(view);
                 let (parts, _) = Contribution::decode_key(key, &rows.view.name)?;
                 let accumulator = rows.open(&parts, &read.address, read.record())?;
-                place.insert(OpenRow { view, key, accumulator, items: Vec::new(), has_lost_a_share: false })
+                place.insert(OpenRow {
+                    view,
+                    key,
+                    accumulator,
+                    items: Vec::new(),
+                    has_lost_a_share: false,
+                    late: Vec::new(),
+                })
             }
         };
         if row.view != view {
@@ -87,7 +94,7 @@ impl<'a> TransactionBuilder<'a> {
     pub(super) fn finish_row(
         &mut self,
         id: ReadId,
-        OpenRow { view, key, accumulator, items, has_lost_a_share }: OpenRow<'a>,
+        OpenRow { view, key, accumulator, items, has_lost_a_share, late }: OpenRow<'a>,
     ) -> Result<()> {
         let (reads, rows, first_change) = (self.reads, self.stage.rows(view), self.changes.len());
         let (read, side_state) = (&reads[id], rows.side_state(&reads[id].address));
@@ -105,6 +112,7 @@ impl<'a> TransactionBuilder<'a> {
             .finish(&context)
             .map_err(|error| error.context(format_args!("the row `{}`", read.address)))?;
         self.tell_readers_of_derived_rows(view, side_state, &output);
+        output.outdated.late.extend(late.iter().filter(|_| rows.view.publish.is_some()));
         if self.write_side_state(id, side_state, &mut output) {
             let work = match rows.view.operator.derived_rows() {
                 Some(_) => output.outdated.encode(),
@@ -122,7 +130,9 @@ impl<'a> TransactionBuilder<'a> {
         }
         self.write_row(id, rows, output.row);
         if rows.view.has_effects() && !rows.is_shadow {
-            (first_change..self.changes.len()).try_for_each(|change| self.add_effects(rows.view, change))?;
+            for change in first_change..self.changes.len() {
+                self.add_effects(rows.view, change, late.iter().copied().min())?;
+            }
         }
         Ok(())
     }
@@ -231,7 +241,7 @@ impl<'a> TransactionBuilder<'a> {
     }
 
     /// Adds the effects of one of the changes, if it is to a row whose outbox sequence was read.
-    fn add_effects(&mut self, view: &ViewDef, change: usize) -> Result<()> {
+    fn add_effects(&mut self, view: &ViewDef, change: usize, late: Option<Late>) -> Result<()> {
         let (row, action) = &self.changes[change];
         let (old, new) =
             (self.reads[*row].record(), if let Action::Put(new) = action { Some(&**new) } else { None });
@@ -239,7 +249,7 @@ impl<'a> TransactionBuilder<'a> {
             return Ok(());
         };
         let mut sequence = Sequence::read(&self.reads[id].address, self.reads[id].record())?;
-        sequence.push_change(view, old, new)?;
+        sequence.push_change(view, (old, new), late)?;
         let writes = sequence.finish(self.stamp)?;
         match writes.record {
             Some(record) => self.changes.push((id, Action::Put(record.into()))),
@@ -248,7 +258,7 @@ impl<'a> TransactionBuilder<'a> {
             None if old.is_none_or(|row| row.columns.is_empty()) => self.changes.push((id, Action::Check)),
             None => {}
         }
-        self.extra_writes.extend(writes.batch);
+        self.extra_writes.extend(writes.batches);
         Ok(())
     }
 }

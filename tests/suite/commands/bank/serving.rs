@@ -39,6 +39,22 @@ fn the_bank_is_closed_without_its_token_and_refuses_bad_commands() {
 }
 
 #[test]
+fn the_bank_waits_for_its_projection_and_describes_itself() {
+    let project = on_sqlite();
+    let (_bank, address) = open(&project);
+    assert_eq!(
+        post(address, "a/deposit?wait_for=balance", "Accept: */*", &json!({ "amount": 5 })).status,
+        200
+    );
+    assert_eq!(project.rows("balance"), [balance("a", 5, 1)]);
+    let description = call(address, "GET /accounts/openapi.json", &[], "").json();
+    let body = &description["paths"]["/{id}/Transfer"]["post"]["requestBody"]["content"]["application/json"]
+        ["schema"];
+    assert_eq!(body["properties"], json!({ "amount": { "type": "number" }, "to": { "type": "string" } }));
+    assert_eq!(description["components"]["schemas"]["State"]["required"], json!(["balance"]));
+}
+
+#[test]
 fn the_same_router_runs_on_lambda() {
     let project = on_sqlite().with("BANK_TOKEN", "secret");
     project.ok("init");

@@ -35,3 +35,18 @@ async fn the_command_line_never_acknowledges_a_job_that_it_has_no_handler_for() 
     project.ok("jobs discard one --yes");
     assert_has(project.ok("jobs work --until-idle").stdout, "0 jobs done");
 }
+
+#[tokio::test]
+async fn the_command_line_takes_only_the_kinds_that_it_is_asked_to() {
+    let project =
+        Project::bank().with("ROWFOLD_STORE", "sqlite:bank.db").with("ROWFOLD_EVENTS", "sqlite:bank.db");
+    project.ok("init");
+    let store = Arc::new(SqliteStore::open(project.path("bank.db")).unwrap());
+    let engine = Engine::builder(App::new(), store).start().await.unwrap();
+    engine.enqueue(mail("a")).await.unwrap();
+    for options in ["--kind statement --grace 1", "--only-handled"] {
+        assert_has(project.ok(&format!("jobs work --until-idle {options}")).stdout, "0 jobs done");
+    }
+    assert_has(project.run("jobs work --kind mail").exits(2).stderr, "no handler for `mail`");
+    assert_eq!(project.ok("jobs list --json").json()["jobs"][0]["attempts"], 0);
+}

@@ -3,6 +3,7 @@
 mod claims;
 mod command_line;
 mod enqueueing;
+mod kinds;
 mod leases;
 mod retries;
 mod scheduling;

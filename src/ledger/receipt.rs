@@ -1,10 +1,12 @@
 //! What is committed with a command, so that a repeat gets the same answer.
 
-use crate::records::format::FORMAT;
+use crate::records::Stamp;
+use crate::records::format::{self, FORMAT};
+use crate::store::{Address, Record};
 use crate::value::codec::{self, Reader};
 use crate::{Error, Event, Item, Result, StreamId, Value};
 
-pub(super) struct Receipt {
+pub(crate) struct Receipt {
     /// Digests of the command and of the body that it came as. A repeat shares one of them.
     pub digests: Vec<u8>,
     /// In epoch milliseconds.
@@ -12,17 +14,48 @@ pub(super) struct Receipt {
     /// Tells the call that committed it from other calls.
     pub call: u64,
     pub version: u64,
+    /// The stream of a state-stored aggregate's command. Release 0.1 did not say.
+    pub stream: Option<StreamId>,
     pub result: Kept,
 }
 
-pub(super) enum Kept {
+pub(crate) enum Kept {
     /// Where the events are in the journal. Their data stays there alone, where it can be forgotten.
     Places(Vec<(StreamId, u64)>),
     /// The state and the events of a state-stored aggregate.
     Whole(Value, Vec<Event>),
+    /// Those have been forgotten.
+    Erased,
 }
 
 impl Receipt {
+    /// What those of state-stored aggregates are listed under.
+    pub const OWNER: &str = "receipts";
+
+    pub fn address(key: &str) -> Address {
+        Address::state(format!("receipt#{key}"), "#")
+    }
+
+    pub fn to_record(&self, stamp: Stamp) -> Record {
+        format::record(stamp, Self::OWNER.into(), Item::new(), [("body", Value::Binary(self.to_bytes()))])
+    }
+
+    pub fn body_in(record: &Record) -> &[u8] {
+        record.meta.get("body").and_then(Value::as_bytes).unwrap_or_default()
+    }
+
+    /// With nothing of a stream as it was up to this version. `None` if it has nothing of that.
+    pub fn without(self, stream: &StreamId, last_version: u64) -> Option<Self> {
+        let Kept::Whole(state, mut events) = self.result else { return None };
+        let count = events.len();
+        events.retain(|event| event.stream != *stream || event.version > last_version);
+        let had_events = events.len() < count;
+        let is_own =
+            self.stream.as_ref().map_or(had_events, |own| own == stream && self.version <= last_version);
+        let result = if is_own { Kept::Erased } else { Kept::Whole(state, events) };
+        (is_own || had_events).then_some(Self { result, ..self })
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         let item = Item::new()
             .with("format", FORMAT)
@@ -38,7 +71,9 @@ impl Receipt {
                 let events: Vec<Value> = events.iter().map(|event| event.to_item().into()).collect();
                 item.with("state", state.clone()).with("events", events)
             }
+            Kept::Erased => item.with("erased", true),
         };
+        let item = item.with_present([("stream", self.stream.as_ref().map(StreamId::to_text).into())]);
         codec::put_item(&mut bytes, &item);
         bytes
     }
@@ -57,8 +92,9 @@ impl Receipt {
             Value::List(pair) => Some((pair.first()?.as_str()?.parse().ok()?, pair.get(1)?.as_u64()?)),
             _ => None,
         };
-        let result = match item.remove("places").or(item.remove("events"))? {
-            Value::List(list) => match item.remove("state") {
+        let result = match item.remove("places").or(item.remove("events")) {
+            None if item.get("erased").is_some() => Kept::Erased,
+            Some(Value::List(list)) => match item.remove("state") {
                 None => Kept::Places(list.into_iter().map(place).collect::<Option<_>>()?),
                 Some(state) => {
                     let events = list.into_iter().map(|event| Event::from_item(&event.into_item()?));
@@ -68,6 +104,7 @@ impl Receipt {
             _ => return None,
         };
         let (digests, at) = (item.get("digests")?.as_bytes()?.into(), item.get("at")?.as_number()?.to_i64()?);
-        Some(Self { digests, at, call: item.count("call")?, version: item.count("version")?, result })
+        let stream = item.text("stream").and_then(|stream| stream.parse().ok());
+        Some(Self { digests, at, stream, call: item.count("call")?, version: item.count("version")?, result })
     }
 }

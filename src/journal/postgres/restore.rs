@@ -1,23 +1,6 @@
-//! An event's place in the whole journal, and the check that places can still be compared. `order` has the
-//! rules.
+//! The check that places in the journal can still be compared. `order` has the rules.
 
 use crate::Error;
-
-/// Where an event stands in the order that lanes read a Postgres journal in.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
-)]
-pub struct Place {
-    pub(crate) turn: i64,
-    pub(crate) position: i64,
-}
-
-impl Place {
-    /// The event's `position` column.
-    pub fn position(self) -> i64 {
-        self.position
-    }
-}
 
 /// Whether this is another cluster, or one that has not come to some event's turn yet. It needs the
 /// row of `rowfold_journal` in scope.

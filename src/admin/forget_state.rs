@@ -1,0 +1,66 @@
+//! Erases a state-stored aggregate: its state, its jobs, and what its receipts keep.
+
+use crate::ledger::{Receipt, StoredAggregate};
+use crate::outbox::{Job, JobQueue};
+use crate::records::{LONGEST_COMMIT, Pause, Records, format};
+use crate::store::{Expect, Record, Space, Write};
+use crate::{Result, StreamId, Value};
+
+pub(super) async fn has_state(records: &Records, stream: &StreamId) -> Result<bool> {
+    Ok(records.get_one_committed(&StoredAggregate::address(stream)?).await?.is_some())
+}
+
+/// Commands that come after the deletion start from the initial state, and what they leave stays.
+pub(super) async fn erase_state(records: &Records, stream: &StreamId) -> Result<()> {
+    let Some(last_version) = delete(records, stream).await? else { return Ok(()) };
+    wait_for_earlier_commands(records).await;
+    let (name, source) = (stream.to_text(), StoredAggregate::source_of(stream));
+    let is_old = |job: &Job| {
+        job.stream.as_ref() == Some(&name)
+            && job.projection.as_deref() == Some(&source)
+            && matches!(&job.data, Value::Map(data) if data.count("version") <= Some(last_version))
+    };
+    JobQueue(records).remove(is_old).await?;
+    erase_receipts(records, stream, last_version).await
+}
+
+/// Their state may have landed before their receipts and their jobs, and nothing leads to those.
+async fn wait_for_earlier_commands(records: &Records) {
+    if !records.store.commits_appear_whole() {
+        records.env.sleep(LONGEST_COMMIT).await;
+    }
+}
+
+/// Gives the version that it had. Its new token stops every command that has loaded the old state.
+async fn delete(records: &Records, stream: &StreamId) -> Result<Option<u64>> {
+    let address = StoredAggregate::address(stream)?;
+    let delete = |stored: Option<std::sync::Arc<Record>>, stamp| {
+        let Some(stored) = stored else { return Ok((Vec::new(), None)) };
+        let StoredAggregate { version, .. } = format::decode(&address, &stored)?;
+        let deleted = StoredAggregate { version: version + 1, is_deleted: true }.to_record(stamp)?;
+        Ok((vec![Write::put(address.clone(), Expect::Token(stored.token), deleted)], Some(version)))
+    };
+    records.compare_and_swap(&address, (stream, Pause::Short), delete).await
+}
+
+/// The receipts stay, or a repeat of a command would bring its data back.
+async fn erase_receipts(records: &Records, stream: &StreamId, last_version: u64) -> Result<()> {
+    let erased = |record: &Record| -> Result<Option<Receipt>> {
+        Ok(Receipt::read(Receipt::body_in(record))?.without(stream, last_version))
+    };
+    let mut listing = records.list(Space::State, Receipt::OWNER);
+    while let Some(page) = listing.next().await? {
+        for (address, record) in page {
+            if erased(&record)?.is_none() {
+                continue;
+            }
+            let rewrite = |stored: Option<std::sync::Arc<Record>>, stamp| {
+                let (expect, receipt) = (Expect::unchanged(stored.as_deref()), stored.as_deref().map(erased));
+                let record = receipt.transpose()?.flatten().map(|receipt| receipt.to_record(stamp));
+                Ok((Vec::from_iter(record.map(|record| Write::put(address.clone(), expect, record))), ()))
+            };
+            records.compare_and_swap(&address, ("a receipt", Pause::Short), rewrite).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! A shape that is derived from a Rust type changes with the type's fields, and with nothing else.
+
+use rowfold::journal::PostgresJournal;
+use rowfold::{App, Engine, Number, Shapes};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::support::assert_has;
+use crate::support::cluster::Cluster;
+
+macro_rules! types {
+    ($($item:item)+) => { $(#[derive(Deserialize, JsonSchema)] #[expect(dead_code)] $item)+ };
+}
+
+types! {
+    enum First { Paid { amount: Number, by: Payer }, Closed }
+    struct Payer { name: String, through: Option<Box<Payer>> }
+
+    /// It has another name, another order, another variant and a description.
+    enum Same { Opened(u8), Paid { by: Person, amount: Number } }
+    struct Person { through: Option<Box<Person>>, name: String }
+    struct Plain { amount: Number, by: Payer }
+
+    enum Retyped { Paid { amount: String, by: Payer } }
+    enum Optional { Paid { amount: Option<Number>, by: Payer } }
+    enum Deeper { Paid { amount: Number, by: Renamed } }
+    struct Renamed { #[serde(rename = "title")] name: String, through: Option<Box<Renamed>> }
+}
+
+async fn open<T: JsonSchema + DeserializeOwned>(cluster: &Cluster) -> rowfold::Result<()> {
+    let app = App::new().shapes(Shapes::new().event_of::<T>("Paid", 1));
+    PostgresJournal::open(cluster.postgres(), &app).await.map(drop)
+}
+
+#[tokio::test]
+async fn drift_is_noticed_with_no_text_typed_by_hand() {
+    let cluster = Cluster::start();
+    for same in [open::<First>(&cluster).await, open::<Same>(&cluster).await, open::<Plain>(&cluster).await] {
+        same.unwrap();
+    }
+    for drifted in
+        [open::<Retyped>(&cluster).await, open::<Optional>(&cluster).await, open::<Deeper>(&cluster).await]
+    {
+        assert_has(drifted.unwrap_err(), "the shape of `Paid` has drifted");
+    }
+    let misnamed = App::new().shapes(Shapes::new().event_of::<First>("Payed", 1));
+    let builder = Engine::builder(misnamed, std::sync::Arc::new(rowfold::store::MemoryStore::new()));
+    assert_has(builder.start().await.unwrap_err(), "`First` has no variant `Payed`");
+}
