@@ -87,9 +87,16 @@ impl Eraser<'_> {
     /// It must fit whatever can read the event now. Otherwise that would halt at it for good, with the data gone.
     fn erased(self, event: &Event) -> Result<Event> {
         let erased = self.app.erased(event)?;
-        let of_folds = self.app.folds.iter().filter(|fold| fold.check_fits(event).is_ok());
-        let of_folds =
-            of_folds.map(|fold| fold.check_fits(&erased).map_err(|error| error.context(&fold.name)));
+        let of_folds = self.app.folds.iter().filter_map(|fold| {
+            let before = fold.check_fits(event).ok()?;
+            let checked = fold.check_fits(&erased).and_then(|after| match before.zip(after) {
+                Some((before, after)) if before != after => {
+                    Err(Error::misuse("its time would cross the fold's start"))
+                }
+                _ => Ok(()),
+            });
+            Some(checked.map_err(|error| error.context(&fold.name)))
+        });
         let of_aggregates =
             self.app.check_aggregates_read(event).map(|()| self.app.check_aggregates_read(&erased));
         match of_folds.chain(of_aggregates).find_map(Result::err) {

@@ -1,10 +1,12 @@
 //! Erases a state-stored aggregate: its state, its jobs, and what its receipts keep.
 
+use std::sync::Arc;
+
 use crate::ledger::{Receipt, StoredAggregate};
 use crate::outbox::{Job, JobQueue};
 use crate::records::{LONGEST_COMMIT, Pause, Records, format};
-use crate::store::{Expect, Record, Space, Write};
-use crate::{Result, StreamId, Value};
+use crate::store::{Address, Expect, Record, Space, Write};
+use crate::{Error, Result, StreamId, Value};
 
 pub(super) async fn has_state(records: &Records, stream: &StreamId) -> Result<bool> {
     Ok(records.get_one_committed(&StoredAggregate::address(stream)?).await?.is_some())
@@ -34,10 +36,12 @@ async fn wait_for_earlier_commands(records: &Records) {
 /// Gives the version that it had. Its new token stops every command that has loaded the old state.
 async fn delete(records: &Records, stream: &StreamId) -> Result<Option<u64>> {
     let address = StoredAggregate::address(stream)?;
-    let delete = |stored: Option<std::sync::Arc<Record>>, stamp| {
+    let delete = |stored: Option<Arc<Record>>, stamp| {
         let Some(stored) = stored else { return Ok((Vec::new(), None)) };
         let StoredAggregate { version, .. } = format::decode(&address, &stored)?;
-        let deleted = StoredAggregate { version: version + 1, is_deleted: true }.to_record(stamp)?;
+        let deleted =
+            StoredAggregate { version: version + 1, is_deleted: true, forgotten_at: Some(version + 1) }
+                .to_record(stamp)?;
         Ok((vec![Write::put(address.clone(), Expect::Token(stored.token), deleted)], Some(version)))
     };
     records.compare_and_swap(&address, (stream, Pause::Short), delete).await
@@ -45,22 +49,33 @@ async fn delete(records: &Records, stream: &StreamId) -> Result<Option<u64>> {
 
 /// The receipts stay, or a repeat of a command would bring its data back.
 async fn erase_receipts(records: &Records, stream: &StreamId, last_version: u64) -> Result<()> {
-    let erased = |record: &Record| -> Result<Option<Receipt>> {
-        Ok(Receipt::read(Receipt::body_in(record))?.without(stream, last_version))
+    let erased = |address: &Address, record: &Record| -> Result<Option<Receipt>> {
+        Ok(Receipt::read(Receipt::body_in(record))?.without(address, stream, last_version))
     };
-    let mut listing = records.list(Space::State, Receipt::OWNER);
+    let (mut listing, mut unreadable) = (records.list(Space::State, Receipt::OWNER), Vec::new());
     while let Some(page) = listing.next().await? {
         for (address, record) in page {
-            if erased(&record)?.is_none() {
-                continue;
-            }
-            let rewrite = |stored: Option<std::sync::Arc<Record>>, stamp| {
-                let (expect, receipt) = (Expect::unchanged(stored.as_deref()), stored.as_deref().map(erased));
-                let record = receipt.transpose()?.flatten().map(|receipt| receipt.to_record(stamp));
-                Ok((Vec::from_iter(record.map(|record| Write::put(address.clone(), expect, record))), ()))
+            let rewrite = |stored: Option<Arc<Record>>, stamp| {
+                let expect = Expect::unchanged(stored.as_deref());
+                let receipt = stored.map(|stored| erased(&address, &stored)).transpose()?.flatten();
+                let write = |receipt: Receipt| Write::put(address.clone(), expect, receipt.to_record(stamp));
+                Ok((Vec::from_iter(receipt.map(write)), ()))
             };
-            records.compare_and_swap(&address, ("a receipt", Pause::Short), rewrite).await?;
+            match erased(&address, &record) {
+                Ok(Some(_)) => {
+                    records.compare_and_swap(&address, ("a receipt", Pause::Short), rewrite).await?
+                }
+                Ok(None) => {}
+                // It must not keep the others from being erased.
+                Err(_) => unreadable.push(format!("`{address}`")),
+            }
         }
     }
-    Ok(())
+    if unreadable.is_empty() {
+        return Ok(());
+    }
+    Err(Error::damaged(format_args!(
+        "all else is erased, but these receipts cannot be read, and may have the data; delete them: {}",
+        unreadable.join(", ")
+    )))
 }

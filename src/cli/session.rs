@@ -147,7 +147,14 @@ impl Session {
         let mut builder =
             journal.into_iter().fold(builder, |builder, journal| builder.journal(Arc::new(journal)));
         builder.role = Role::Inspector;
-        builder.build()
+        let engine = builder.build()?;
+        // A store that cannot be read is for the command itself to report.
+        if self.config.store.table().is_some()
+            && let Ok(catalog) = engine.registry.catalog().await
+        {
+            engine.registry.check_row_layout(&catalog)?;
+        }
+        Ok(engine)
     }
 
     /// Prints a command's result, for a program or for a person.

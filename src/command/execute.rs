@@ -180,6 +180,10 @@ impl<A: Aggregate> Call<'_, A> {
                 let known = before.swap_remove(&stream);
                 let version = known.as_ref().map(|known| known.loaded.version);
                 let seen = repository.load(&stream, known).await?;
+                // The decision may hold what has been forgotten.
+                if seen.forgotten_at > version {
+                    self.decided = None;
+                }
                 moved = moved.or((version != Some(seen.loaded.version)).then(|| stream.clone()));
                 self.streams.insert(stream, seen);
             }

@@ -16,11 +16,13 @@ pub(super) struct Seen<S> {
     pub saved: u64,
     /// For a state-stored aggregate: the condition that its record is as it was read.
     pub expect: Expect,
+    /// See [`StoredAggregate::forgotten_at`](crate::ledger::StoredAggregate::forgotten_at).
+    pub forgotten_at: Option<u64>,
 }
 
 impl<S> Seen<S> {
     pub fn new(state: S, version: u64) -> Self {
-        Self { loaded: Loaded { state, version }, saved: version, expect: Expect::Absent }
+        Self { loaded: Loaded { state, version }, saved: version, expect: Expect::Absent, forgotten_at: None }
     }
 }
 
@@ -38,7 +40,7 @@ pub(super) struct Provenance {
 impl Provenance {
     pub fn new(stream: &StreamId, command_id: Text, mut trace: Trace) -> Self {
         trace.correlation_id.get_or_insert_with(|| command_id.clone());
-        Self { key: crate::value::name_of(&[&stream.to_text(), &command_id]), command_id, trace }
+        Self { key: crate::ledger::Receipt::key(stream, &command_id), command_id, trace }
     }
 
     /// Puts events after as many as each stream has, with no gap.
@@ -110,8 +112,9 @@ pub(super) fn decide<A: Aggregate>(
             // A stored aggregate's job holds the event as its own type.
             true if spec.is_state_stored() => event.typed::<A::Event>().map(drop)?,
             true => spec.check_reads::<A>(event)?,
-            false => app.check_aggregates_read(event)?,
+            false => {}
         }
+        app.check_aggregates_read(event)?;
     }
     Ok(Decided { events, deletes: decision.deletes })
 }

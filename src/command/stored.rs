@@ -28,11 +28,11 @@ impl<A: Aggregate> Repository<'_, A> {
         }
         let address = StoredAggregate::address(stream)?;
         let Some(record) = self.records.get_one(&address).await? else { return self.initial() };
-        let StoredAggregate { version, is_deleted } = format::decode(&address, &record)?;
+        let StoredAggregate { version, is_deleted, forgotten_at } = format::decode(&address, &record)?;
         let unfit = |error: Error| error.context(format_args!("the state of `{stream}` does not fit"));
         let state =
             if is_deleted { self.initial()?.loaded.state } else { state_in(&record).map_err(unfit)? };
-        Ok(Seen { expect: Expect::Token(record.token), ..Seen::new(state, version) })
+        Ok(Seen { expect: Expect::Token(record.token), forgotten_at, ..Seen::new(state, version) })
     }
 
     /// This waits for a transaction that is writing the receipt, since its state may have been seen already.
@@ -51,17 +51,19 @@ impl<A: Aggregate> Repository<'_, A> {
     ) -> Result<()> {
         let stamp = self.records.stamp();
         let mut writes = vec![Write::put(Receipt::address(key), Expect::Absent, receipt.to_record(stamp))];
-        for (stream, Seen { loaded, expect, .. }) in streams {
+        for (stream, Seen { loaded, expect, forgotten_at, .. }) in streams {
             let (address, before) = (StoredAggregate::address(&stream)?, loaded.version);
             let after = evolve(self.rules(), &stream, loaded, events)?;
             let action = if deleted == Some(&stream) {
                 Action::Put(
-                    StoredAggregate { version: after.version + 1, is_deleted: true }.to_record(stamp)?.into(),
+                    StoredAggregate { version: after.version + 1, is_deleted: true, forgotten_at }
+                        .to_record(stamp)?
+                        .into(),
                 )
             } else if after.version == before {
                 Action::Check
             } else {
-                Action::Put(Self::record(&after, stamp)?.into())
+                Action::Put(Self::record(&after, forgotten_at, stamp)?.into())
             };
             writes.push(Write { address, expect, action });
             if after.version > before {
@@ -78,9 +80,15 @@ impl<A: Aggregate> Repository<'_, A> {
     }
 
     /// A state that could not be read back is refused, since it would stop its stream for good.
-    fn record(Loaded { state, version }: &Loaded<A::State>, stamp: Stamp) -> Result<Record> {
-        let record =
-            with_state(StoredAggregate { version: *version, is_deleted: false }.to_record(stamp)?, state)?;
+    fn record(
+        Loaded { state, version }: &Loaded<A::State>,
+        forgotten_at: Option<u64>,
+        stamp: Stamp,
+    ) -> Result<Record> {
+        let record = with_state(
+            StoredAggregate { version: *version, is_deleted: false, forgotten_at }.to_record(stamp)?,
+            state,
+        )?;
         state_in::<A::State>(&record)
             .map_err(|error| Error::poison(error.context("the state could not be read back")))?;
         Ok(record)

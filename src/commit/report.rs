@@ -125,7 +125,7 @@ pub struct Report {
     pub(crate) early: Vec<DeadLetter>,
     rows: OrderedMap<Address, RowReport>,
     late: Vec<LateChange>,
-    /// In a detailed report: the batch's events by their inputs, each with whether a fold reads its type.
+    /// In a detailed report: the batch's events by their inputs, each with whether a fold has a use for it.
     pub(crate) events: BTreeMap<u32, (Event, bool)>,
 }
 
@@ -180,7 +180,7 @@ impl Report {
     pub fn untaken(&self) -> impl Iterator<Item = &Event> {
         let is_taken = |input: &u32, outcome: &Outcome| match outcome {
             Outcome::Ignored => false,
-            // A checkpoint passes the events of other types too.
+            // A checkpoint also passes the events that its fold has no use for.
             Outcome::Duplicate => self.events.get(input).is_some_and(|(_, is_read)| *is_read),
             _ => true,
         };

@@ -4,7 +4,7 @@ use crate::records::Stamp;
 use crate::records::format::{self, FORMAT};
 use crate::store::{Address, Record};
 use crate::value::codec::{self, Reader};
-use crate::{Error, Event, Item, Result, StreamId, Value};
+use crate::{Error, Event, Item, Result, StreamId, Text, Value};
 
 pub(crate) struct Receipt {
     /// Digests of the command and of the body that it came as. A repeat shares one of them.
@@ -32,6 +32,11 @@ impl Receipt {
     /// What those of state-stored aggregates are listed under.
     pub const OWNER: &str = "receipts";
 
+    /// A command's id counts within its stream.
+    pub fn key(stream: &StreamId, command_id: &str) -> String {
+        crate::value::name_of(&[&stream.to_text(), command_id])
+    }
+
     pub fn address(key: &str) -> Address {
         Address::state(format!("receipt#{key}"), "#")
     }
@@ -45,13 +50,16 @@ impl Receipt {
     }
 
     /// With nothing of a stream as it was up to this version. `None` if it has nothing of that.
-    pub fn without(self, stream: &StreamId, last_version: u64) -> Option<Self> {
+    pub fn without(self, address: &Address, stream: &StreamId, last_version: u64) -> Option<Self> {
         let Kept::Whole(state, mut events) = self.result else { return None };
-        let count = events.len();
+        let is_keyed_by_it = |id: &Text| *address == Self::address(&Self::key(stream, id));
+        let is_own = match &self.stream {
+            Some(own) => own == stream,
+            None => events.iter().filter_map(|event| event.command_id.as_ref()).any(is_keyed_by_it),
+        };
+        let (is_own, count) = (is_own && self.version <= last_version, events.len());
         events.retain(|event| event.stream != *stream || event.version > last_version);
         let had_events = events.len() < count;
-        let is_own =
-            self.stream.as_ref().map_or(had_events, |own| own == stream && self.version <= last_version);
         let result = if is_own { Kept::Erased } else { Kept::Whole(state, events) };
         (is_own || had_events).then_some(Self { result, ..self })
     }
@@ -106,5 +114,26 @@ impl Receipt {
         let (digests, at) = (item.get("digests")?.as_bytes()?.into(), item.get("at")?.as_number()?.to_i64()?);
         let stream = item.text("stream").and_then(|stream| stream.parse().ok());
         Some(Self { digests, at, stream, call: item.count("call")?, version: item.count("version")?, result })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_receipt_that_names_no_stream_is_known_by_its_key() {
+        let [own, other] = ["a", "b"].map(|id| StreamId::new("talk", id));
+        let event = Event { command_id: Some("one".into()), ..Event::new(other.clone(), 1, "Said", "word") };
+        let without = |stream| {
+            let result = Kept::Whole("state".into(), vec![event.clone()]);
+            let receipt = Receipt { digests: Vec::new(), at: 0, call: 0, version: 0, stream: None, result };
+            receipt
+                .without(&Receipt::address(&Receipt::key(&own, "one")), stream, 1)
+                .map(|receipt| receipt.result)
+        };
+        assert!(matches!(without(&own), Some(Kept::Erased)));
+        assert!(matches!(without(&other), Some(Kept::Whole(_, events)) if events.is_empty()));
+        assert!(without(&StreamId::new("talk", "c")).is_none());
     }
 }

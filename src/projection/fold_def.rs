@@ -136,10 +136,27 @@ impl FoldDef {
         guarded("key", || self.logic.key_of_event(&event))
     }
 
-    /// Fails if it reads such events, and this one does not fit its type.
-    pub fn check_fits(&self, event: &Event) -> Result<()> {
-        let is_read = self.source(&event.stream).is_some_and(|source| source.wants(event));
-        if is_read { self.key_of(event).map(drop) } else { Ok(()) }
+    /// Whether an event is before its start, and before the start of its effects. Fails if it reads such events, and
+    /// this one does not fit its type or has no time that it needs.
+    pub fn check_fits(&self, event: &Event) -> Result<Option<[bool; 2]>> {
+        if !self.source(&event.stream).is_some_and(|source| source.wants(event)) {
+            return Ok(None);
+        }
+        let is_silent =
+            self.emits_from.map_or(Ok(false), |start| start.is_after(event, &self.registered_at))?;
+        self.key_of(event)?;
+        Ok(Some([self.is_history(event)?, is_silent]))
+    }
+
+    /// Whether it has a use for an event, or would fail on it.
+    pub fn takes(&self, event: &Event) -> bool {
+        self.source(&event.stream).is_some_and(|source| source.wants(event))
+            && self.is_history(event) != Ok(true)
+            && (!self.has_rows || !matches!(self.key_of(event), Ok(None)))
+    }
+
+    pub fn is_for_a_tap(&self) -> bool {
+        !self.has_rows && !self.emits
     }
 
     /// Whether an event came before the fold's start.
@@ -182,7 +199,8 @@ impl FoldDef {
             Some(Start::At(time)) => format!(" (start {time})"),
         };
         let rows = if self.has_rows { "" } else { " (no-rows)" };
-        format!("(fold (keyed-by-stream {}){start}{rows})", self.keyed_by_stream)
+        let table = self.own_table.as_ref().map(|(rows, _)| rows.definition()).unwrap_or_default();
+        format!("(fold (keyed-by-stream {}){start}{rows}{table})", self.keyed_by_stream)
     }
 
     /// Why this fold cannot work, with the cure.

@@ -10,20 +10,17 @@ use serde_json::Value as Json;
 use crate::Number;
 use crate::value::names_of;
 
-/// The keywords that say which data fits. Descriptions, defaults and the widths of numbers are left out.
-const STRUCTURAL: [&str; 12] = [
+/// With `type`, `const`, `enum` and `oneOf`, these keywords say which data fits. Descriptions, defaults and the widths of numbers are left out.
+const STRUCTURAL: [&str; 9] = [
     "$ref",
     "additionalProperties",
     "allOf",
     "anyOf",
-    "const",
-    "enum",
     "items",
-    "oneOf",
+    "patternProperties",
     "prefixItems",
     "properties",
     "required",
-    "type",
 ];
 
 impl JsonSchema for Number {
@@ -63,26 +60,50 @@ pub(super) fn shape_of<T: JsonSchema + DeserializeOwned>(event_type: &str) -> Op
 /// `within` has the references that are being followed.
 fn describe<'a>(schema: &'a Json, root: &'a Json, within: &mut Vec<&'a str>) -> String {
     let Some(keywords) = schema.as_object() else { return schema.to_string() };
-    let mut parts = Vec::new();
+    // A comment on a variant moves it out of an `enum`, into a choice of its own.
+    let (mut choices, mut parts) = (literals_of(schema), Vec::new());
+    if choices.is_empty() {
+        parts.extend(keywords.get("type").map(|kind| format!("type({})", describe_each(kind, root, within))));
+    }
+    for choice in schema["oneOf"].as_array().into_iter().flatten() {
+        let literals = literals_of(choice);
+        choices.extend(if literals.is_empty() { vec![describe(choice, root, within)] } else { literals });
+    }
+    parts.extend((!choices.is_empty()).then(|| format!("oneOf({})", sorted(choices))));
     for (keyword, value) in STRUCTURAL.iter().filter_map(|keyword| Some((*keyword, keywords.get(*keyword)?)))
     {
-        let sorted = |texts: Vec<String>| Vec::from_iter(BTreeSet::from_iter(texts)).join(",");
         let text = match (keyword, value) {
-            ("$ref", Json::String(target)) => return follow(target, root, within),
-            ("properties", Json::Object(fields)) => sorted(
+            ("$ref", Json::String(target)) => {
+                parts.push(follow(target, root, within));
+                continue;
+            }
+            ("properties" | "patternProperties", Json::Object(fields)) => sorted(
                 fields.iter().map(|(name, of)| format!("{name:?}:{}", describe(of, root, within))).collect(),
             ),
             ("prefixItems", Json::Array(members)) => {
                 Vec::from_iter(members.iter().map(|member| describe(member, root, within))).join(",")
             }
-            (_, Json::Array(choices)) => {
-                sorted(choices.iter().map(|of| describe(of, root, within)).collect())
-            }
-            _ => describe(value, root, within),
+            _ => describe_each(value, root, within),
         };
         parts.push(format!("{keyword}({text})"));
     }
     parts.concat()
+}
+
+/// One schema, or a list of them in which the order does not count.
+fn describe_each<'a>(value: &'a Json, root: &'a Json, within: &mut Vec<&'a str>) -> String {
+    match value {
+        Json::Array(all) => sorted(all.iter().map(|one| describe(one, root, within)).collect()),
+        one => describe(one, root, within),
+    }
+}
+
+fn literals_of(schema: &Json) -> Vec<String> {
+    schema["enum"].as_array().into_iter().flatten().chain(schema.get("const")).map(Json::to_string).collect()
+}
+
+fn sorted(texts: Vec<String>) -> String {
+    Vec::from_iter(BTreeSet::from_iter(texts)).join(",")
 }
 
 fn follow<'a>(target: &'a str, root: &'a Json, within: &mut Vec<&'a str>) -> String {

@@ -54,6 +54,17 @@ impl RowLayout {
         [&self.partition_key, &self.sort_key].into_iter().chain(&self.checkpoint).chain(&self.revision)
     }
 
+    /// Its part of a fold's definition. Under other names, the rows would have lost their keys or their checkpoints.
+    pub(super) fn definition(&self) -> String {
+        let names = [
+            Some(&self.partition_key),
+            Some(&self.sort_key),
+            self.checkpoint.as_ref(),
+            self.revision.as_ref(),
+        ];
+        format!(" (row-layout {})", serde_json::json!(names))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         for (index, name) in self.attributes().enumerate() {
             let is_taken = self.attributes().take(index).any(|earlier| earlier == name);

@@ -125,8 +125,7 @@ impl Routing<'_> {
             _ => None,
         };
         if let Some(event) = event {
-            let mut sources = app.folds.iter().filter_map(|fold| fold.source(&event.stream));
-            let is_read = sources.any(|source| source.wants(&event));
+            let is_read = app.folds.iter().any(|fold| fold.takes(&event));
             self.batch.progress.report.events.insert(self.input, (event, is_read));
         }
     }

@@ -14,7 +14,7 @@ use crate::projection::view_of;
 use crate::records::{Cursor, Pause, Records, Stamp, Upstream, format};
 use crate::registry::{Catalog, Declared, Flag, Registered, Registry, Role};
 use crate::store::{Commit, Expect, Segment, Write};
-use crate::{Error, Exposure, Result, Start, replace};
+use crate::{Error, Exposure, Result, replace};
 
 /// A stream keeps its records for a day. An hour of that is left as a margin.
 const STREAM_KEEPS_MS: i64 = 23 * 3600 * 1000;
@@ -212,13 +212,8 @@ impl Registrar<'_> {
             )));
         }
         let is_replayed_fold = role == Role::Replay && view.is_none();
-        let has_no_history =
-            matches!(*target, Target::Fold(fold) if self.router.app.folds[fold].start == Some(Start::Now));
-        let missed = if missed.is_some() || is_replayed_fold || has_no_history {
-            missed
-        } else {
-            self.would_miss(&catalog, view).await
-        };
+        let missed =
+            if missed.is_some() || is_replayed_fold { missed } else { self.would_miss(&catalog, view).await };
         let is_probed = if view.is_some() {
             self.upstream.tables.is_some()
         } else {

@@ -19,12 +19,15 @@ pub enum Order {
     Write(String),
     /// It has no event, and its receipt has the state.
     Read,
+    /// Its event repeats all the lines.
+    Copy,
     Tear,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Entry {
     Written(String),
+    Copied(Vec<String>),
 }
 
 pub struct Diary;
@@ -44,20 +47,22 @@ impl Aggregate for Diary {
     }
 
     fn evolve(&self, mut lines: Vec<String>, event: &Event<Entry>) -> Vec<String> {
-        let Entry::Written(line) = &event.data;
-        lines.push(line.clone());
+        if let Entry::Written(line) = &event.data {
+            lines.push(line.clone());
+        }
         lines
     }
 
     fn decide(
         &self,
-        _: &Vec<String>,
+        lines: &Vec<String>,
         order: &Order,
         decision: &mut Decision<'_, Self>,
     ) -> Result<(), BoxError> {
         match order {
             Order::Write(line) => decision.emit(&Entry::Written(line.clone())),
             Order::Read => {}
+            Order::Copy => decision.emit(&Entry::Copied(lines.clone())),
             Order::Tear => decision.delete(),
         }
         Ok(())
@@ -100,10 +105,11 @@ pub async fn run(world: &Arc<World>) {
         let engine = world.engine(Code::default()).await;
         for serial in 0..8 {
             let line = format!("<line {number} {serial}>");
-            let request = match dice.below(6) {
+            let request = match dice.below(7) {
                 _ if serial == 0 => Request::new("a", Order::Write(line.clone())),
                 0 => Request::new("a", Order::Tear),
                 1 => Request::new("a", Order::Read).rebase(),
+                2 => Request::new("a", Order::Copy).rebase(),
                 _ => Request::new("a", Order::Write(line.clone())),
             };
             let request = request.id(&*line);
@@ -143,6 +149,8 @@ pub async fn run(world: &Arc<World>) {
     };
     let jobs = calmly(world, list).await;
     for (_, line, executed) in answered.iter().filter(|(.., executed)| executed.version > forgotten_by) {
-        assert_eq!(jobs.matches(line).count(), executed.events.len(), "the jobs of {line}, which came later");
+        let written = executed.events.iter().filter(|event| event.event_type == "Written").count();
+        let job = format!(r#"{{"Written":"{line}"}}"#);
+        assert_eq!(jobs.matches(&job).count(), written, "the jobs of {line}, which came later");
     }
 }

@@ -31,6 +31,7 @@ use problem::Problem;
 
 use super::repository::Repository;
 use super::{Aggregate, Concurrency, EventPage, Executed, Loaded, Request, stream_of};
+use crate::projection::TAGS;
 use crate::value::{from_variant, names_of, to_value};
 use crate::{Engine, Event, Item, StreamId, Trace, Value};
 
@@ -71,6 +72,7 @@ pub struct Routes<A> {
     authorizer: Authorizer,
     body_limit: usize,
     patience: Duration,
+    shows_tags: bool,
     description: Option<serde_json::Value>,
 }
 
@@ -93,6 +95,7 @@ impl<A: Aggregate> Routes<A> {
             authorizer,
             body_limit: DEFAULT_BODY_LIMIT,
             patience: DEFAULT_PATIENCE,
+            shows_tags: false,
             description: None,
         }
     }
@@ -105,6 +108,22 @@ impl<A: Aggregate> Routes<A> {
     /// For how long a command with `?wait_for=` waits: 5 seconds by default. After that its answer is 202.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// Has events show their [tags](Trace::tags) with their other metadata. Those often say who has asked, so by
+    /// default they are left out.
+    pub fn show_tags(self) -> Self {
+        Self { shows_tags: true, ..self }
+    }
+
+    fn shown(&self, events: Vec<Event>) -> Vec<Value> {
+        let without_tags = |mut event: Event| {
+            if !self.shows_tags {
+                event.meta.remove(TAGS);
+            }
+            shown(&event)
+        };
+        events.into_iter().map(without_tags).collect()
     }
 
     /// Serves a description of the routes at `GET /openapi.json`, to anyone. That path then reads no stream.
@@ -176,7 +195,7 @@ impl<A: Aggregate> Routes<A> {
         }
         let query = query::read::<query::OfEvents>(&request)?.into_query()?;
         let EventPage { events, next } = routes.engine.events(&stream, &query).await?;
-        Ok(json(Item::new().with("events", Vec::from_iter(events.iter().map(shown))).with("next", next)))
+        Ok(json(Item::new().with("events", routes.shown(events)).with("next", next)))
     }
 
     async fn command(
@@ -236,9 +255,7 @@ impl<A: Aggregate> Routes<A> {
             status = StatusCode::ACCEPTED;
         }
         let Executed { state, version, events, is_duplicate, place } = executed;
-        let body = Item::new()
-            .with("state", to_value(&state)?)
-            .with("events", Vec::from_iter(events.iter().map(shown)));
+        let body = Item::new().with("state", to_value(&state)?).with("events", self.shown(events));
         let body = body.with_present([("position", place.map(|place| place.position()).into())]);
         let mut response = (status, versioned(version, body)).into_response();
         if is_duplicate {

@@ -76,7 +76,7 @@ impl FoldStage<'_> {
         if !ready.is_empty() {
             return self.add_steps(*cursor, ready.clone(), reads, progress, steps);
         }
-        let (at, stream, _) = self.parts(*cursor);
+        let (at, stream, fold) = self.parts(*cursor);
         let may_still_be_read =
             missing.is_some_and(|version| self.upstream.journal.is_some() && !stream.is_covered(version));
         if may_still_be_read || !reads.confirm(at.checkpoint) {
@@ -84,6 +84,10 @@ impl FoldStage<'_> {
         }
         // A missing version with nothing after it is only the end of the stream.
         match missing.and_then(|from| Some((from, stream.next_known(from)? - 1))) {
+            // A tap may miss events, and must not stop the feed. Its checkpoint jumps the hole.
+            Some((_, to)) if fold.is_for_a_tap() => {
+                self.add_steps(*cursor, to..to + 1, reads, progress, steps)
+            }
             Some((from, to)) => self.halt(*cursor, Some(from), &self.hole(*cursor, from, to), progress),
             None => self.finish(*cursor, Outcome::Ignored, progress),
         }

@@ -92,7 +92,7 @@ impl Work for FoldStage<'_> {
 impl FoldStage<'_> {
     fn keep_for_tap(&mut self, cursor: usize, version: u64) {
         let (at, stream, fold) = self.parts(cursor);
-        let Some(event) = stream.event(version).filter(|_| !fold.has_rows && !fold.emits) else { return };
+        let Some(event) = stream.event(version).filter(|_| fold.is_for_a_tap()) else { return };
         match self.app.shapes.lift(event) {
             Ok(event) => self.tapped.push((at.fold, event.into_owned())),
             Err(error) => tracing::warn!(%error, "a tap misses an event that cannot be read"),

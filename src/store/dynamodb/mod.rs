@@ -11,7 +11,7 @@ use aws_sdk_dynamodb::types::{ConsumedCapacity, ReturnConsumedCapacity};
 use self::item::{Form, OWNER, text};
 use super::{Address, Commit, Limits, Page, Range, Record, Space, Store, Units, Write};
 use crate::aws::{self, Attributes};
-use crate::{App, Result, RowLayout};
+use crate::{App, Error, Result, RowLayout};
 
 /// A store in two DynamoDB tables: `dynamodb://T` keeps rows in `T` and the rest in `T-state`.
 pub struct DynamoDbStore {
@@ -92,7 +92,16 @@ impl Store for DynamoDbStore {
 
     async fn provision(&self) -> Result<()> {
         let ensure = |table| aws::ensure_table(&self.retrying_client, table, ("pk", "sk", false), false);
-        if self.row_layout.is_some() {
+        if let Some(RowLayout { partition_key, sort_key, has_number_sort_key, .. }) = &self.row_layout {
+            if aws::describe(&self.retrying_client, &self.rows).await?.is_none() {
+                return Err(Error::misuse(format_args!(
+                    "there is no table `{}`; a row layout is for a table of yours, so create that first",
+                    self.rows
+                )));
+            }
+            // It exists, so this only compares its keys.
+            let keys = (&**partition_key, &**sort_key, *has_number_sort_key);
+            aws::ensure_table(&self.retrying_client, &self.rows, keys, false).await?;
             return ensure(&self.state).await;
         }
         tokio::try_join!(ensure(&self.rows), ensure(&self.state)).map(drop)

@@ -110,3 +110,19 @@ async fn a_receipt_that_lands_late_is_forgotten_with_its_state() {
     tokio::join!(engine.execute(&Diary, request.clone()), forget, land).0.unwrap();
     assert_eq!(engine.execute(&Diary, request).await.unwrap().state, [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rebase_commits_no_decision_from_before_a_forget() {
+    let cast = Cast::new(SUM);
+    let engine = cast.engine().await;
+    engine.execute(&Diary, Request::new("a", Order::Write("secret".into()))).await.unwrap();
+    cast.store.pause(|write| write.address.pk.starts_with("receipt#"));
+    let forget = async {
+        let_them_run().await;
+        engine.forget(&"diary#a".parse().unwrap()).await.unwrap();
+        engine.execute(&Diary, Request::new("a", Order::Write("new".into()))).await.unwrap();
+        cast.store.resume();
+    };
+    let (copied, ()) = tokio::join!(engine.execute(&Diary, Request::new("a", Order::Copy).rebase()), forget);
+    assert_eq!(copied.unwrap().events[0].data.to_string(), r#"["new"]"#);
+}

@@ -9,7 +9,7 @@ use tracing::instrument::WithSubscriber;
 
 use super::setup::{in_memory, on_every_journal};
 use super::talker::{Talker, say};
-use super::till::{Order, Till};
+use super::till::{Order, Rung, Till};
 use crate::support::assert_has;
 
 fn sell(product: &str) -> Request<Order> {
@@ -58,6 +58,9 @@ async fn nothing_is_emitted_to_a_known_aggregate_that_it_could_not_load() {
     let (engine, _) = in_memory(App::new().aggregate(&Talker::new())).await;
     let error = engine.execute(&till, Request::new("1", interrupt.clone())).await.unwrap_err();
     assert_has(error, "the aggregate `talk`");
+    assert_has(engine.execute(&Till::new(), sell("tea")).await.unwrap_err(), "the aggregate `talk`");
+    let fact = engine.record_fact("talk", "a", &Rung::Added(1), Default::default()).await;
+    assert_has(fact.unwrap_err(), "the aggregate `talk`");
     assert_eq!(engine.load(&Talker::new(), "a").await.unwrap().version, 0);
 
     let tolerant = Talker::with(AggregateSpec::skip_unknown_events);

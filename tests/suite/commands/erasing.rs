@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use rowfold::command::{AggregateSpec, Request};
 use rowfold::journal::{DynamoDbJournal, Journal, MemoryJournal, PostgresJournal, SqliteJournal};
-use rowfold::store::{MemoryStore, Space, Store};
+use rowfold::store::{
+    Action, Address, Expect, MemoryStore, PostgresStore, Record, Space, SqliteStore, Store, Write,
+};
 use rowfold::{App, Effect, Engine, ErrorKind, Event, Item, Layout, Value};
 
 use super::talker::{Posted, Talker, say};
@@ -13,6 +15,7 @@ use crate::jobs::setup::all_jobs;
 use crate::support::assert_has;
 use crate::support::cluster::Cluster;
 use crate::support::dynamo::Dynamo;
+use crate::support::program::Project;
 use crate::support::stores::on_every_store;
 use crate::support::words::{Words, said, talk};
 
@@ -117,5 +120,32 @@ async fn forget_writes_nothing_if_a_fold_or_an_aggregate_could_not_read_the_eras
             assert_has(&error, reader);
             assert_eq!(journal.read(&talk("a"), 1..=1, 1).await.unwrap(), events[..1]);
         }
+    }
+}
+
+#[tokio::test]
+async fn the_command_line_forgets_a_stored_state_beside_a_postgres_journal_and_names_a_damaged_receipt() {
+    let (cluster, talker) = (Cluster::start(), Talker::with(|spec| spec.state_stored(Posted::KIND)));
+    let project = Project::accounts().with("ROWFOLD_EVENTS", &cluster.url());
+    let stores: [(String, Arc<dyn Store>); 2] = [
+        (cluster.url(), Arc::new(PostgresStore::new(cluster.postgres()))),
+        ("sqlite:state.db".into(), Arc::new(SqliteStore::open(project.path("state.db")).unwrap())),
+    ];
+    for (url, store) in stores {
+        project.ok(&format!("init --store {url}"));
+        let engine = Engine::builder(App::new(), store.clone()).start().await.unwrap();
+        engine.execute(&talker, say("a", "secret").id("one")).await.unwrap();
+        let forget = format!("forget talk#a --yes --store {url}");
+        assert_has(project.ok(&forget).stdout, "Erased its stored state");
+        assert!(!holds(&*store, "secret").await);
+
+        let record =
+            Record { owner: "receipts".into(), meta: Item::new().with("format", 1), ..Record::default() };
+        let address = Address::new(Space::State, "receipt#bad", "#");
+        let _ = store
+            .commit(&[Write { address, expect: Expect::Anything, action: Action::Put(record.into()) }])
+            .await
+            .unwrap();
+        assert_has(project.run(&forget).stderr, "`receipt#bad`");
     }
 }

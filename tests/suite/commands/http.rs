@@ -140,3 +140,10 @@ async fn a_repeat_is_recognised_by_its_body_and_only_a_request_with_a_key_is_tol
     assert_eq!((keyed.status, keyed.header("Retry-After")), (503, Some("1")));
     assert_eq!((bare.status, bare.header("Retry-After")), (500, None));
 }
+
+#[tokio::test]
+async fn readers_are_not_told_who_has_asked() {
+    let (address, _) = server().await;
+    assert_eq!(say(address, "1", &[]).json()["events"][0]["meta"], json!({}));
+    assert!(!call(address, "GET /talks/a%2Fb/events", &["User: ada"], "").text.contains("ada\""));
+}

@@ -23,7 +23,7 @@ async fn server() -> SocketAddr {
     let authorize = |_| async { Permission::Granted(Item::new().with("user", "ada")) };
     let routes = Routes::new(builder.start().await.unwrap().into(), Till::new(), authorize);
     let router = axum::Router::new()
-        .nest("/tills", routes.patience(Duration::from_millis(20)).openapi().into_router());
+        .nest("/tills", routes.patience(Duration::from_millis(20)).show_tags().openapi().into_router());
     serve(|listener| async { axum::serve(listener, router).await.unwrap() })
 }
 

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use crate::support::dynamo::Dynamo;
-use crate::support::words::{Said, Words, said, sentences};
+use crate::support::program::Project;
+use crate::support::words::{Said, Words, said, sentences, talk};
 use crate::support::{assert_has, inputs, item};
 
 /// Reads the table's stream from its start, as Lambda would deliver it.
@@ -84,6 +85,14 @@ async fn rows_go_from_the_stream_into_a_table_in_the_layout_of_effect_dynamodb()
 
     let lacking = Engine::builder(App::new(), Arc::new(DynamoDbStore::new(dynamo.client(), "app")));
     assert_has(lacking.start().await.unwrap().drop_projection("words").await.unwrap_err(), "row layout");
+    let generic = Project::views("").on(&dynamo, &[]).with("ROWFOLD_STORE", "dynamodb://app");
+    for command in ["rows words", "drop words --yes"] {
+        assert_has(generic.run(command).exits(2).stderr, "row layout");
+    }
+    let renamed =
+        App::new().fold(Words::BY_STREAM).row_layout(RowLayout::new("pk", "sk").checkpoint("version"));
+    let store = Arc::new(DynamoDbStore::for_app(dynamo.client(), "app", &renamed));
+    assert_has(Engine::builder(renamed, store).start().await.unwrap_err(), "different definition");
     engine.drop_projection("words").await.unwrap();
     let left = dynamo.scan("app");
     assert_eq!(left.len(), 4);
@@ -113,6 +122,29 @@ async fn a_row_takes_neither_the_key_of_an_event_nor_the_place_of_another_item()
     let _ = engine.rebuild("words", None).await;
     assert_eq!(sentences(&engine).await, ["x"]);
     assert!(dynamo.scan("app").contains(&profile));
+}
+
+#[tokio::test]
+async fn shared_rows_are_repaired_and_forgotten_with_no_harm_to_an_item_in_their_way() {
+    let (dynamo, events) = (Dynamo::start(), Layout::default().string_sort_key("sk", "EVENT#{version:4}"));
+    dynamo.create("app", &[("pk", "S"), ("sk", "S")]);
+    let theirs = item(json!({ "pk": "all", "sk": "b", "name": "Ada" }));
+    let words = Words(|event: &Event<Said>| Some(Key::raw("all", event.stream.id())));
+    let app = App::new().fold(words).row_layout(RowLayout::new("pk", "sk"));
+    let engine =
+        start(&dynamo, app.erase(|event| event.data = Item::new().with("word", "_").into()), &events).await;
+    dynamo.put("app", &events.write(&said("a", 1, "secret")));
+    engine.apply_batch(stream_of(&dynamo)).await.into_result().unwrap();
+    engine.forget(&talk("a")).await.unwrap();
+    assert!(!format!("{:?}", dynamo.scan("app")).contains("secret"));
+
+    dynamo.put("app", &theirs);
+    dynamo.put("app", &events.write(&said("b", 1, "x")));
+    dynamo.put("app", &row_at(&dynamo, "sk", "a").with("text", "wrong"));
+    assert_has(engine.apply_batch(stream_of(&dynamo)).await.into_result().unwrap_err(), "another program");
+    assert!(!engine.repair("words").await.is_ok_and(|audit| audit.is_clean()));
+    assert_eq!(sentences(&engine).await, ["_"]);
+    assert!(dynamo.scan("app").contains(&theirs));
 }
 
 /// Its rows have the very attributes that events have.
@@ -177,5 +209,12 @@ async fn a_row_layout_that_cannot_work_is_refused_at_the_start() {
         let store = Arc::new(DynamoDbStore::new(dynamo.client(), "app"));
         assert_has(Engine::builder(app, store).provision().start().await.unwrap_err(), cause);
     }
-    assert_eq!(dynamo.call("ListTables", json!({}))["TableNames"], json!([]));
+    let provision = async || {
+        let store = DynamoDbStore::for_app(dynamo.client(), "app", &App::new().row_layout(keys()));
+        rowfold::store::Store::provision(&store).await.unwrap_err()
+    };
+    assert_has(provision().await, "there is no table `app`");
+    dynamo.create("app", &[("PK", "S"), ("SK", "N")]);
+    assert_has(provision().await, "`app`");
+    assert_eq!(dynamo.call("ListTables", json!({}))["TableNames"], json!(["app"]));
 }

@@ -1,5 +1,7 @@
 //! A shape that is derived from a Rust type changes with the type's fields, and with nothing else.
 
+use std::collections::BTreeMap;
+
 use rowfold::journal::PostgresJournal;
 use rowfold::{App, Engine, Number, Shapes};
 use schemars::JsonSchema;
@@ -10,7 +12,7 @@ use crate::support::assert_has;
 use crate::support::cluster::Cluster;
 
 macro_rules! types {
-    ($($item:item)+) => { $(#[derive(Deserialize, JsonSchema)] #[expect(dead_code)] $item)+ };
+    ($($item:item)+) => { $(#[derive(Deserialize, JsonSchema)] #[allow(dead_code, reason = "only their shapes are used")] $item)+ };
 }
 
 types! {
@@ -26,6 +28,13 @@ types! {
     enum Optional { Paid { amount: Option<Number>, by: Payer } }
     enum Deeper { Paid { amount: Number, by: Renamed } }
     struct Renamed { #[serde(rename = "title")] name: String, through: Option<Box<Renamed>> }
+
+    struct With<T> { field: T }
+    enum Currency { Eur, Usd }
+    enum Commented { Usd, /** The euro. */ Eur }
+    enum More { Eur, Usd, Yen }
+    #[serde(tag = "kind")] enum Method { Card(Payer), Cash }
+    #[serde(tag = "kind")] enum Retagged { Plastic(Payer), Cash }
 }
 
 async fn open<T: JsonSchema + DeserializeOwned>(cluster: &Cluster) -> rowfold::Result<()> {
@@ -47,4 +56,18 @@ async fn drift_is_noticed_with_no_text_typed_by_hand() {
     let misnamed = App::new().shapes(Shapes::new().event_of::<First>("Payed", 1));
     let builder = Engine::builder(misnamed, std::sync::Arc::new(rowfold::store::MemoryStore::new()));
     assert_has(builder.start().await.unwrap_err(), "`First` has no variant `Payed`");
+}
+
+async fn drifts<Old: JsonSchema + DeserializeOwned, New: JsonSchema + DeserializeOwned>() -> bool {
+    let cluster = Cluster::start();
+    open::<With<Old>>(&cluster).await.unwrap();
+    open::<With<New>>(&cluster).await.is_err()
+}
+
+#[tokio::test]
+async fn variants_tags_and_the_values_of_maps_count_and_comments_do_not() {
+    assert!(!drifts::<Currency, Commented>().await);
+    assert!(drifts::<Currency, More>().await);
+    assert!(drifts::<Method, Retagged>().await);
+    assert!(drifts::<BTreeMap<u32, String>, BTreeMap<u32, Number>>().await);
 }

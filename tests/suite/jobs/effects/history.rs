@@ -6,6 +6,7 @@ use std::time::Duration;
 use rowfold::history::{Backfill, State};
 use rowfold::journal::{Journal, MemoryJournal};
 use rowfold::store::MemoryStore;
+use rowfold::time::Timestamp;
 use rowfold::{App, BoxError, Engine, Event, Fold, FoldSpec, Item, Key, Start, Step, StreamId};
 use serde::{Deserialize, Serialize};
 
@@ -45,8 +46,8 @@ impl Fold for Greeter {
     }
 }
 
-/// Two old talks, of which one goes on after the fold is added. Gives the counts, and the mails.
-async fn add_to_history(greeter: fn(FoldSpec) -> FoldSpec, counts: &[u64], state: State) {
+/// Two old talks. One goes on after the fold is added, and a third begins whose event a worker without the fold takes.
+async fn add_to_history(greeter: fn(FoldSpec) -> FoldSpec, counts: &[u64]) {
     on_every_store(async |store| {
         let (clock, postbox, journal) =
             (Clock::default(), Postbox::default(), Arc::new(MemoryJournal::default()));
@@ -62,7 +63,7 @@ async fn add_to_history(greeter: fn(FoldSpec) -> FoldSpec, counts: &[u64], state
             builder.journal(journal.clone()).start().await.unwrap()
         };
         let old = [append("a", 1, "old").await, append("b", 1, "old").await];
-        assert_eq!(start().await.status().await.unwrap()[0].state, state);
+        assert_eq!(start().await.status().await.unwrap()[0].state, State::Incomplete);
         let (first, second) = (append("a", 2, "first").await, append("a", 3, "second").await);
 
         // A restart does not move the start, and an event that is read to fill a gap is not taken for history.
@@ -70,8 +71,9 @@ async fn add_to_history(greeter: fn(FoldSpec) -> FoldSpec, counts: &[u64], state
         for batch in [vec![second], vec![first], old.into()] {
             engine.apply_batch(batch).await.into_result().unwrap();
         }
-        let _ = engine.backfill("greeted", &Backfill::default()).await.unwrap();
-        assert_eq!(postbox.texts(), ["first", "second"]);
+        append("c", 1, "missed").await;
+        assert_eq!(engine.backfill_all(&[], &Backfill::default()).await.unwrap().len(), 1);
+        assert_eq!(postbox.texts(), ["first", "second", "missed"]);
         assert!(engine.verify("greeted", Duration::ZERO).await.unwrap().is_clean());
         assert_eq!(engine.rebuild("greeted", None).await.unwrap().unchecked, 0);
         let rows = Vec::from_iter(counts.iter().map(|count| Item::new().with("count", *count)));
@@ -82,12 +84,12 @@ async fn add_to_history(greeter: fn(FoldSpec) -> FoldSpec, counts: &[u64], state
 
 #[tokio::test]
 async fn a_fold_that_starts_now_passes_over_history() {
-    add_to_history(|spec| spec.emits().start(Start::Now), &[2], State::Live).await;
+    add_to_history(|spec| spec.emits().start(Start::Now), &[2, 1]).await;
 }
 
 #[tokio::test]
 async fn a_fold_that_emits_from_now_catches_up_in_silence() {
-    add_to_history(|spec| spec.emits_from(Start::Now), &[3, 1], State::Incomplete).await;
+    add_to_history(|spec| spec.emits_from(Start::Now), &[3, 1, 1]).await;
 }
 
 #[tokio::test]
@@ -103,4 +105,26 @@ async fn an_event_with_no_time_is_not_guessed_at_and_a_start_cannot_be_changed()
         (0, 0)
     );
     assert_has(start(|spec| spec.emits()).await.unwrap_err(), "different definition");
+}
+
+#[tokio::test]
+async fn history_is_handed_back_each_time_and_forget_may_not_move_an_event_into_it() {
+    let (clock, journal) = (Clock::default(), Arc::new(MemoryJournal::default()));
+    let app = App::new().fold(Greeter(|spec| spec.emits().start(Start::Now)));
+    let app = app.erase(|event| event.at = (event.stream.id() == "a").then_some(Timestamp::UNIX_EPOCH));
+    let builder = clock.builder(app, Arc::new(MemoryStore::new())).journal(journal.clone());
+    let engine = builder.detailed_reports().start().await.unwrap();
+    let events = [("old", Timestamp::UNIX_EPOCH), ("a", clock.now()), ("b", clock.now())].map(|(id, at)| {
+        let mut event = said(id, 1, "x");
+        event.at = Some(at);
+        event
+    });
+    journal.append(&events).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(Vec::from_iter(engine.apply_batch(events.clone()).await.untaken()), [&events[0]]);
+    }
+    for (event, cause) in events[1..].iter().zip(["cross the fold's start", "has no time"]) {
+        assert_has(engine.forget(&event.stream).await.unwrap_err(), cause);
+        assert_eq!(journal.read(&event.stream, 1..=1, 1).await.unwrap(), std::slice::from_ref(event));
+    }
 }

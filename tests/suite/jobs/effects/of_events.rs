@@ -129,6 +129,8 @@ async fn taps_see_each_event_once_and_the_rows_of_windows() {
             engine.apply_batch([said("a", 2, "y"), said("a", 1, "x")]).await.into_result().unwrap();
         }
         assert_eq!(take(), [r#"1 {"word":"x"}"#, r#"2 {"word":"y"}"#]);
+        engine.apply_batch([said("b", 7, "z"), said("b", 9, "!")]).await.into_result().unwrap();
+        assert_eq!(take(), [r#"7 {"word":"z"}"#, r#"9 {"word":"!"}"#], "a hole stops no tap");
         for (sequence, (name, id, x)) in
             [("INSERT", 2, 10), ("INSERT", 1, 1), ("REMOVE", 1, 1)].into_iter().enumerate()
         {
