@@ -64,7 +64,7 @@ def project(dist: Path, construct: Path, tmp_path_factory: pytest.TempPathFactor
 
 def documented(language: str) -> str:
     """The page's first example in that language."""
-    return str(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/cdk.md").read_text(), re.DOTALL)[0])
+    return str(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/deploying/cdk.md").read_text(), re.DOTALL)[0])
 
 
 @pytest.fixture(autouse=True)
