@@ -9,17 +9,19 @@ use rowfold::Item;
 use serde_json::Value as Json;
 
 use crate::support::program::Project;
-use crate::support::{record, shared};
+use crate::support::record;
 use crate::{peak_mb, setting};
 
 const MARK: &str = "~copy~";
 
 /// The flights feed if it is at hand, and else the bundled example.
 fn sample() -> (String, PathBuf) {
-    let Some(flights) = shared("flights") else {
-        let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/single-table");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let flights = root.join("../shared/flights");
+    if !flights.exists() {
+        let example = root.join("examples/single-table");
         return (std::fs::read_to_string(example.join("feed.jsonl")).unwrap(), example);
-    };
+    }
     let mut feed = String::new();
     flate2::read::GzDecoder::new(File::open(flights.join("feed.jsonl.gz")).unwrap())
         .read_to_string(&mut feed)

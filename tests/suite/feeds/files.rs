@@ -11,8 +11,9 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn every_public_sample_is_replayed_or_refused_with_the_reason() {
-    let Some(folder) = shared("samples") else { return };
+    let folder = shared("samples");
     let mut names: Vec<_> =
         folder.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.retain(|name| name.contains(".json"));

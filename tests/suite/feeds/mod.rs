@@ -6,3 +6,4 @@ mod files;
 mod fuzzing;
 mod reported_inputs;
 mod setup;
+mod shapes;

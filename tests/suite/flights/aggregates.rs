@@ -12,9 +12,10 @@ use crate::support::proxy::proxy;
 use crate::support::shared;
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn sqlite_gives_the_expected_rows_from_the_gzipped_feed() {
-    let Some((project, _)) = flights() else { return };
-    let replay = project.cli("replay").arg(shared("flights/feed.jsonl.gz").unwrap()).output().unwrap();
+    let (project, _) = flights();
+    let replay = project.cli("replay").arg(shared("flights/feed.jsonl.gz")).output().unwrap();
     assert!(replay.status.success());
     assert_expected_rows(&project);
     let database = rusqlite::Connection::open(project.path("rowfold.db")).unwrap();
@@ -25,8 +26,9 @@ fn sqlite_gives_the_expected_rows_from_the_gzipped_feed() {
 }
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn sqlite_gives_the_expected_rows_from_a_shuffled_doubled_feed_despite_a_kill() {
-    let Some((project, lines)) = flights() else { return };
+    let (project, lines) = flights();
     write_shuffled_and_doubled(&project, &lines);
     project.ok("init");
     // Standard input stays open, so the kill comes before the end however fast the machine is.
@@ -41,8 +43,9 @@ fn sqlite_gives_the_expected_rows_from_a_shuffled_doubled_feed_despite_a_kill() 
 }
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn dynamodb_gives_the_expected_rows_for_under_two_write_units_a_record() {
-    let Some((project, lines)) = flights() else { return };
+    let (project, lines) = flights();
     let project = project.on(&Dynamo::start(), &[]);
     let summary = project.ok("replay feed.jsonl --json").json();
     assert_expected_rows(&project);
@@ -62,8 +65,9 @@ fn dynamodb_gives_the_expected_rows_for_under_two_write_units_a_record() {
 }
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn dynamodb_gives_the_expected_rows_from_a_shuffled_doubled_feed_despite_a_kill() {
-    let Some((project, lines)) = flights() else { return };
+    let (project, lines) = flights();
     write_shuffled_and_doubled(&project, &lines);
     let dynamo = Dynamo::start();
     let writes = Arc::new(AtomicUsize::new(0));
@@ -86,8 +90,9 @@ fn dynamodb_gives_the_expected_rows_from_a_shuffled_doubled_feed_despite_a_kill(
 }
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn postgres_gives_the_expected_rows_when_two_replays_race_over_a_shuffled_doubled_feed() {
-    let Some((project, lines)) = flights() else { return };
+    let (project, lines) = flights();
     write_shuffled_and_doubled(&project, &lines);
     let cluster = Cluster::start();
     let project = project.with("ROWFOLD_STORE", &cluster.url());

@@ -22,8 +22,9 @@ fn apply_to_tables(dynamo: &Dynamo, lines: &[String]) {
 }
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn a_backfill_that_races_the_second_half_of_the_feed_gives_the_expected_rows() {
-    let Some((project, lines)) = flights() else { return };
+    let (project, lines) = flights();
     let dynamo = Dynamo::start();
     let (before, after) = lines.split_at(lines.len() / 2);
     dynamo.create("flights", &[("flight", "S"), ("day", "S")]);

@@ -8,14 +8,14 @@ use crate::support::shared;
 pub const VIEWS: [&str; 6] = ["by_status", "by_carrier", "in_the_air", "very_late", "totals", "wind"];
 
 /// The project, with the feed in `feed.jsonl`, and the feed's lines.
-pub fn flights() -> Option<(Project, Vec<String>)> {
-    let folder = shared("flights")?;
+pub fn flights() -> (Project, Vec<String>) {
+    let folder = shared("flights");
     let compressed = std::fs::File::open(folder.join("feed.jsonl.gz")).unwrap();
     let mut feed = String::new();
     flate2::read::GzDecoder::new(compressed).read_to_string(&mut feed).unwrap();
     let project = Project::views(&std::fs::read_to_string(folder.join("views.sql")).unwrap());
     project.write("feed.jsonl", &feed);
-    Some((project, feed.lines().map(Into::into).collect()))
+    (project, feed.lines().map(Into::into).collect())
 }
 
 pub fn write_shuffled_and_doubled(project: &Project, lines: &[String]) {
@@ -32,8 +32,7 @@ pub fn assert_expected_rows(project: &Project) {
 #[track_caller]
 pub fn assert_views(project: &Project, views: [&str; 6]) {
     for view in views {
-        let expected =
-            std::fs::read_to_string(shared(&format!("flights/expected/{view}.jsonl")).unwrap()).unwrap();
+        let expected = std::fs::read_to_string(shared(&format!("flights/expected/{view}.jsonl"))).unwrap();
         let rows = project.rows(view);
         assert_eq!(rows.len(), expected.lines().count(), "the rows of {view}");
         for (mut row, line) in rows.into_iter().zip(expected.lines()) {

@@ -10,9 +10,8 @@ use crate::support::shared;
 const WINDOWS: [&str; 6] = ["extremes", "waiting", "busy_routes", "half_hours", "days", "trailing_wind"];
 
 fn assert_windows(on_store: impl Fn(Project) -> Project, is_shuffled: bool) {
-    let Some((_, lines)) = flights() else { return };
-    let project =
-        on_store(Project::views(&std::fs::read_to_string(shared("flights/windows.sql").unwrap()).unwrap()));
+    let (_, lines) = flights();
+    let project = on_store(Project::views(&std::fs::read_to_string(shared("flights/windows.sql")).unwrap()));
     match is_shuffled {
         true => write_shuffled_and_doubled(&project, &lines),
         false => project.write("feed.jsonl", lines.join("\n")),
@@ -22,11 +21,13 @@ fn assert_windows(on_store: impl Fn(Project) -> Project, is_shuffled: bool) {
 }
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn sqlite_gives_the_expected_windows_in_any_order() {
     [false, true].into_iter().for_each(|is_shuffled| assert_windows(|project| project, is_shuffled));
 }
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn dynamodb_gives_the_expected_windows_in_any_order() {
     for is_shuffled in [false, true] {
         let dynamo = Dynamo::start();
@@ -35,6 +36,7 @@ fn dynamodb_gives_the_expected_windows_in_any_order() {
 }
 
 #[test]
+#[ignore = "needs the public data in ../shared"]
 fn postgres_gives_the_expected_windows_in_any_order() {
     for is_shuffled in [false, true] {
         let cluster = Cluster::start();

@@ -23,14 +23,12 @@ use rowfold::store::MemoryStore;
 use rowfold::{App, Engine, Input, Item, Value};
 use serde_json::{Value as Json, json};
 
-/// A file of public data that is kept beside the repository. Without it the test says so and passes.
-pub fn shared(path: &str) -> Option<PathBuf> {
+/// A file of public data that is kept beside the repository. A test that reads one is marked `ignore`, so that it
+/// counts as skipped where there is none. `scripts/test` runs those tests if the folder exists.
+pub fn shared(path: &str) -> PathBuf {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
-    if !path.exists() {
-        // Written past the test harness, which hides what a passing test prints.
-        std::io::stderr().write_all(format!("skipped: there is no {}\n", path.display()).as_bytes()).unwrap();
-    }
-    path.exists().then_some(path)
+    assert!(path.exists(), "there is no {}", path.display());
+    path
 }
 
 pub fn item(json: Json) -> Item {

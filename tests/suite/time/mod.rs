@@ -4,6 +4,7 @@ mod buckets;
 mod comparisons;
 mod extremes;
 mod leaderboards;
+mod oracle;
 mod reference_cases;
 mod rolling_windows;
 pub mod setup;

@@ -1,11 +1,12 @@
-//! Buckets, filling and rolling windows give another library's answers, however the changes are repeated and
-//! shuffled.
+//! Buckets, filling and rolling windows give the answers of a naive oracle and of another library, however the
+//! changes are repeated and shuffled.
 
 use rowfold::history::{Fill, Stretch};
 use rowfold::time::{self, Timestamp};
 use rowfold::{Engine, Item, Value};
 use serde_json::{Value as Json, json};
 
+use super::oracle;
 use super::setup::{apply, puts};
 use crate::support::{engine_for, shared};
 
@@ -71,25 +72,71 @@ async fn answer(engine: &Engine, name: &str, spec: &Json) -> Vec<(i64, Option<St
     answer
 }
 
+fn pairs(rows: &Json, column: &str) -> Vec<(i64, Option<String>)> {
+    let pair = |row: &Json| (row["at"].as_i64().unwrap(), to_nine_digits(row[column].as_f64()));
+    rows.as_array().unwrap().iter().map(pair).collect()
+}
+
+async fn assert_case(case: &Json, batch_size: usize) {
+    let engine = engine_for(&views_of(case)).await;
+    let points = case["input"].as_array().unwrap().iter().enumerate();
+    let points = points.map(|(id, it)| json!({ "id": id, "at": it["at"], "value": it["value"] }));
+    let records = puts(1, points.collect());
+    let mut records = [&records[..], &records].concat();
+    fastrand::Rng::with_seed(3).shuffle(&mut records);
+    for batch in records.chunks(batch_size) {
+        apply(&engine, batch).await;
+    }
+    for (name, column) in [("v", "value"), ("c", "count")] {
+        assert_eq!(
+            answer(&engine, name, &case["spec"]).await,
+            pairs(&case["expected"], column),
+            "{column}: {case}"
+        );
+    }
+}
+
 #[tokio::test]
-async fn every_reference_case_gives_its_expected_answer_in_any_order() {
-    let Some(path) = shared("windows-cases.json") else { return };
-    let file: Json = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    assert_eq!(file["cases"].as_array().unwrap().len(), 20);
-    for (case, size) in file["cases"].as_array().unwrap().iter().flat_map(|case| [(case, 1), (case, 100)]) {
-        let engine = engine_for(&views_of(case)).await;
-        let points = case["input"].as_array().unwrap().iter().enumerate();
-        let points = points.map(|(id, it)| json!({ "id": id, "at": it["at"], "value": it["value"] }));
-        let records = puts(1, points.collect());
-        let mut records = [&records[..], &records].concat();
-        fastrand::Rng::with_seed(3).shuffle(&mut records);
-        for batch in records.chunks(size) {
-            apply(&engine, batch).await;
+async fn seeded_cases_give_the_answers_of_the_oracle() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for aggregate in ["sum", "mean", "min", "max", "count"] {
+        let bucketed = ["omit", "null", "zero", "locf", "linear"].into_iter().flat_map(|fill| {
+            [
+                json!({ "every": 7, "fill": fill }),
+                json!({ "every": 5, "fill": fill, "origin": 2, "start": -33, "end": 41 }),
+            ]
+        });
+        let rolling = [1, 2, 4].map(|least| json!({ "width": 12, "minPeriods": least }));
+        for mut spec in bucketed.chain(rolling) {
+            spec["aggregate"] = aggregate.into();
+            // Times are multiples of 3, so that some are equal and some lie exactly a window's width apart.
+            let point = |_| {
+                let value = (random.u8(..5) > 0).then(|| random.i32(1..40));
+                json!({ "at": 3 * random.i32(-15..15), "value": value })
+            };
+            let input = Json::from_iter((0..14).map(point));
+            let case = json!({ "expected": oracle::answer(&spec, &input), "spec": spec, "input": input });
+            assert_case(&case, random.usize(1..30)).await;
         }
-        for (name, column) in [("v", "value"), ("c", "count")] {
-            let pair = |row: &Json| (row["at"].as_i64().unwrap(), to_nine_digits(row[column].as_f64()));
-            let expected: Vec<_> = case["expected"].as_array().unwrap().iter().map(pair).collect();
-            assert_eq!(answer(&engine, name, &case["spec"]).await, expected, "{}: {column}", case["name"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the public data in ../shared"]
+async fn every_reference_case_gives_its_expected_answer_in_any_order() {
+    let file: Json = serde_json::from_slice(&std::fs::read(shared("windows-cases.json")).unwrap()).unwrap();
+    assert_eq!(file["cases"].as_array().unwrap().len(), 20);
+    for case in file["cases"].as_array().unwrap() {
+        assert_case(case, 1).await;
+        assert_case(case, 100).await;
+        let naive = oracle::answer(&case["spec"], &case["input"]);
+        for column in ["value", "count"] {
+            assert_eq!(
+                pairs(&naive, column),
+                pairs(&case["expected"], column),
+                "the oracle: {}",
+                case["name"]
+            );
         }
     }
 }
