@@ -1,4 +1,4 @@
-"""Replays each TPC-H query as a view. docs/performance.md has the method.
+"""Replays each TPC-H query as a view. docs/internals/performance.md has the method.
 
 usage: tpch.py times ROWFOLD_BINARY   into SQLite, beside DuckDB running the query afresh after every batch
        tpch.py units ROWFOLD_BINARY   into the DynamoDB emulator at AWS_ENDPOINT_URL, which counts the units

@@ -14,6 +14,7 @@
 //! | `sql` | Views in SQL |
 //! | `sqlite`, `dynamodb`, `postgres` | Each a store and a journal |
 //! | `sqs`, `eventbridge` | Each a sink for jobs, with `dynamodb` |
+//! | `secrets-manager` | A Postgres password from AWS Secrets Manager, with `postgres` and `dynamodb` |
 //! | `opentelemetry` | The counters of commands, as instruments |
 //! | `conformance` | The suites that a store or a journal of your own must pass |
 // Shared code has parts that only some features use. The default build is where dead code shows.
@@ -92,10 +93,12 @@ pub use value::{Item, Key, Number, Text, Value};
 
 /// Makes the manual's Rust into doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/commands.md")]
-#[doc = include_str!("../docs/folds.md")]
-#[doc = include_str!("../docs/jobs.md")]
-#[doc = include_str!("../docs/operating.md")]
-#[doc = include_str!("../docs/postgres.md")]
-#[doc = include_str!("../docs/time.md")]
+#[doc = include_str!("../docs/deploying/postgres.md")]
+#[doc = include_str!("../docs/event-sourcing/commands.md")]
+#[doc = include_str!("../docs/event-sourcing/folds.md")]
+#[doc = include_str!("../docs/event-sourcing/jobs.md")]
+#[doc = include_str!("../docs/event-sourcing/library.md")]
+#[doc = include_str!("../docs/event-sourcing/postgres.md")]
+#[doc = include_str!("../docs/internals/back-ends.md")]
+#[doc = include_str!("../docs/operating/erasing.md")]
 struct Manual;

@@ -70,7 +70,7 @@ pub(super) async fn forget_items(
             .with("expiries", expiries)
             .with("left", Vec::from_iter(left.iter().map(Into::<crate::Value>::into))),
         format_args!(
-            "Forgot {items}. The ledger had {known} of them, and their kept expiries numbered {expiries}"
+            "Forgot {items}. Found in the store: {known}. Expired versions that views had kept: {expiries}"
         ),
     );
     left.iter().for_each(|what| {

@@ -7,7 +7,7 @@ use super::environment::Stamp;
 use crate::store::{Address, Record};
 use crate::{Error, Item, Result, Text, Value};
 
-/// The version of every stored format but that of some catalogs. docs/formats.md describes them.
+/// The version of every stored format but that of some catalogs. docs/internals/formats.md describes them.
 pub(crate) const FORMAT: u64 = 1;
 
 /// Refuses a record of a newer release, and one that no release wrote.

@@ -1,4 +1,4 @@
-//! Row keys and their text form. docs/formats.md describes it for readers in other languages.
+//! Row keys and their text form. docs/internals/formats.md describes it for readers in other languages.
 
 use std::fmt::{self, Write};
 

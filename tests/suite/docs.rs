@@ -1,4 +1,5 @@
-//! The manual's commands exist, its SQL compiles and its links resolve. Its Rust runs as doctests.
+//! The manual's commands exist, its SQL compiles and its links resolve. Its Rust runs as doctests, and
+//! tests/deploy/test_manual.py runs the README, the tutorial and the recipes.
 
 use std::path::{Path, PathBuf};
 
@@ -10,9 +11,11 @@ fn root() -> &'static Path {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let folders = ["", "docs", "examples/bank", "examples/single-table", "examples/starter"]
-        .map(|folder| root().join(folder).read_dir().unwrap());
-    let paths = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
+    let entries = |folder: PathBuf| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let folders =
+        ["", "docs", "benches/race", "packages/cdk", "tests/corpus"].map(|folder| root().join(folder));
+    let below = ["docs", "examples"].into_iter().flat_map(|folder| entries(root().join(folder)));
+    let paths = folders.into_iter().chain(below.filter(|path| path.is_dir())).flat_map(entries);
     let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
@@ -21,7 +24,8 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
     page.split("```")
         .skip(1)
         .step_by(2)
-        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+        .filter_map(|block| block.split_once('\n'))
+        .filter_map(move |(info, text)| (info.split(' ').next() == Some(language)).then_some(text))
 }
 
 fn command_lines(page: &str) -> Vec<String> {
@@ -31,19 +35,39 @@ fn command_lines(page: &str) -> Vec<String> {
     script.lines().map(bare).collect()
 }
 
+/// What `--help` says of a command and of each one under it, less the options that all commands share.
+fn help_sections(project: &Project, words: &str) -> String {
+    let help = project.ok(format!("{words} --help").trim()).stdout;
+    let own = if words.is_empty() { &help } else { help.split("\nCommon options:").next().unwrap() };
+    let is_shown = |line: &&str| !matches!(line.split_whitespace().next(), Some("-h," | "help"));
+    let shown = Vec::from_iter(own.lines().filter(is_shown).map(str::trim_end)).join("\n");
+    let shown = shown.trim_end().trim_end_matches("Options:").trim_end();
+    let listed = shown.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let names = listed.map_while(|line| line.split_whitespace().next());
+    let below: String = names.map(|name| help_sections(project, &format!("{words} {name}"))).collect();
+    format!("\n## rowfold{words}\n\n```text\n{shown}\n```\n{below}")
+}
+
 #[test]
-fn the_readme_shows_what_its_commands_print() {
-    let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
-    let project = Project::views("");
-    std::fs::remove_file(project.path("views.sql")).unwrap();
-    let lines = command_lines(&readme);
-    let printed: String = lines
-        .iter()
-        .filter_map(|line| line.strip_prefix("rowfold "))
-        .map(|words| project.ok(words).stdout)
-        .collect();
-    let (_, after_the_time) = printed.split_once(" s\n").unwrap();
-    assert_has(&readme, after_the_time);
+fn the_command_reference_is_the_programs_help() {
+    let path = root().join("docs/command-line.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let (introduction, _) = page.split_once("\n## ").unwrap();
+    let wanted = introduction.to_owned() + &help_sections(&Project::views(""), "");
+    if std::env::var_os("ROWFOLD_WRITE_DOCS").is_some() {
+        return std::fs::write(path, wanted).unwrap();
+    }
+    assert!(page == wanted, "{path:?} is out of date; run this test with ROWFOLD_WRITE_DOCS=1");
+}
+
+#[test]
+fn every_page_with_rust_is_a_doctest() {
+    let library = std::fs::read_to_string(root().join("src/lib.rs")).unwrap();
+    let pages = pages().into_iter().filter(|(path, _)| path.starts_with(root().join("docs")));
+    let with_rust = pages.filter(|(_, page)| page.contains("```rust"));
+    let check =
+        |(path, _): (PathBuf, _)| assert_has(&library, path.strip_prefix(root()).unwrap().to_str().unwrap());
+    assert!(with_rust.map(check).count() > 3);
 }
 
 /// With `--help` last, every word before it is parsed and nothing is done.

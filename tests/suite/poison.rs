@@ -1,5 +1,5 @@
 //! An input that can never be applied halts its shard until it is parked, redriven or discarded, and no other
-//! input is lost. This rehearses the runbook in docs/operating.md with the built binaries.
+//! input is lost. This rehearses the runbook in docs/operating/runbooks.md with the built binaries.
 
 use rowfold::{Item, Number};
 use serde_json::{Value as Json, json};

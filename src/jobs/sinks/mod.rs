@@ -99,7 +99,7 @@ impl App {
     }
 }
 
-/// What a receiver gets, as docs/jobs.md describes it.
+/// What a receiver gets, as docs/views/publishing.md describes it.
 fn message(job: &Job) -> Item {
     let Trace { correlation_id, cause_id, tags } = job.trace.clone();
     let about: [(_, Value); 6] = [
