@@ -88,9 +88,9 @@ impl Eraser<'_> {
     fn erased(self, event: &Event) -> Result<Event> {
         let erased = self.app.erased(event)?;
         let of_folds = self.app.folds.iter().filter_map(|fold| {
-            let before = fold.check_fits(event).ok()?;
-            let checked = fold.check_fits(&erased).and_then(|after| match before.zip(after) {
-                Some((before, after)) if before != after => {
+            let was_read = fold.check_fits(event).ok()?;
+            let checked = fold.check_fits(&erased).and_then(|is_read| match fold.is_before_starts(event) {
+                Ok(before) if is_read && fold.is_before_starts(&erased)? != before && was_read => {
                     Err(Error::misuse("its time would cross the fold's start"))
                 }
                 _ => Ok(()),

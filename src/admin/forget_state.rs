@@ -6,7 +6,7 @@ use crate::ledger::{Receipt, StoredAggregate};
 use crate::outbox::{Job, JobQueue};
 use crate::records::{LONGEST_COMMIT, Pause, Records, format};
 use crate::store::{Address, Expect, Record, Space, Write};
-use crate::{Error, Result, StreamId, Value};
+use crate::{Error, ErrorKind, Result, StreamId, Value};
 
 pub(super) async fn has_state(records: &Records, stream: &StreamId) -> Result<bool> {
     Ok(records.get_one_committed(&StoredAggregate::address(stream)?).await?.is_some())
@@ -66,8 +66,9 @@ async fn erase_receipts(records: &Records, stream: &StreamId, last_version: u64)
                     records.compare_and_swap(&address, ("a receipt", Pause::Short), rewrite).await?
                 }
                 Ok(None) => {}
-                // It must not keep the others from being erased.
-                Err(_) => unreadable.push(format!("`{address}`")),
+                // All are named at once, so that one more run is enough.
+                Err(error) if error.kind() == ErrorKind::Damaged => unreadable.push(format!("`{address}`")),
+                Err(error) => return Err(error),
             }
         }
     }
@@ -75,7 +76,7 @@ async fn erase_receipts(records: &Records, stream: &StreamId, last_version: u64)
         return Ok(());
     }
     Err(Error::damaged(format_args!(
-        "all else is erased, but these receipts cannot be read, and may have the data; delete them: {}",
+        "the stream is not yet erased, since these receipts cannot be read; delete them, and forget it again: {}",
         unreadable.join(", ")
     )))
 }

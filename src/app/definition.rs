@@ -225,7 +225,9 @@ impl App {
     fn share_with_folds(mut self) -> Self {
         for fold in &mut self.folds {
             fold.shapes = self.shapes.clone();
-            fold.own_table = self.row_layout.clone().map(|rows| (rows, self.layout.clone()));
+            // A fold with no rows must outlast a change of layout: under a new name it would emit everything again.
+            let rows = self.row_layout.clone().filter(|_| fold.has_rows);
+            fold.own_table = rows.map(|rows| (rows, self.layout.clone()));
         }
         self
     }

@@ -15,7 +15,7 @@ pub(crate) struct StoredAggregate {
     /// round again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_deleted: bool,
-    /// Its version just after it was last forgotten. No decision from before that may be committed, even by a rebase.
+    /// Its version just after it was last forgotten. No decision from before that may be committed to it, even by a rebase.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forgotten_at: Option<u64>,
 }

@@ -136,16 +136,19 @@ impl FoldDef {
         guarded("key", || self.logic.key_of_event(&event))
     }
 
-    /// Whether an event is before its start, and before the start of its effects. Fails if it reads such events, and
-    /// this one does not fit its type or has no time that it needs.
-    pub fn check_fits(&self, event: &Event) -> Result<Option<[bool; 2]>> {
+    /// Whether it reads such events. Fails if it does, and this one does not fit its type.
+    pub fn check_fits(&self, event: &Event) -> Result<bool> {
         if !self.source(&event.stream).is_some_and(|source| source.wants(event)) {
-            return Ok(None);
+            return Ok(false);
         }
+        self.key_of(event).map(|_| true)
+    }
+
+    /// Whether an event is before its start, and whether it is before the start of its effects.
+    pub fn is_before_starts(&self, event: &Event) -> Result<[bool; 2]> {
         let is_silent =
             self.emits_from.map_or(Ok(false), |start| start.is_after(event, &self.registered_at))?;
-        self.key_of(event)?;
-        Ok(Some([self.is_history(event)?, is_silent]))
+        Ok([self.is_history(event)?, is_silent])
     }
 
     /// Whether it has a use for an event, or would fail on it.

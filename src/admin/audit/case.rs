@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::evidence::{Input, Locator, RowFact};
+use super::evidence::{Input, Locator, Revision, RowFact};
 use super::finding::{Audit, Cause, Finding};
 use super::subject::{Expectation, FoundRow, SideRecords, Subject, WrongRow};
 use crate::records::Environment;
@@ -73,11 +73,11 @@ impl Case {
             FoundRow { address, record: None, side_state: SideRecords::new(), has_pending_task: false },
             None,
         );
-        let (mut has_stood, mut was_waited_for) = (false, false);
+        let (mut has_stood, mut waited_for) = (false, None);
         let first_input = loop {
             match facts.next_item()? {
-                Some(RowFact::Suspect { signature, has_stood: stood, was_waited_for: waited }) => {
-                    (signature_before, has_stood, was_waited_for) = (Some(signature), stood, waited)
+                Some(RowFact::Suspect { signature, has_stood: stood, waited_for: waited }) => {
+                    (signature_before, has_stood, waited_for) = (Some(signature), stood, waited)
                 }
                 _ if !is_full && signature_before.is_none() => return Ok(None),
                 Some(RowFact::PendingTask) => found.has_pending_task = true,
@@ -112,6 +112,7 @@ impl Case {
         let records = record.iter().map(|record| (&address, record)).chain(&side_state);
         let signature = signature_of(records.map(|(address, record)| (address, record.token)))
             .wrapping_add(summary.signature);
+        let was_waited_for = waited_for.is_some() && waited_for == record.as_ref().map(Revision::of_row);
         let is_confirmed = signature_before == Some(signature);
         let side_state_tokens =
             side_state.into_iter().map(|(address, record)| (address, record.token)).collect();

@@ -15,6 +15,16 @@ use crate::value::decode_parts;
 use crate::{Error, Result, Text, Value};
 
 /// What is known of one row, in the order in which a round comes to know it.
+/// Tells which commit last changed a row. Unlike the token, it outlasts a stamp.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) struct Revision([Option<u64>; 2]);
+
+impl Revision {
+    pub fn of_row(row: &Record) -> Self {
+        Self(["created", "writes"].map(|field| row.meta.count(field)))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) enum RowFact {
     /// The last round could not clear it. The signature stands for all that it saw.
@@ -22,8 +32,8 @@ pub(super) enum RowFact {
         signature: u64,
         /// Whether two rounds in a row have seen the same.
         has_stood: bool,
-        /// Whether a round has found that it counts too many items, and the audit has waited since.
-        was_waited_for: bool,
+        /// The row that counted too many items, if the audit has waited since. A later commit needs its own wait.
+        waited_for: Option<Revision>,
     },
     PendingTask,
     Row(SpooledRecord),

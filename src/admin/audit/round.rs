@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::case::Case;
-use super::evidence::{AboutSources, Evidence, Locator, RowFact, RowName, Suspect};
+use super::evidence::{AboutSources, Evidence, Locator, Revision, RowFact, RowName, Suspect};
 use super::finding::{Audit, Cause, Finding};
 use super::options::AuditOptions;
 use super::stamps::{Stamper, chunk_size};
@@ -17,7 +17,7 @@ use crate::registry::{Flag, Registry};
 use crate::spool::{Groups, Spool};
 use crate::stage::Router;
 use crate::stage::ViewRows;
-use crate::store::{Address, Commit, Expect, Token, Write};
+use crate::store::{Commit, Expect, Token, Write};
 use crate::{Result, Text};
 
 /// An item may be made and deleted again while the first write of its entry has yet to land. Neither the
@@ -219,16 +219,20 @@ impl<S: Subject> Round<'_, S> {
 
     /// Whether the row, and the side state that differs, are still as they were listed once nothing is
     /// writing them.
+    ///
+    /// The row is read last. Otherwise a late record could land and be removed again after that read, and so pass for
+    /// one that had been missing all along.
     async fn stands_as_listed(&self, case: &Case) -> Result<bool> {
         let (listed, fixes) = (&case.side_state_tokens, &case.expectation.side_state_fixes);
-        let addresses =
-            Vec::from_iter([&case.address].into_iter().chain(fixes.iter().map(|fix| &fix.address)).cloned());
-        let as_listed = |address: &Address| match listed.get(address) {
-            _ if *address == case.address => Expect::unchanged(case.record.as_ref()),
-            token => token.copied().map_or(Expect::Absent, Expect::Token),
-        };
-        let now = self.records.get_committed(&addresses).await?;
-        Ok(addresses.iter().zip(now).all(|(address, now)| as_listed(address).holds(now.as_deref())))
+        let addresses = Vec::from_iter(fixes.iter().map(|fix| fix.address.clone()));
+        let as_listed = |address| listed.get(address).copied().map_or(Expect::Absent, Expect::Token);
+        let side_state = self.records.get_committed(&addresses).await?;
+        let row = self.records.get_one_committed(&case.address).await?;
+        Ok(Expect::unchanged(case.record.as_ref()).holds(row.as_deref())
+            && addresses
+                .iter()
+                .zip(side_state)
+                .all(|(address, now)| as_listed(address).holds(now.as_deref())))
     }
 
     /// A missing row has no token to show that it has been written. While it was waited for, one commit may have
@@ -242,9 +246,10 @@ impl<S: Subject> Round<'_, S> {
     fn keep_suspect(&self, case: &Case, has_stood: bool) -> Result<()> {
         let was_waited_for =
             case.expectation.has_extra_items && (case.was_waited_for || self.next.needs_wait);
+        let waited_for = case.record.as_ref().filter(|_| was_waited_for).map(Revision::of_row);
         self.next.rows.push(
             &RowName::of(&case.address).0,
-            &RowFact::Suspect { signature: case.signature, has_stood, was_waited_for },
+            &RowFact::Suspect { signature: case.signature, has_stood, waited_for },
         )
     }
 

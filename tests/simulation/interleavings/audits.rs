@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use rowfold::history::Audit;
+use rowfold::history::{Audit, Cause};
 use rowfold::store::Space;
 use rowfold::{Input, Item};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::cast::{Cast, let_them_run};
 use super::is_entry;
@@ -22,6 +23,11 @@ async fn verify_during(cast: &Cast, records: Vec<Input>) -> Audit {
     cast.store.land().await;
     worker.await.unwrap();
     verify.await.unwrap()
+}
+
+#[track_caller]
+fn assert_only_lag(audit: &Audit) {
+    assert!(audit.findings.iter().all(|finding| finding.cause == Cause::Lag), "{audit:?}");
 }
 
 async fn with_one_item() -> Cast {
@@ -44,8 +50,47 @@ async fn a_row_with_an_item_that_neither_ledger_nor_table_names_only_lags() {
     let mut cast = with_one_item().await;
     let records = cast.put([item("b", 7)]);
     cast.delete(["b"]);
-    let audit = verify_during(&cast, records).await;
-    assert!(audit.findings.iter().all(|finding| finding.cause == rowfold::history::Cause::Lag), "{audit:?}");
+    assert_only_lag(&verify_during(&cast, records).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_one_unknown_item_does_not_count_for_the_next() {
+    let mut cast = with_one_item().await;
+    let [first, second] = ["b", "c"].map(|id| cast.put([item(id, 7)]));
+    cast.delete(["b", "c"]);
+    let engine = cast.engine().await;
+    let land_late = async {
+        for records in [first, second] {
+            cast.store.hold(is_entry);
+            let (worker, started) = (cast.start(records).await, Instant::now());
+            sleep_until(started + Duration::from_secs(6)).await;
+            cast.store.land().await;
+            worker.await.unwrap();
+        }
+    };
+    let verify = async {
+        sleep(Duration::from_secs(2)).await;
+        engine.verify("v", Duration::ZERO).await.unwrap()
+    };
+    assert_only_lag(&tokio::join!(verify, land_late).0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ranking_copy_that_lands_late_and_is_removed_again_was_not_missing() {
+    let mut cast = Cast::new("CREATE VIEW v AS SELECT id, x FROM t ORDER BY x DESC");
+    let insert = cast.put([item("a", 5)]);
+    cast.store.hold(|write| write.address.pk == "v:top");
+    let (worker, engine) = (cast.start(insert).await, cast.engine().await);
+    let verify = tokio::spawn(async move { engine.verify("v", Duration::ZERO).await.unwrap() });
+    let_them_run().await;
+    let removal = cast.delete(["a"]);
+    cast.store.pause(is_entry);
+    let remover = cast.start(removal).await;
+    cast.store.land().await;
+    cast.store.resume();
+    worker.await.unwrap();
+    remover.await.unwrap();
+    assert_only_lag(&verify.await.unwrap());
 }
 
 #[tokio::test(start_paused = true)]

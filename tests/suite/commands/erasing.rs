@@ -143,9 +143,20 @@ async fn the_command_line_forgets_a_stored_state_beside_a_postgres_journal_and_n
             Record { owner: "receipts".into(), meta: Item::new().with("format", 1), ..Record::default() };
         let address = Address::new(Space::State, "receipt#bad", "#");
         let _ = store
-            .commit(&[Write { address, expect: Expect::Anything, action: Action::Put(record.into()) }])
+            .commit(&[Write {
+                address: address.clone(),
+                expect: Expect::Anything,
+                action: Action::Put(record.into()),
+            }])
             .await
             .unwrap();
-        assert_has(project.run(&forget).stderr, "`receipt#bad`");
+        engine.execute(&talker, say("a", "secret").id("two")).await.unwrap();
+        assert_has(project.run(&forget).exits(1).stderr, "delete them, and forget it again: `receipt#bad`");
+        let _ = store
+            .commit(&[Write { address, expect: Expect::Anything, action: Action::Delete }])
+            .await
+            .unwrap();
+        project.ok(&forget);
+        assert!(!holds(&*store, "secret").await);
     }
 }

@@ -218,3 +218,18 @@ async fn a_row_layout_that_cannot_work_is_refused_at_the_start() {
     assert_has(provision().await, "`app`");
     assert_eq!(dynamo.call("ListTables", json!({}))["TableNames"], json!(["app"]));
 }
+
+#[tokio::test]
+async fn effects_of_events_keep_their_name_when_the_row_layout_changes() {
+    let dynamo = Dynamo::start();
+    dynamo.create("app", &[("pk", "S"), ("sk", "S")]);
+    for (layout, applied) in
+        [(RowLayout::new("pk", "sk"), 1), (RowLayout::new("pk", "sk").revision("rev"), 0)]
+    {
+        let spec = FoldSpec::new("echo").events("talk", ["Said"]);
+        let app = App::new().on_events(spec, |_: &Event<Said>, _| Ok(())).row_layout(layout);
+        let store = Arc::new(DynamoDbStore::for_app(dynamo.client(), "app", &app));
+        let engine = Engine::builder(app, store).provision().start().await.unwrap();
+        assert_eq!(engine.apply_batch([said("a", 1, "x")]).await.into_result().unwrap().applied, applied);
+    }
+}

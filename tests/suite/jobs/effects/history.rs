@@ -128,3 +128,16 @@ async fn history_is_handed_back_each_time_and_forget_may_not_move_an_event_into_
         assert_eq!(journal.read(&event.stream, 1..=1, 1).await.unwrap(), std::slice::from_ref(event));
     }
 }
+
+#[tokio::test]
+async fn forget_checks_the_erased_form_of_an_event_that_has_no_time() {
+    let journal = Arc::new(MemoryJournal::default());
+    let app =
+        App::new().fold(Greeter(|spec| spec.emits_from(Start::Now))).erase(|event| event.data = 7.into());
+    let engine =
+        Engine::builder(app, Arc::new(MemoryStore::new())).journal(journal.clone()).start().await.unwrap();
+    let events = [said("a", 1, "x")];
+    journal.append(&events).await.unwrap();
+    assert_has(engine.forget(&events[0].stream).await.unwrap_err(), "could no longer be read");
+    assert_eq!(journal.read(&events[0].stream, 1..=1, 1).await.unwrap(), events);
+}
