@@ -1,5 +1,7 @@
 //! Finds the projection that an administrator has named, and makes sure that the store means the same one.
 
+use std::collections::BTreeSet;
+
 use crate::app::Target;
 use crate::projection::view_of;
 use crate::registry::Registry;
@@ -29,14 +31,18 @@ pub(super) async fn resolve(
             )));
         }
         // Repaired or filled from another table, the view would be made wrong.
-        let Table { name: table, real_name, .. } = router.table_of(view);
-        if let Some(fed_by) = catalog
-            .real_names
-            .get(&**table)
-            .filter(|fed_by| real_name != *fed_by && !router.app.views[view].is_derived())
-        {
+        let misbound = |view: usize| {
+            let Table { name: table, real_name, .. } = router.table_of(view);
+            let fed_by = catalog.real_names.get(&**table)?;
+            (real_name != fed_by && !router.app.views[view].is_derived())
+                .then_some((table, real_name, fed_by))
+        };
+        if let Some((_, real_name, fed_by)) = misbound(view) {
             let name = view_of(name);
-            let cure = format_args!("add --source {table}={fed_by}");
+            let all = (0..router.app.views.len()).filter_map(misbound);
+            let options =
+                BTreeSet::from_iter(all.map(|(table, _, fed_by)| format!("--source {table}={fed_by}")));
+            let cure = format!("add {}", Vec::from_iter(options).join(" "));
             return Err(Error::misuse(format_args!(
                 "`{name}` is fed by the table `{fed_by}`, not `{real_name}`; {cure}"
             )));

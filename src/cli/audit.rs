@@ -12,14 +12,15 @@ use crate::{App, Engine, Item, Result, Value};
 
 async fn open(session: &Session, app: App, name: Option<String>) -> Result<(Engine, Vec<String>)> {
     let app = session.with_views(app)?;
-    let is_named = name.is_some();
     let mut names: Vec<String> =
         name.map_or_else(|| app.names().map(Into::into).collect(), |name| vec![name]);
     names.iter().try_for_each(|name| app.target(name).map(drop))?;
     let has_view = app.views.iter().any(|view| names.iter().any(|name| view.name == name));
     let engine =
         session.engine(app, Role::Inspector, if has_view { Tables::Needed } else { Tables::Unread }).await?;
-    for skipped in names.extract_if(.., |name| !is_named && replaces(&engine, name)) {
+    // With nothing else to audit they stay, and are refused. Otherwise this would succeed having checked nothing.
+    let has_others = names.iter().any(|name| !replaces(&engine, name));
+    for skipped in names.extract_if(.., |name| has_others && replaces(&engine, name)) {
         tell("note", format_args!("`{skipped}` is being replaced, and is left out"));
     }
     Ok((engine, names))

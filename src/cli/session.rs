@@ -197,7 +197,8 @@ pub(super) async fn warn_unless_live(engine: &Engine, name: &str) -> Result<bool
         tell(
             "warning",
             format_args!(
-                "`{name}` has a new definition, and its rows are not yet by that; run `rowfold backfill {name}`"
+                "`{name}` has a new definition, and its rows are not yet by that; run `rowfold backfill {name}`, \
+                or wait for a deployed function to do so"
             ),
         );
         return Ok(false);

@@ -299,8 +299,8 @@ impl Registry {
 
 pub(crate) fn other_definition(name: &str) -> Error {
     Error::misuse(format_args!(
-        "the store has a different definition of `{name}`, and its rows were made by that. Add the new one \
-        under a new name, backfill it and switch your readers; or `rowfold drop {name}` and start it again. To change a \
-        SQL view in place, write CREATE OR REPLACE VIEW"
+        "the store has a different definition of `{name}`, and its rows were made by that. To change a SQL view \
+        in place, write CREATE OR REPLACE VIEW. Or add the new one under a new name, backfill it and switch your \
+        readers; or `rowfold drop {name}` and start it again"
     ))
 }

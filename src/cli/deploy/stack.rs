@@ -64,7 +64,7 @@ impl Stack {
         let parameters = Parameters::from_iter(stack.parameters().iter().filter_map(pair));
         if !(parameters.contains_key("Store") && parameters.contains_key("CreateStore")) {
             return Err(Problems::new(format_args!(
-                "stack `{}` exists and is not a rowfold stack",
+                "stack `{}` exists and is not a rowfold stack; if CDK made it, use `cdk`",
                 self.name
             )));
         }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::setup::{GROUPS, findings, thing};
 use crate::support::dynamo::Dynamo;
+use crate::support::program::Project;
 use crate::support::projects::init_views;
 use crate::support::runtime::Function;
 use crate::support::{assert_has, expiry, item, items, record};
@@ -108,4 +109,18 @@ fn an_entry_replaced_by_hand_is_repaired_and_the_wrong_source_table_is_refused()
         );
     }
     assert_eq!(project.rows("groups"), items(json!([{ "g": "a", "x": 3 }])));
+}
+
+#[test]
+fn every_table_that_lacks_its_real_name_is_named_at_once() {
+    let dynamo = Dynamo::start();
+    let project =
+        Project::views("CREATE VIEW v AS SELECT a.id FROM a JOIN b ON a.id = b.id").on(&dynamo, &[]);
+    for table in ["real-a", "real-b"] {
+        dynamo.create(table, &[("id", "N")]);
+        dynamo.put(table, &item(json!({ "id": 1 })));
+    }
+    let options = "--source a=real-a --source b=real-b";
+    project.ok(&format!("follow --until-idle {options}"));
+    assert_has(project.run("verify").exits(2).stderr, &format!("add {options}"));
 }

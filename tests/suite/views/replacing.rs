@@ -288,6 +288,14 @@ fn a_view_goes_on_from_its_own_sql_though_another_has_the_same_query() {
 }
 
 #[test]
+fn verify_does_not_succeed_when_every_view_is_being_replaced() {
+    let mut shop = Shop::start(OLD, Some("sqlite:rows.db"));
+    shop.project.write("views.sql", NEW);
+    shop.order("gold", 7.into());
+    assert_has(shop.project.run("verify --settle 0").exits(2).stderr, "`totals` is being replaced");
+}
+
+#[test]
 fn a_replacement_may_call_its_table_by_another_name() {
     let shop = Shop::start(OLD, Some("sqlite:rows.db"));
     shop.project.write("views.sql", NEW.replace("orders", "sales"));
