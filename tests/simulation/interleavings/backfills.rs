@@ -94,19 +94,30 @@ async fn a_scan_that_outlasts_its_backfill_postpones_no_row() {
 
 #[tokio::test(start_paused = true)]
 async fn a_backfill_does_not_end_while_another_has_postponed_more_rows() {
-    let mut cast = Cast::new(ROLLING);
-    cast.put([reading(1), reading(2)]);
-    cast.store.pause(clears_a_flag);
-    let first = start_backfill(&cast).await;
-    cast.store.lose(is_progress).await;
-    cast.put([reading(3)]);
-    cast.store.hold(is_progress);
-    start_backfill(&cast).await.abort();
-    cast.store.land().await;
-    cast.store.resume();
-    assert_eq!(first.await.unwrap(), Backfilled::Overtaken);
+    for step in [is_a_visible_row, clears_a_flag] {
+        let mut cast = Cast::new(ROLLING);
+        cast.put([reading(1), reading(2)]);
+        cast.store.pause(step);
+        let first = start_backfill(&cast).await;
+        cast.store.lose(is_progress).await;
+        cast.put([reading(3)]);
+        cast.store.hold(is_progress);
+        start_backfill(&cast).await.abort();
+        cast.store.land().await;
+        cast.store.resume();
+        assert_eq!(first.await.unwrap(), Backfilled::Overtaken);
+        assert_eq!(backfill(&cast).await, Backfilled::Complete);
+        assert_eq!(cast.column().await, totals(3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backfill_derives_the_rows_beyond_the_first_frame() {
+    let mut cast =
+        Cast::new("CREATE VIEW v AS SELECT id, sum(x) OVER (ORDER BY at ROWS 1 PRECEDING) AS x FROM t");
+    cast.put((1..=5).map(reading));
     assert_eq!(backfill(&cast).await, Backfilled::Complete);
-    assert_eq!(cast.column().await, totals(3));
+    assert_eq!(cast.column().await, ["1", "2", "2", "2", "2"]);
 }
 
 #[tokio::test(start_paused = true)]
