@@ -17,6 +17,6 @@ async fn a_changed_definition_is_refused_but_a_reformatted_one_is_accepted() {
     start("create view total as -- the same\n select SUM( \"x\" ) x from t").await.unwrap();
     assert_has(
         start("CREATE VIEW total AS SELECT sum(y) AS x FROM t").await.unwrap_err(),
-        "Add the new one under a new name",
+        "write CREATE OR REPLACE VIEW. Or add the new one under a new name",
     );
 }
