@@ -197,7 +197,8 @@ async fn a_row_that_looks_like_an_event_does_not_feed_its_fold_where_the_sort_ke
 
 #[tokio::test]
 async fn a_row_layout_that_cannot_work_is_refused_at_the_start() {
-    let (dynamo, keys) = (Dynamo::start(), || RowLayout::new("PK", "SK"));
+    // It lists all the tables, so it cannot share a server.
+    let (dynamo, keys) = (Dynamo::embedded(), || RowLayout::new("PK", "SK"));
     let view = App::new().sql("CREATE VIEW n AS SELECT count(*) AS n FROM app").unwrap();
     let apps = [
         (view.row_layout(keys()), "only for folds"),
