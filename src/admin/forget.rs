@@ -111,9 +111,7 @@ impl Eraser<'_> {
     fn shared_rows_of(self, events: &[Event]) -> Vec<(usize, Address)> {
         let mut rows = Vec::new();
         for (index, fold) in self.app.folds.iter().enumerate().filter(|(_, fold)| !fold.keyed_by_stream) {
-            let wanted = events
-                .iter()
-                .filter(|event| fold.source(&event.stream).is_some_and(|source| source.wants(event)));
+            let wanted = events.iter().filter(|event| fold.reads(event));
             rows.extend(
                 wanted.filter_map(|event| Some((index, Address::row(fold.row_of_event(event).ok()??)))),
             );

@@ -43,7 +43,7 @@ impl Engine {
 
 async fn reach(records: &Records, fold: &FoldDef, events: &[Event]) -> Result<()> {
     // Other types need not move a checkpoint at all.
-    let is_read = |event: &&Event| fold.source(&event.stream).is_some_and(|source| source.wants(event));
+    let is_read = |event: &&Event| fold.reads(event);
     let lasts = IndexMap::<_, _>::from_iter(
         events.iter().filter(is_read).map(|event| (&event.stream, event.version)),
     );

@@ -119,6 +119,11 @@ impl FoldDef {
         self.sources.iter().find(|source| source.kind == stream.kind())
     }
 
+    /// Whether its spec names this event's kind of stream and its type.
+    pub fn reads(&self, event: &Event) -> bool {
+        self.source(&event.stream).is_some_and(|source| source.wants(event))
+    }
+
     /// The stream's own row, for a fold that is keyed by stream.
     pub fn row_of_stream(&self, stream: &StreamId) -> Result<Option<RowKey>> {
         self.locate(guarded("key", || Ok(self.logic.key_of_stream(stream)))?)
@@ -138,7 +143,7 @@ impl FoldDef {
 
     /// Whether it reads such events. Fails if it does, and this one does not fit its type.
     pub fn check_fits(&self, event: &Event) -> Result<bool> {
-        if !self.source(&event.stream).is_some_and(|source| source.wants(event)) {
+        if !self.reads(event) {
             return Ok(false);
         }
         self.key_of(event).map(|_| true)
@@ -153,7 +158,7 @@ impl FoldDef {
 
     /// Whether it has a use for an event, or would fail on it.
     pub fn takes(&self, event: &Event) -> bool {
-        self.source(&event.stream).is_some_and(|source| source.wants(event))
+        self.reads(event)
             && self.is_history(event) != Ok(true)
             && (!self.has_rows || !matches!(self.key_of(event), Ok(None)))
     }

@@ -14,7 +14,6 @@ use crate::store::{Address, Record, Space, Token};
 use crate::value::decode_parts;
 use crate::{Error, Result, Text, Value};
 
-/// What is known of one row, in the order in which a round comes to know it.
 /// Tells which commit last changed a row. Unlike the token, it outlasts a stamp.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct Revision([Option<u64>; 2]);
@@ -25,6 +24,7 @@ impl Revision {
     }
 }
 
+/// What is known of one row, in the order in which a round comes to know it.
 #[derive(Serialize, Deserialize)]
 pub(super) enum RowFact {
     /// The last round could not clear it. The signature stands for all that it saw.
