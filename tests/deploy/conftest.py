@@ -64,7 +64,7 @@ def ministack(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
     }
     with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
         isolate(patch, port)
-        command = [sys.executable, "-m", "ministack"]
+        command = [sys.executable, str(Path(__file__).with_name("emulator.py"))]
         server = subprocess.Popen(command, env=os.environ | settings, stdout=log, stderr=log, start_new_session=True)
         try:
             deadline = time.monotonic() + 60
