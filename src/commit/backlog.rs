@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use tokio::time::Instant;
 
 use super::pending::{PendingRecord, PendingTask};
@@ -38,7 +39,8 @@ struct Held {
     /// Its tasks as the store last had them, and the generations that it then had refreshes for.
     stored_tasks: Vec<PendingTask>,
     stored_refreshes: Vec<u64>,
-    has_refreshed: bool,
+    /// Whether its refreshes, or the writes that it waits for, have changed since.
+    has_moved_on: bool,
 }
 
 /// The first refreshes of one stage in one record.
@@ -52,7 +54,7 @@ impl Held {
     fn new(record: PendingRecord) -> Self {
         let (stored_tasks, stored_refreshes) =
             (record.tasks.clone(), record.refreshes.keys().copied().collect());
-        Self { record, stored_tasks, stored_refreshes, has_refreshed: false }
+        Self { record, stored_tasks, stored_refreshes, has_moved_on: false }
     }
 
     /// A batch's own record is all that leads a repeat of the batch to the later ones.
@@ -63,11 +65,11 @@ impl Held {
     /// Knowing that its commit has ended is progress too. It spares the next worker the wait.
     fn has_progress(&self) -> bool {
         let PendingRecord { tasks, has_ended, written, .. } = &self.record;
-        self.has_refreshed || *tasks != self.stored_tasks || (*has_ended && !written.is_empty())
+        self.has_moved_on || *tasks != self.stored_tasks || (*has_ended && !written.is_empty())
     }
 
     fn was_saved(&mut self, saved: &PendingRecord, stamp: Stamp) {
-        (self.record.token, self.has_refreshed) = (stamp.token, false);
+        (self.record.token, self.has_moved_on) = (stamp.token, false);
         (self.stored_tasks, self.stored_refreshes) =
             (saved.tasks.clone(), saved.refreshes.keys().copied().collect());
     }
@@ -135,6 +137,27 @@ impl Backlog {
         self.state().records.keys().copied().collect()
     }
 
+    /// While reads are throttled, waits for a commit's writes a few at a time, and strikes off those that have landed.
+    /// A delivery may be too short to read them all, and the next would otherwise start over. The last few stay,
+    /// since a record that names none counts as ended.
+    pub async fn strike_off_landed_writes(
+        &self,
+        record: &mut PendingRecord,
+        records: &Records,
+    ) -> Result<()> {
+        record.written = Vec::from_iter(IndexSet::<_>::from_iter(std::mem::take(&mut record.written)));
+        while !record.has_ended
+            && let Some(left @ 1..) = record.written.len().checked_sub(records.env.pace.committed_reads())
+        {
+            records.wait_for_commits(&record.written[left..]).await?;
+            record.written.truncate(left);
+            if let Some(held) = self.state().records.get_mut(&record.id) {
+                (held.record.written, held.has_moved_on) = (record.written.clone(), true);
+            }
+        }
+        Ok(())
+    }
+
     pub fn commit_has_ended(&self, id: Token) {
         if let Some(held) = self.state().records.get_mut(&id) {
             held.record.has_ended = true;
@@ -193,7 +216,7 @@ impl Backlog {
         let all = held.record.refreshes.entry(generation).or_default();
         all.splice(..taken.refreshes.len().min(all.len()), left);
         held.record.refreshes.retain(|_, all| !all.is_empty());
-        held.has_refreshed = true;
+        held.has_moved_on = true;
     }
 
     /// Lets the batches' own records go, since nothing that stems from them is left to do.

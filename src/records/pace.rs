@@ -49,6 +49,11 @@ impl Pace {
         self.sizes().reads
     }
 
+    /// The same for a transactional read, which costs twice as much.
+    pub fn committed_reads(&self) -> usize {
+        self.reads() / 2
+    }
+
     /// How many inputs to work on at once. With more, time might run out before any of them is committed.
     pub fn inputs(&self) -> usize {
         self.reads() / READS_FOR_AN_INPUT

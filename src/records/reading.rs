@@ -92,8 +92,7 @@ impl Records {
         while records.len() < addresses.len() {
             let rest = &addresses[records.len()..];
             let read = || async move {
-                // A transactional read costs twice as much.
-                let asked = rest.len().min(most).min(pace.reads() / 2);
+                let asked = rest.len().min(most).min(pace.committed_reads());
                 let answer = self.store.get_committed(&rest[..asked]).await;
                 match &answer {
                     Ok(Some(found)) if found.len() != asked => {

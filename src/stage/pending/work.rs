@@ -333,14 +333,16 @@ impl<'a> PendingWork<'a> {
     /// The awaited tasks by row, once their commits have ended.
     async fn ready_tasks(
         self,
-        Run { backlog, states, .. }: &Run<'_>,
+        run @ Run { backlog, .. }: &Run<'_>,
         awaited: Awaited<'_>,
         failures: &mut Map<RowId, Error>,
     ) -> RowTasks {
         let mut rows = RowTasks::default();
-        for record in backlog.records().into_iter().filter(|record| record.tasks.iter().any(awaited)) {
-            let waited =
-                self.wait_for_its_commit(&record, states).await.map(|()| backlog.commit_has_ended(record.id));
+        for mut record in backlog.records().into_iter().filter(|record| record.tasks.iter().any(awaited)) {
+            let waited = self
+                .wait_for_its_commit(&mut record, run)
+                .await
+                .map(|()| backlog.commit_has_ended(record.id));
             for task in record.tasks.into_iter().filter(awaited) {
                 let row = (task.generation, task.row);
                 match &waited {
@@ -354,8 +356,10 @@ impl<'a> PendingWork<'a> {
     }
 
     /// Saving the record then tells all workers that its commit has ended, so this covers every task's row.
-    async fn wait_for_its_commit(self, record: &PendingRecord, states: &[ViewState]) -> Result<()> {
-        let state_of = |task: &PendingTask| states.iter().find(|state| state.generation == task.generation);
+    async fn wait_for_its_commit(self, record: &mut PendingRecord, run: &Run<'_>) -> Result<()> {
+        run.backlog.strike_off_landed_writes(record, self.records).await?;
+        let state_of =
+            |task: &PendingTask| run.states.iter().find(|state| state.generation == task.generation);
         let shadow = |task: &PendingTask| task.row.clone().shadow();
         if record.tasks.iter().any(|task| state_of(task).is_none()) {
             record.wait_for_its_commit(&self.registry.records, shadow).await?;
