@@ -202,6 +202,10 @@ impl EngineBuilder {
         }
         if role != Role::Inspector {
             Box::pin(engine.pipeline().pending_work().refresh_permanent_rows()).await?;
+            #[cfg(feature = "postgres")]
+            if let Ok(lanes) = engine.lanes() {
+                Box::pin(lanes.mark_starts()).await?;
+            }
         }
         Ok(engine)
     }

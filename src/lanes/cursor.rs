@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Lane, Lanes};
-use crate::journal::Place;
+use crate::journal::{Journal, Place};
 use crate::postgres::Postgres;
 use crate::records::{Pause, Records, format};
 use crate::registry::{fold_cursor, script_cursor};
@@ -92,8 +92,7 @@ impl Lanes<'_> {
                     lane.name()
                 )));
             }
-            let starts_now =
-                cursor.token.is_none() && matches!(lane, Lane::Script(script) if script.starts_now());
+            let starts_now = cursor.token.is_none() && lane.starts_now();
             let place = if starts_now { self.journal.end().await? } else { cursor.place };
             let place = back_to.map_or(place, |back| back.min(place));
             if cursor.token.is_some() && place == cursor.place {
@@ -107,6 +106,16 @@ impl Lanes<'_> {
             }
             attempts.lost().await?;
         }
+    }
+
+    /// Makes the cursors of new scripts that start now. Left to their first follower, those would lie past the
+    /// events that this engine appends meanwhile.
+    pub(crate) async fn mark_starts(&self) -> Result<()> {
+        for lane in self.followed().into_iter().filter(|lane| lane.starts_now()) {
+            self.engine.records.env.retry(|| self.journal.provision()).await?;
+            self.settle_cursor(lane, None).await?;
+        }
+        Ok(())
     }
 
     /// Waits until a projection has taken everything through a place that an append gave.

@@ -39,6 +39,11 @@ impl<'a> Lane<'a> {
             Self::Script(script) => script.name(),
         }
     }
+
+    /// A fold's cursor always starts at the start, and the fold itself passes over history.
+    fn starts_now(self) -> bool {
+        matches!(self, Self::Script(script) if script.starts_now())
+    }
 }
 
 impl Engine {

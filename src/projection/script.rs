@@ -25,7 +25,8 @@ pub trait Script: Send + Sync + 'static {
         Err("it has no `forget`, so its tables would keep the data".into())
     }
 
-    /// Whether a new cursor starts at the journal's end, so that the script never gets the events before that.
+    /// Whether it passes over what the journal has when an engine first starts with it. It still gets older events
+    /// that an open transaction was holding back from readers then.
     fn starts_now(&self) -> bool {
         false
     }
