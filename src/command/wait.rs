@@ -57,11 +57,12 @@ async fn reach(records: &Records, fold: &FoldDef, events: &[Event]) -> Result<()
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
-    if fold.keyed_by_stream {
-        return Ok(());
-    }
-    // A checkpoint in the ledger may land before the rows of its commit.
-    let rows =
-        events.iter().filter(is_read).filter_map(|event| fold.row_of_event(event).ok()?.map(Address::row));
+    if fold.keyed_by_stream { Ok(()) } else { wait_for_rows(records, fold, events).await }
+}
+
+/// A checkpoint in the ledger may land before the rows of its commit.
+async fn wait_for_rows(records: &Records, fold: &FoldDef, events: &[Event]) -> Result<()> {
+    let read = events.iter().filter(|event| fold.reads(event));
+    let rows = read.filter_map(|event| fold.row_of_event(event).ok()?.map(Address::row));
     records.wait_for_commits(&Vec::from_iter(indexmap::IndexSet::<_>::from_iter(rows))).await
 }

@@ -231,7 +231,7 @@ impl<'a> Lease<'a> {
             }
             let (stamp, is_empty) = (self.shared.records.stamp(), self.stored.batch.jobs.is_empty());
             let writes = if is_empty { vec![self.stored.delete()] } else { self.stored.update(stamp)? };
-            let leaves_its_address = is_empty || self.stored.batch.address() != self.stored.address;
+            let leaves_its_address = is_empty || self.stored.next_address() != self.stored.address;
             if !self.shared.commit(writes).await? {
                 // The write may have been made even so. What is there now tells.
                 match self.shared.read(self.stored.address.clone()).await? {

@@ -193,9 +193,25 @@ impl StoredBatch {
         Write::delete(self.address.clone(), self.expect())
     }
 
+    /// Where the batch is to be stored as it now is. A stream's job stays where it was first put. A move is a
+    /// delete and a put, and a search between the two would miss the job, so forgetting the stream would leave it.
+    pub fn next_address(&self) -> Address {
+        if self.batch.jobs.iter().any(|job| job.stream.is_some()) {
+            self.address.clone()
+        } else {
+            self.batch.address()
+        }
+    }
+
+    /// Whether its key shows that it is not yet due, and so that none is which follows it in its priority.
+    pub(super) fn is_filed_for_later(&self, now: i64) -> bool {
+        let batch = &self.batch;
+        !batch.is_of_a_row() && !batch.is_dead && batch.due > now && self.address == batch.address()
+    }
+
     /// The writes that store the batch as it now is, if nobody else has changed it.
     pub fn update(&self, stamp: Stamp) -> Result<Vec<Write>> {
-        let (address, record) = (self.batch.address(), self.batch.to_record(stamp)?);
+        let (address, record) = (self.next_address(), self.batch.to_record(stamp)?);
         Ok(match address == self.address {
             true => vec![Write::put(address, self.expect(), record)],
             false => vec![self.delete(), Write::put(address, Expect::Anything, record)],

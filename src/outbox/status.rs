@@ -71,12 +71,11 @@ impl JobQueue<'_> {
         let now = self.now();
         for partition in JobBatch::partitions() {
             let visit_batch = |address: &_, stored| {
-                let batch = StoredBatch::or_stand_in(address, stored)?.batch;
-                let is_delayed = !batch.is_of_a_row() && !batch.is_dead && batch.due > now;
-                if is_delayed && which == WhichJobs::ExceptDelayed {
-                    return Ok(Next::After(batch.queue()));
+                let stored = StoredBatch::or_stand_in(address, stored)?;
+                if which == WhichJobs::ExceptDelayed && stored.is_filed_for_later(now) {
+                    return Ok(Next::After(stored.batch.queue()));
                 }
-                statuses(batch, now).for_each(&mut visit);
+                statuses(stored.batch, now).for_each(&mut visit);
                 Ok(Next::Batch)
             };
             self.walk(partition, PAGE, visit_batch).await?;

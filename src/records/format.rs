@@ -59,7 +59,7 @@ pub(crate) fn check_owner(address: &Address, record: &Record, projection: &str) 
         return Ok(());
     }
     Err(Error::poison(format_args!(
-        "the row `{address}` belongs to `{}`; give the two projections different keys",
+        "the row `{address}` belongs to `{}`; give this projection keys of its own",
         record.owner
     )))
 }

@@ -6,6 +6,7 @@
 //! - A page may be short, a listing has no order, and its pages may be empty.
 //! - A request may be throttled or lost, may be made twice, and may arrive long after its sender has given
 //!   up.
+//! - In a table of the application's, its own items read as records of another owner, and no write to one holds.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -18,13 +19,20 @@ use futures_util::future::join_all;
 use rowfold::store::{
     Action, Address, Commit, Expect, Found, Limits, MemoryStore, Page, Range, Record, Space, Store, Write,
 };
-use rowfold::{Error, ErrorKind, Number, Result, Value};
+use rowfold::{Error, ErrorKind, Item, Number, Result, Value};
 
 use crate::capacity::Capacity;
 use crate::dice::Dice;
 
 /// For how long a write or a whole request may be held up.
 const LONGEST_STALL_MS: usize = 8000;
+
+/// The owner that the DynamoDB store gives an item which is no row.
+pub const OTHER_PROGRAM: &str = "another program";
+
+fn is_other_item(found: Option<&Record>) -> bool {
+    found.is_some_and(|record| record.owner == OTHER_PROGRAM)
+}
 
 pub struct Disk {
     pub records: MemoryStore,
@@ -77,7 +85,7 @@ impl Disk {
         for (index, (write, found)) in writes.iter().zip(found).enumerate() {
             if self.busy.lock().unwrap().contains(&write.address) || self.dice.fault(150) {
                 conflicts.push((index, Found::Unknown));
-            } else if !write.expect.holds(found.as_deref()) {
+            } else if !write.expect.holds(found.as_deref()) || is_other_item(found.as_deref()) {
                 conflicts.push((index, found.into()));
             }
         }
@@ -123,6 +131,21 @@ impl Disk {
         let write = [Write { address: address.clone(), expect: Expect::Anything, action }];
         while self.transact(&write).await != Commit::Done {
             self.dice.pause(5).await;
+        }
+    }
+
+    /// The application puts an item of its own here, if the place is free.
+    pub async fn put_other_item(&self, address: &Address) {
+        let item =
+            Record { owner: OTHER_PROGRAM.into(), meta: Item::new().with("format", 1), ..Record::default() };
+        let action = Action::Put(item.into());
+        let _ = self.transact(&[Write { address: address.clone(), expect: Expect::Absent, action }]).await;
+    }
+
+    pub async fn delete_other_item(&self, address: &Address) {
+        if is_other_item(self.records.get(std::slice::from_ref(address)).await.unwrap()[0].as_deref()) {
+            let delete = Write { address: address.clone(), expect: Expect::Anything, action: Action::Delete };
+            assert_eq!(self.records.commit(&[delete]).await, Ok(Commit::Done));
         }
     }
 

@@ -16,6 +16,7 @@ mod history;
 mod interleavings;
 mod jobs;
 mod model;
+mod own_table;
 mod reactions;
 mod removals;
 mod replacements;
@@ -73,6 +74,7 @@ tests! {
     damage_is_repaired_under_traffic: Damage,
     audits_finish_although_every_row_keeps_changing: BusyRows,
     a_changed_fold_is_rebuilt_under_traffic: Rebuild,
+    rows_among_the_applications_items_miss_no_event: OwnTable,
     a_forgotten_stream_stays_forgotten: Forget,
     a_vacuumed_item_stays_gone: Vacuum,
     a_forgotten_item_stays_gone_and_leaves_no_key: ForgetItem,

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rowfold::{App, BoxError, Effect, Event, Fold, FoldSpec, Item, Key, Step, StreamId, View, ViewSpec};
+use rowfold::{
+    App, BoxError, Effect, Event, Fold, FoldSpec, Item, Key, RowLayout, Step, StreamId, View, ViewSpec,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -65,6 +67,8 @@ pub struct Code {
     pub edit: crate::staged_views::Edit,
     /// The folds emit, and the views are published.
     pub has_effects: bool,
+    /// It has only the folds, and they keep their rows in the application's table.
+    pub has_row_layout: bool,
     /// The folds fail on the amount 7, and the Rust view on the value 3.
     pub has_bug: bool,
     /// The folds add this to every amount.
@@ -76,8 +80,10 @@ impl Code {
         if let Some(family) = self.family {
             return crate::staged_views::app(family, self.has_late_views, self.edit);
         }
-        let app =
-            App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).view(Squares(self)).erase(erase);
+        let folds = App::new().fold(Digest(self)).fold(ByDay(self)).fold(Newest).erase(erase);
+        if self.has_row_layout {
+            return folds.row_layout(RowLayout::new("PK", "SK"));
+        }
         if self.has_effects {
             let sql = PUBLISHED.map(|name| {
                 let start = format!("CREATE VIEW {name} ");
@@ -97,7 +103,12 @@ impl Code {
                 SIDE_STATE_SQL.replace("{padding}", &".".repeat(self.padding)).replace("{value}", &value);
             return App::new().sql(&sql).unwrap();
         }
-        app.sql(SQL).unwrap().sql(if self.has_late_views { LATE_SQL } else { "" }).unwrap()
+        folds
+            .view(Squares(self))
+            .sql(SQL)
+            .unwrap()
+            .sql(if self.has_late_views { LATE_SQL } else { "" })
+            .unwrap()
     }
 
     fn spec(self, name: &str) -> FoldSpec {

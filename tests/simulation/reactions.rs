@@ -1,4 +1,4 @@
-//! Effects that are declared on events, some with a schedule, for a journal that has a history. The workers that run
+//! Effects of folds and of events, some with a schedule, for a journal that has a history. The workers that run
 //! them take one kind each, and are stopped with little grace.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +9,10 @@ use futures_util::future::{join, join_all};
 use rowfold::jobs::{Attempt, Handler, JobCounts, WorkOptions};
 use rowfold::journal::Journal;
 use rowfold::time::Timestamp;
-use rowfold::{App, BoxError, Effect, Effects, Engine, Event, FoldSpec, Item, Schedule, Start, StreamId};
+use rowfold::{
+    App, BoxError, Effect, Effects, Engine, Event, Fold, FoldSpec, Item, Key, Schedule, Start, Step, StreamId,
+};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -64,7 +67,7 @@ fn source_of<T>(event: &Event<T>) -> Source {
     (event.stream.id().into(), event.version)
 }
 
-fn react(event: &Event<serde::de::IgnoredAny>, effects: &mut Effects) -> Result<(), BoxError> {
+fn react(event: &Event<IgnoredAny>, effects: &mut Effects) -> Result<(), BoxError> {
     let at = event.at.unwrap().to_string();
     effects.emit(&Note::<false>(source_of(event), at.clone()));
     effects.schedule(
@@ -72,6 +75,48 @@ fn react(event: &Event<serde::de::IgnoredAny>, effects: &mut Effects) -> Result<
         Schedule::new().delay(DELAY).priority(event.version as i32 % 2),
     );
     Ok(())
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Count {
+    n: usize,
+}
+
+/// Counts events in one row, and schedules a reminder for each in its own name.
+struct Counter(&'static str, fn(FoldSpec) -> FoldSpec);
+
+const COUNTERS: [Counter; 2] = [
+    Counter("all", |spec| spec.emits_from(Start::Now)),
+    Counter("new", |spec| spec.emits().start(Start::Now)),
+];
+
+impl Fold for Counter {
+    type Event = IgnoredAny;
+    type Row = Count;
+    type KeyedBy = Event<IgnoredAny>;
+
+    fn spec(&self) -> FoldSpec {
+        self.1(FoldSpec::new(self.0).events("user", ["Joined"]))
+    }
+
+    fn key(&self, _: &Event<IgnoredAny>) -> Option<Key> {
+        Some(Key::single())
+    }
+
+    fn initial(&self, _: &Event<IgnoredAny>) -> Count {
+        Count::default()
+    }
+
+    fn evolve(&self, Count { n }: Count, event: &Event<IgnoredAny>) -> Result<Step<Count>, BoxError> {
+        let note = Note::<true>(self.own(source_of(event)), event.at.unwrap().to_string());
+        Ok(Step::Keep(Count { n: n + 1 }).schedule(&note, Schedule::new().delay(DELAY)))
+    }
+}
+
+impl Counter {
+    fn own(&self, (id, version): Source) -> Source {
+        (format!("{} {id}", self.0), version)
+    }
 }
 
 async fn engine(world: &Arc<World>, seen: &Arc<Mutex<Seen>>) -> Engine {
@@ -82,6 +127,7 @@ async fn engine(world: &Arc<World>, seen: &Arc<Mutex<Seen>>) -> Engine {
             tapped.lock().unwrap().tapped.extend(events.iter().map(source_of));
             async { Ok(()) }
         });
+        let app = COUNTERS.into_iter().fold(app, App::fold);
         app.handler(Reader::<false>(world.clone(), seen.clone()))
             .handler(Reader::<true>(world.clone(), seen.clone()))
     };
@@ -151,7 +197,12 @@ pub async fn run(world: &Arc<World>) {
     // The sort is stable, so each stream's stay in the order of their first delivery.
     welcomes.sort_by(|a, b| a.0.cmp(&b.0));
     assert_eq!(welcomes, Vec::from_iter(expected.clone()));
-    assert_eq!(BTreeSet::from_iter(reminders.keys().cloned()), expected);
+    let of_counters =
+        COUNTERS.iter().flat_map(|counter| expected.iter().map(|source| counter.own(source.clone())));
+    assert_eq!(BTreeSet::from_iter(reminders.keys().cloned()), of_counters.chain(expected.clone()).collect());
+    for (name, count) in [("all", all.len()), ("new", new.len())] {
+        assert_eq!(sweeper.rows(name).await.unwrap(), [Item::new().with("n", count as u64)]);
+    }
     assert!(reminders.values().all(|ids| ids.len() == 1), "a reminder was stored twice: {reminders:?}");
     assert_eq!(early, []);
     let distinct = BTreeSet::from_iter(tapped.clone());

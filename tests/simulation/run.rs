@@ -87,9 +87,13 @@ impl Run {
         calmly(&self.world, Engine::status).await.iter().find(|status| status.name == name).unwrap().state
     }
 
-    /// Exact rows, no health flags, nothing left parked, and a dead letter for every rejection.
     pub async fn expect_sound(&self) {
-        self.expect_exact(&all_names()).await;
+        self.expect_sound_in(&all_names()).await;
+    }
+
+    /// Exact rows, no health flags, nothing left parked, and a dead letter for every rejection.
+    pub async fn expect_sound_in(&self, names: &[&str]) {
+        self.expect_exact(names).await;
         let mut rejected = Vec::new();
         for status in calmly(&self.world, Engine::status).await {
             assert_eq!((status.state, status.halted, status.parked), (State::Live, 0, 0), "{status:?}");

@@ -23,6 +23,7 @@ pub enum Scenario {
     Damage,
     BusyRows,
     Rebuild,
+    OwnTable,
     Forget,
     Vacuum,
     ForgetItem,
@@ -44,7 +45,8 @@ pub enum Scenario {
 }
 
 pub async fn run(scenario: Scenario, seed: u64) {
-    let parks = scenario == Scenario::Poison || (scenario == Scenario::Plain && seed.is_multiple_of(2));
+    let parks = scenario == Scenario::Poison
+        || (matches!(scenario, Scenario::Plain | Scenario::OwnTable) && seed.is_multiple_of(2));
     let has_effects = matches!(scenario, Scenario::Effects | Scenario::Removals);
     let has_side_state = matches!(scenario, Scenario::SideState | Scenario::LateWrites)
         || (matches!(scenario, Scenario::Throttled | Scenario::BusyRows) && seed.is_multiple_of(2));
@@ -86,6 +88,7 @@ pub async fn run(scenario: Scenario, seed: u64) {
     world.state().code.has_retention = scenario == Scenario::Retention;
     world.state().code.has_effects = has_effects;
     world.state().code.has_bug = scenario == Scenario::Poison;
+    world.state().code.has_row_layout = scenario == Scenario::OwnTable;
     if has_stages {
         let mut state = world.state();
         (state.code.family, state.has_ttl) = (Some(family), false);
@@ -123,6 +126,7 @@ fn start(scenario: Scenario, run: &mut Run) -> LocalBoxFuture<'_, ()> {
         Scenario::Damage => Box::pin(run.damage()),
         Scenario::BusyRows => Box::pin(run.busy_rows()),
         Scenario::Rebuild => Box::pin(run.rebuild()),
+        Scenario::OwnTable => Box::pin(run.own_table()),
         Scenario::Forget => Box::pin(run.forget()),
         Scenario::Vacuum => Box::pin(run.vacuum()),
         Scenario::ForgetItem => Box::pin(run.forget_items()),

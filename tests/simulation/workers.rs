@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowfold::{Engine, Outcome};
+use rowfold::{Engine, Error, Outcome};
 use tokio::time::{Instant, timeout};
 
+use crate::faults::OTHER_PROGRAM;
 use crate::model::Code;
 use crate::world::World;
 
@@ -52,14 +53,15 @@ impl Worker {
         };
         let answered: HashSet<_> = report.verdicts().filter_map(|verdict| verdict.input).collect();
         assert_eq!(answered.len(), batch.len(), "an input has no verdict");
+        let is_foreseen = |error: &Error| self.code.has_bug || error.to_string().contains(OTHER_PROGRAM);
         for verdict in report.verdicts() {
             match verdict.outcome {
                 Outcome::Failed(error) => assert!(
-                    error.is_transient() || self.code.has_bug || error.to_string().contains("repair"),
+                    error.is_transient() || is_foreseen(error) || error.to_string().contains("repair"),
                     "{verdict}: {error}"
                 ),
                 Outcome::Parked(error) => {
-                    assert!(self.code.has_bug && !error.is_transient(), "{verdict}: {error}")
+                    assert!(is_foreseen(error) && !error.is_transient(), "{verdict}: {error}")
                 }
                 _ => {}
             }

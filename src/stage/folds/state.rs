@@ -186,6 +186,11 @@ impl<'a> FoldStage<'a> {
         error: &Error,
         progress: &mut Progress,
     ) {
+        let had_arrivals = self.next_arrival(cursor).is_some();
+        self.pass_unwanted(cursor, progress);
+        if had_arrivals && version.or(self.next_version(cursor)).is_none() {
+            return self.finish(cursor, Outcome::Ignored, progress);
+        }
         let culprit = version.or(self.next_version(cursor)).unwrap_or(self.app.layout.first_version);
         let waiting = error.clone().context(format_args!("waits for version {culprit}"));
         let letter = |stage: &Self, version, error: &Error| {
@@ -201,7 +206,17 @@ impl<'a> FoldStage<'a> {
             let error = if version == culprit || error.is_transient() { error } else { &waiting };
             let lines = self.settle_next(cursor, Outcome::Failed(error.clone()), progress);
             progress.add_failure(error, lines, version == culprit, || letter(self, version, error));
+            self.pass_unwanted(cursor, progress);
         }
         self.cursors[cursor].is_done = true;
+    }
+
+    /// For a source that takes only the latest event, other types never move the checkpoint. If one failed,
+    /// nothing would ever show that it was done, and its dead letter would stay for good.
+    fn pass_unwanted(&mut self, cursor: usize, progress: &mut Progress) {
+        let source = self.cursors[cursor].source;
+        while source.latest_only && self.next_arrival(cursor).is_some_and(|next| !source.wants(&next.event)) {
+            self.settle_next(cursor, Outcome::Ignored, progress);
+        }
     }
 }

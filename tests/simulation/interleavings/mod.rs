@@ -3,8 +3,10 @@
 mod audits;
 mod backfills;
 mod caches;
+mod capacity;
 mod cast;
 mod extremes;
+mod folds;
 mod joins;
 mod removals;
 mod replacements;

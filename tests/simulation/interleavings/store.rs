@@ -28,6 +28,7 @@ struct Script {
     held: Vec<Write>,
     to_pause: Option<Pick>,
     is_paused: bool,
+    most_writes: Option<usize>,
     written: Vec<Write>,
 }
 
@@ -70,6 +71,10 @@ impl Directed {
 
     pub fn resume(&self) {
         assert!(std::mem::take(&mut self.script().is_paused), "nothing was paused");
+    }
+
+    pub fn throttle_commits_over(&self, writes: usize) {
+        self.script().most_writes = Some(writes);
     }
 
     /// Deletes the first record that a test picks, behind the engine's back.
@@ -119,6 +124,9 @@ impl Store for Directed {
 
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
         sleep(ROUND_TRIP).await;
+        if self.script().most_writes.is_some_and(|most| writes.len() > most) {
+            return Err(Error::throttled("the table is out of capacity"));
+        }
         if self.script().to_pause.take_if(|pick| writes.iter().any(*pick)).is_some() {
             self.script().is_paused = true;
             while self.script().is_paused {

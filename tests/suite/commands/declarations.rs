@@ -1,16 +1,20 @@
 //! Lookups, declared modes, events that an aggregate does not know, and a command's span.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
-use rowfold::command::{AggregateSpec, Request};
-use rowfold::{App, ErrorKind};
+use rowfold::command::{Aggregate, AggregateSpec, Request};
+use rowfold::{App, Engine, ErrorKind};
 use tracing::instrument::WithSubscriber;
 
 use super::setup::{in_memory, on_every_journal};
 use super::talker::{Talker, say};
 use super::till::{Order, Rung, Till};
 use crate::support::assert_has;
+use crate::support::stores::on_every_store;
 
 fn sell(product: &str) -> Request<Order> {
     Request::new("a", Order::Sell { product: product.into() })
@@ -47,6 +51,33 @@ async fn each_decision_has_a_lookup_of_its_own_and_a_command_its_declared_mode()
         }
         assert_eq!(engine.execute(&till, correct.expect_version(5)).await.unwrap().state, 9);
         assert_has(engine.load(&Till::with(AggregateSpec::new("talk")), "a").await.unwrap_err(), "`Said`");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_state_stored_aggregate_looks_up_again_after_a_conflict_unless_its_command_is_rebased() {
+    on_every_store(async |store| {
+        let engine = Engine::builder(App::new(), store).start().await.unwrap();
+        let till = Till::with(AggregateSpec::new("till").state_stored("unread"));
+        let tip = || Request::new("a", Order::Tip);
+        // The rival's price is 100. The others are 1 and 2 for the sale, and 3 for the tip.
+        let rival = Till::with(till.spec());
+        for (request, total) in [(sell("tea"), 100 + 2), (tip(), 102 + 100 + 3)] {
+            let (lookups, mut overtaken) = (till.lookups.load(Relaxed), pin!(engine.execute(&till, request)));
+            let is_looking_up = poll_fn(|context| {
+                assert!(overtaken.as_mut().poll(context).is_pending());
+                if till.lookups.load(Relaxed) > lookups { Poll::Ready(()) } else { Poll::Pending }
+            });
+            is_looking_up.await;
+            rival.lookups.store(99, Relaxed);
+            engine.execute(&rival, tip()).await.unwrap();
+            overtaken.await.unwrap();
+            assert_eq!(engine.load(&till, "a").await.unwrap().state, total);
+        }
+        let correct = Request::new("a", Order::Correct { total: 9 });
+        assert_has(engine.execute(&till, correct.clone()).await.unwrap_err(), "pin one");
+        assert_eq!(engine.execute(&till, correct.expect_version(4)).await.unwrap().state, 9);
     })
     .await;
 }

@@ -5,21 +5,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowfold::command::http::{Permission, Routes};
-use rowfold::journal::MemoryJournal;
+use rowfold::journal::{Journal, MemoryJournal, PostgresJournal};
 use rowfold::store::MemoryStore;
 use rowfold::{App, Engine, FoldSpec, Item};
 use serde_json::{Value as Json, json};
 
 use super::till::Till;
 use crate::support::assert_has;
+use crate::support::cluster::Cluster;
 use crate::support::dynamo::serve;
 use crate::support::http::{Answer, call};
 
 /// Nothing feeds the projection `added`.
 async fn server() -> SocketAddr {
+    server_on(Arc::new(MemoryJournal::default())).await
+}
+
+async fn server_on(journal: Arc<dyn Journal>) -> SocketAddr {
     let app = App::new().tap_events(FoldSpec::new("added").events("talk", ["Added"]), |_| async { Ok(()) });
-    let builder =
-        Engine::builder(app, Arc::new(MemoryStore::new())).journal(Arc::new(MemoryJournal::default()));
+    let builder = Engine::builder(app, Arc::new(MemoryStore::new())).journal(journal).provision();
     let authorize = |_| async { Permission::Granted(Item::new().with("user", "ada")) };
     let routes = Routes::new(builder.start().await.unwrap().into(), Till::new(), authorize);
     let router = axum::Router::new()
@@ -72,6 +76,16 @@ async fn commands_follow_their_modes_and_say_when_a_projection_is_behind() {
         assert_eq!(get(path).status, 400);
         assert_has(get(path).text, cause);
     }
+}
+
+// The pool's connections run on this runtime, which the blocking calls would otherwise hold up.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_answer_has_its_position_in_a_postgres_journal() {
+    let cluster = Cluster::start();
+    let address = server_on(Arc::new(PostgresJournal::new(cluster.postgres(), &App::new()))).await;
+    let positions =
+        [(); 2].map(|()| post(address, "tip", "Accept: */*", json!({})).json()["position"].to_string());
+    assert_eq!(cluster.sql("SELECT position FROM rowfold_events ORDER BY version").await, positions);
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ mod reading;
 mod receipts;
 mod setup;
 mod snapshots;
-mod state_stored;
+pub mod state_stored;
 mod steps;
 pub mod talker;
 mod till;

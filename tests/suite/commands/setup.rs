@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use rowfold::journal::{Append, DynamoDbJournal, Journal, MemoryJournal, PostgresJournal, SqliteJournal};
+use rowfold::journal::{Append, Journal, MemoryJournal};
 use rowfold::store::{MemoryStore, Page};
-use rowfold::{App, Engine, Error, ErrorKind, Event, Layout, Result, StreamId};
+use rowfold::{App, Engine, Error, ErrorKind, Event, Result, StreamId};
 
-use crate::support::cluster::Cluster;
-use crate::support::dynamo::Dynamo;
+use crate::support::stores::with_every_journal;
 use crate::support::words::{Words, said, talk};
 
 /// A journal that can let a rival writer append just before a commit, lose a commit's reply, or be down.
@@ -93,18 +92,9 @@ pub async fn in_memory(app: App) -> (Engine, Arc<FaultyJournal>) {
 }
 
 pub async fn on_every_journal(test: impl AsyncFn(&Engine, &FaultyJournal)) {
-    let folder = tempfile::tempdir().unwrap();
-    let cluster = Cluster::start();
-    let dynamo = Dynamo::start();
-    let layout = Layout::default();
-    let journals: [Arc<dyn Journal>; 4] = [
-        Arc::new(MemoryJournal::default()),
-        Arc::new(SqliteJournal::open(folder.path().join("events.db"), &layout).unwrap()),
-        Arc::new(DynamoDbJournal::new(dynamo.client(), "events", &layout)),
-        Arc::new(PostgresJournal::new(cluster.postgres(), &App::new())),
-    ];
-    for journal in journals {
+    with_every_journal(async |journal| {
         let (engine, journal) = engine_on(App::new().fold(Words::BY_STREAM), journal).await;
         Box::pin(test(&engine, &journal)).await;
-    }
+    })
+    .await;
 }

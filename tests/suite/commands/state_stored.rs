@@ -14,7 +14,7 @@ use crate::support::assert_has;
 use crate::support::stores::on_every_store;
 
 #[derive(Clone, Default)]
-struct Listener(Arc<std::sync::Mutex<Vec<String>>>);
+pub struct Listener(pub Arc<std::sync::Mutex<Vec<String>>>);
 
 impl Handler for Listener {
     type Effect = Posted;

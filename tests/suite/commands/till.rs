@@ -77,8 +77,8 @@ impl Aggregate for Till {
     }
 
     async fn look_up(&self, _: &u64, order: &Order, found: &mut Lookups) -> Result<(), BoxError> {
-        tokio::task::yield_now().await;
         let price = self.lookups.fetch_add(1, Relaxed) + 1;
+        tokio::task::yield_now().await;
         match order {
             Order::Sell { product } if product == "offline" => return Err("the catalogue is down".into()),
             Order::Sell { product } if product == "cursed" => panic!("it is cursed"),

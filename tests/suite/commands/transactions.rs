@@ -34,7 +34,8 @@ async fn commands_commit_and_roll_back_with_the_callers_transaction() {
     let stored = Talker::with(|spec| spec.state_stored(Posted::KIND));
     for commits in [false, true] {
         let mut transaction = client.transaction().await.unwrap();
-        engine.execute_in(&mut transaction, &talker, say("a", "1").id("one")).await.unwrap();
+        let first = engine.execute_in(&mut transaction, &talker, say("a", "1").id("one")).await.unwrap();
+        engine.wait_for("words", &first, Duration::ZERO).await.unwrap_err();
         assert!(
             engine.execute_in(&mut transaction, &talker, say("a", "1").id("one")).await.unwrap().is_duplicate
         );
@@ -57,8 +58,13 @@ async fn commands_commit_and_roll_back_with_the_callers_transaction() {
             (String::new(), 0)
         );
         if commits { transaction.commit().await } else { transaction.rollback().await }.unwrap();
+        if commits {
+            let stored = cluster.sql("SELECT position FROM rowfold_events WHERE version = 1").await;
+            assert_eq!(stored, [first.place.unwrap().position().to_string()]);
+        }
     }
-    engine.execute(&talker, say("a", "4")).await.unwrap();
+    let last = engine.execute(&talker, say("a", "4")).await.unwrap();
+    engine.wait_for("words", &last, Duration::from_secs(120)).await.unwrap();
     assert_eq!(
         (sentences(&engine).await, engine.job_counts().await.unwrap().waiting),
         (vec!["124".into()], 1)

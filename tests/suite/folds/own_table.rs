@@ -3,21 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rowfold::history::Vacuum;
 use rowfold::journal::DynamoDbJournal;
+use rowfold::lambda::Function;
 use rowfold::store::DynamoDbStore;
 use rowfold::{
     App, BoxError, Engine, Event, Fold, FoldSpec, Input, Item, Key, Layout, RowLayout, Step, StreamId,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
+use tokio::time::Instant;
 
+use crate::jobs::workers::setup::{Clock, HOUR};
 use crate::support::dynamo::Dynamo;
 use crate::support::program::Project;
 use crate::support::words::{Said, Words, said, sentences, talk};
 use crate::support::{assert_has, inputs, item};
 
 /// Reads the table's stream from its start, as Lambda would deliver it.
-fn stream_of(dynamo: &Dynamo) -> Vec<Input> {
+fn records_of(dynamo: &Dynamo) -> Vec<Json> {
     let call = |action: &str, body: Json| dynamo.call(action, body);
     let arn = dynamo.call("DescribeTable", json!({ "TableName": "app" }))["Table"]["LatestStreamArn"].clone();
     let mut records = Vec::new();
@@ -31,7 +35,11 @@ fn stream_of(dynamo: &Dynamo) -> Vec<Input> {
             call("GetRecords", json!({ "ShardIterator": iterator }))["Records"].as_array().unwrap().clone(),
         );
     }
-    inputs(&records)
+    records
+}
+
+fn stream_of(dynamo: &Dynamo) -> Vec<Input> {
+    inputs(&records_of(dynamo))
 }
 
 async fn start(dynamo: &Dynamo, app: App, events: &Layout) -> Engine {
@@ -97,6 +105,41 @@ async fn rows_go_from_the_stream_into_a_table_in_the_layout_of_effect_dynamodb()
     let left = dynamo.scan("app");
     assert_eq!(left.len(), 4);
     assert!(others.iter().all(|item| left.contains(item)), "{left:?}");
+}
+
+#[tokio::test]
+async fn a_function_folds_its_own_table_and_a_vacuum_removes_only_checkpoints() {
+    let (dynamo, clock) = (Dynamo::start(), Clock::default());
+    dynamo.create("app", &[("pk", "S"), ("sk", "S")]);
+    let events = Layout::default().string_sort_key("sk", "EVENT#{version:4}");
+    let bare = item(json!({ "pk": "words#bare", "sk": "#" }));
+    let history = [said("kept", 1, "x"), said("gone", 1, "y"), said("gone", 2, "remove")];
+    let others = Vec::from_iter(history.iter().map(|event| events.write(event)).chain([bare]));
+    others.iter().for_each(|item| dynamo.put("app", item));
+    let app = App::new().fold(Words::BY_STREAM).layout(events);
+    let app = app.row_layout(RowLayout::new("pk", "sk").checkpoint("lastVersion"));
+    let store = Arc::new(DynamoDbStore::for_app(dynamo.client(), "app", &app));
+    let function = Function::new(clock.builder(app, store).provision().start().await.unwrap());
+    let invoke = async || {
+        let event = json!({ "Records": records_of(&dynamo) }).to_string();
+        let response = function.handle(&event, Instant::now() + HOUR).await.unwrap();
+        assert_eq!(response.failures.batch_item_failures, []);
+    };
+    // The second time, the stream has the rows' own records too.
+    invoke().await;
+    invoke().await;
+    assert_eq!(sentences(function.engine()).await, ["x"]);
+
+    // The first vacuum only dates the checkpoint.
+    for removed in [0, 1] {
+        let vacuumed = function.engine().vacuum(&Vacuum::default().checkpoints(HOUR)).await.unwrap();
+        assert_eq!(vacuumed.checkpoints, removed);
+        clock.pass(7200);
+    }
+    let left = dynamo.scan("app");
+    assert_eq!(left.len(), others.len() + 1);
+    assert!(others.iter().all(|item| left.contains(item)), "{left:?}");
+    assert_eq!(sentences(function.engine()).await, ["x"]);
 }
 
 #[tokio::test]

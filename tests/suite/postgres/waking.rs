@@ -6,9 +6,11 @@ use std::time::Duration;
 use rowfold::jobs::JobOptions;
 use rowfold::journal::PostgresJournal;
 use rowfold::store::PostgresStore;
-use rowfold::{App, Engine, Postgres};
+use rowfold::{App, Effect, Engine, Postgres};
 
 use super::setup::{PATIENCE, builder, following};
+use crate::commands::state_stored::Listener;
+use crate::commands::talker::{Posted, Talker, say};
 use crate::jobs::effects::history::Greeter;
 use crate::jobs::setup::Postbox;
 use crate::jobs::workers::setup::{HOUR, mail};
@@ -29,7 +31,8 @@ async fn until(mut is_so: impl AsyncFnMut() -> bool) {
 #[tokio::test]
 async fn an_append_wakes_a_lane_and_its_effect_or_an_enqueue_wakes_a_worker() {
     let (cluster, postbox) = (Cluster::private(), Postbox::default());
-    let app = postbox.app().fold(Greeter(|spec| spec.emits()));
+    let (listener, stored) = (Listener::default(), Talker::with(|spec| spec.state_stored(Posted::KIND)));
+    let app = postbox.app().handler(listener.clone()).fold(Greeter(|spec| spec.emits()));
     let jobs = JobOptions::default().poll(HOUR).leave_to_workers();
     let engine = builder(&cluster, app).await.jobs(jobs).lane_poll(HOUR).start().await.unwrap();
     let (lanes, mut client) = (engine.lanes().unwrap(), cluster.client().await);
@@ -39,14 +42,15 @@ async fn an_append_wakes_a_lane_and_its_effect_or_an_enqueue_wakes_a_worker() {
             if round == 5 {
                 cluster.sql("SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE query LIKE 'LISTEN%'").await;
             }
-            match round % 4 {
+            match round % 5 {
                 0 => drop(lanes.append(&event).await.unwrap()),
                 1 => drop(lanes.append_in(&mut transaction, &event).await.unwrap()),
                 2 => drop(engine.enqueue(mail("x")).await.unwrap()),
+                3 => drop(engine.execute_in(&mut transaction, &stored, say("s", "x")).await.unwrap()),
                 _ => drop(engine.enqueue_in(&transaction, mail("x")).await.unwrap()),
             }
             transaction.commit().await.unwrap();
-            until(async || !postbox.take().is_empty()).await;
+            until(async || postbox.take().len() + listener.0.lock().unwrap().drain(..).len() > 0).await;
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };

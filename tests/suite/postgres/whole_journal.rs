@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rowfold::journal::{Journal, Place, PostgresJournal};
 use rowfold::tokio_postgres::Transaction;
-use rowfold::{App, BoxError, ErrorKind, Event, Script, Start};
+use rowfold::{App, BoxError, ErrorKind, Event, Item, Script, Start};
 
 use super::setup::{PATIENCE, following, logged, start, words_and_log};
 use crate::commands::talker::{Talker, say};
@@ -13,7 +13,7 @@ use crate::jobs::effects::history::Greeter;
 use crate::jobs::setup::Postbox;
 use crate::support::assert_has;
 use crate::support::cluster::Cluster;
-use crate::support::words::said;
+use crate::support::words::{said, sentences};
 
 #[tokio::test]
 async fn pages_of_the_whole_journal_skip_no_event_that_commits_late() {
@@ -67,20 +67,20 @@ impl Script for Newcomer {
 
 #[tokio::test]
 async fn new_lanes_start_from_now_even_for_events_with_no_time() {
-    for is_inline in [false, true] {
+    let silent = (Greeter(|spec| spec.emits_from(Start::Now)), 2);
+    let fresh = (Greeter(|spec| spec.emits().start(Start::Now)), 1);
+    for (is_inline, (greeter, count)) in [(false, silent), (true, silent), (false, fresh), (true, fresh)] {
         let (cluster, postbox, seen) = (Cluster::private(), Postbox::default(), Arc::default());
         start(&cluster, App::new()).await.lanes().unwrap().append(&[said("a", 1, "old")]).await.unwrap();
         tokio::time::sleep(Duration::from_millis(5)).await;
-        let app = postbox
-            .app()
-            .fold(Greeter(|spec| spec.emits_from(Start::Now)))
-            .script(Newcomer(Arc::clone(&seen)));
+        let app = postbox.app().fold(greeter).script(Newcomer(Arc::clone(&seen)));
         let engine = start(&cluster, if is_inline { app.inline("greeted") } else { app }).await;
         let lanes = engine.lanes().unwrap();
-        assert_eq!(lanes.catch_up().await.unwrap().halted, [""; 0]);
+        // Nothing has followed the journal yet.
         lanes.append(&[said("a", 2, "new")]).await.unwrap();
         assert_eq!(lanes.catch_up().await.unwrap().halted, [""; 0]);
         assert_eq!((postbox.texts(), seen.lock().unwrap().clone()), (vec!["new".into()], vec![2]));
+        assert_eq!(engine.rows("greeted").await.unwrap(), [Item::new().with("count", count)]);
         assert!(engine.verify("greeted", Duration::ZERO).await.unwrap().is_clean());
     }
 }
@@ -95,6 +95,9 @@ async fn a_command_and_its_repeat_give_the_place_that_a_script_is_waited_for_at(
     assert_eq!((again.place, first.place.map(Place::position)), (first.place, Some(2)));
     let early = engine.wait_for("log", &again, Duration::from_millis(50)).await;
     assert_eq!(early.unwrap_err().kind(), ErrorKind::Deadline);
-    following(&engine, engine.wait_for("log", &again, PATIENCE)).await.unwrap();
+    for name in ["log", "words"] {
+        following(&engine, engine.wait_for(name, &again, PATIENCE)).await.unwrap();
+    }
+    assert!(sentences(&engine).await[0].starts_with('1'));
     assert!(logged(&cluster).await.starts_with("12"));
 }

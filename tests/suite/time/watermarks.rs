@@ -62,15 +62,18 @@ async fn late_data_shows_in_the_report_and_in_the_message_with_its_time_and_boun
 async fn the_rows_of_a_window_say_which_late_data_has_reached_them() {
     let sql = "CREATE VIEW v WITH (lateness = '1 hour', publish = 'sqs:out') AS SELECT id,
                sum(x) OVER (ORDER BY at RANGE BETWEEN INTERVAL '4 hours' PRECEDING AND CURRENT ROW) AS x FROM t";
-    let engine = engine_for(sql).await;
-    engine.advance_watermark("v", time::parse("2026-01-01T12:00:00Z").unwrap()).await.unwrap();
-    apply(&engine, &puts(1, json!([at_hour(1, 8, 5), at_hour(2, 12, 16), at_hour(3, 13, 64)]))).await;
-    let mut messages = Vec::from_iter(all_jobs(&engine).await.into_iter().map(|(_, job)| {
-        let message: serde_json::Value = serde_json::from_str(&job.data.to_string()).unwrap();
-        (message["new"]["x"].as_u64().unwrap(), message["late"]["time"] == "2026-01-01T08:10:00Z")
-    }));
-    messages.sort_unstable();
-    assert_eq!(messages, [(5, true), (21, true), (80, false)]);
+    on_every_store(async |store| {
+        let engine = Engine::builder(App::new().sql(sql).unwrap(), store).start().await.unwrap();
+        engine.advance_watermark("v", time::parse("2026-01-01T12:00:00Z").unwrap()).await.unwrap();
+        apply(&engine, &puts(1, json!([at_hour(1, 8, 5), at_hour(2, 12, 16), at_hour(3, 13, 64)]))).await;
+        let mut messages = Vec::from_iter(all_jobs(&engine).await.into_iter().map(|(_, job)| {
+            let message: serde_json::Value = serde_json::from_str(&job.data.to_string()).unwrap();
+            (message["new"]["x"].as_u64().unwrap(), message["late"]["time"] == "2026-01-01T08:10:00Z")
+        }));
+        messages.sort_unstable();
+        assert_eq!(messages, [(5, true), (21, true), (80, false)]);
+    })
+    .await;
 }
 
 #[test]

@@ -7,16 +7,17 @@ use rowfold::history::{Backfill, State};
 use rowfold::journal::{Journal, MemoryJournal};
 use rowfold::store::MemoryStore;
 use rowfold::time::Timestamp;
-use rowfold::{App, BoxError, Engine, Event, Fold, FoldSpec, Item, Key, Start, Step, StreamId};
+use rowfold::{App, BoxError, Engine, Event, Fold, FoldSpec, Item, Key, Layout, Start, Step, StreamId};
 use serde::{Deserialize, Serialize};
 
 use crate::jobs::setup::{Mail, Postbox};
 use crate::jobs::workers::setup::Clock;
-use crate::support::assert_has;
-use crate::support::stores::on_every_store;
+use crate::support::stores::{on_every_store, with_every_journal};
 use crate::support::words::{Said, said};
+use crate::support::{assert_has, inputs, record};
 
 /// Counts a talk's words, and mails each. The function completes its spec.
+#[derive(Clone, Copy)]
 pub struct Greeter(pub fn(FoldSpec) -> FoldSpec);
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +91,34 @@ async fn a_fold_that_starts_now_passes_over_history() {
 #[tokio::test]
 async fn a_fold_that_emits_from_now_catches_up_in_silence() {
     add_to_history(|spec| spec.emits_from(Start::Now), &[3, 1, 1]).await;
+}
+
+#[tokio::test]
+async fn a_start_at_a_time_goes_by_the_times_that_each_journal_and_a_stream_record_give() {
+    const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+    let at = |version, word, millis| {
+        let mut event = said("a", version, word);
+        event.at = Timestamp::from_millisecond(START.as_millisecond() + millis).ok();
+        event
+    };
+    let events = [at(1, "old", -1), at(2, "first", 0), at(3, "second", 1)];
+    let records = events
+        .each_ref()
+        .map(|event| record("events", "INSERT", event.version, &Layout::default().write(event)));
+    with_every_journal(async |journal| {
+        journal.provision().await.unwrap();
+        journal.append(&events).await.unwrap();
+        // With the last record alone, the others are read from the journal.
+        for delivered in [&records[..], &records[2..]] {
+            let postbox = Postbox::default();
+            let app = postbox.app().fold(Greeter(|spec| spec.emits().start(Start::At(START))));
+            let engine = Engine::builder(app, Arc::new(MemoryStore::new())).journal(journal.clone());
+            let engine = engine.start().await.unwrap();
+            engine.apply_batch(inputs(delivered)).await.into_result().unwrap();
+            assert_eq!(postbox.texts(), ["first", "second"]);
+        }
+    })
+    .await;
 }
 
 #[tokio::test]

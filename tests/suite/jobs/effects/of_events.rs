@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use rowfold::jobs::JobOptions;
 use rowfold::journal::{Journal, MemoryJournal};
-use rowfold::store::{MemoryStore, Space};
-use rowfold::{App, BoxError, Effects, Engine, Event, FoldSpec, Item, Schedule};
+use rowfold::store::Space;
+use rowfold::{App, BoxError, Effect, Effects, Engine, Event, FoldSpec, Item, Schedule};
 use serde_json::json;
 
+use super::setup::DelayedStocks;
 use crate::jobs::setup::{Mail, Postbox, all_jobs};
 use crate::jobs::workers::setup::{Clock, HOUR};
 use crate::support::stores::on_every_store;
@@ -86,18 +87,78 @@ async fn scheduled_effects_wait_for_their_time_and_hold_no_others_up() {
 
 #[tokio::test]
 async fn forget_removes_an_effect_that_is_scheduled() {
-    let journal = Arc::new(MemoryJournal::default());
-    let app =
-        App::new().on_events(spec(), mail).erase(|event| event.data = Item::new().with("word", "").into());
-    let engine =
-        Engine::builder(app, Arc::new(MemoryStore::new())).journal(journal.clone()).start().await.unwrap();
-    let events = [said("a", 1, "later"), said("b", 1, "later")];
-    journal.append(&events).await.unwrap();
-    engine.apply_batch(events).await.into_result().unwrap();
-    engine.forget(&talk("a")).await.unwrap();
-    let causes =
-        Vec::from_iter(all_jobs(&engine).await.into_iter().map(|(_, job)| job.trace.cause_id.unwrap()));
-    assert_eq!(causes, ["talk#b@1"]);
+    on_every_store(async |store| {
+        let journal = Arc::new(MemoryJournal::default());
+        let app = App::new()
+            .on_events(spec(), mail)
+            .erase(|event| event.data = Item::new().with("word", "").into());
+        let engine = Engine::builder(app, store).journal(journal.clone()).start().await.unwrap();
+        let events = [said("a", 1, "later"), said("b", 1, "later")];
+        journal.append(&events).await.unwrap();
+        engine.apply_batch(events).await.into_result().unwrap();
+        engine.forget(&talk("a")).await.unwrap();
+        let causes =
+            Vec::from_iter(all_jobs(&engine).await.into_iter().map(|(_, job)| job.trace.cause_id.unwrap()));
+        assert_eq!(causes, ["talk#b@1"]);
+    })
+    .await;
+}
+
+/// There are more of each than the queue has partitions, so that some share one.
+#[tokio::test]
+async fn scheduled_effects_that_back_off_or_die_hold_no_others_up_and_can_be_retried() {
+    on_every_store(async |store| {
+        let (postbox, clock) = (Postbox::default(), Clock::default());
+        let schedule = |event: &Event<Said>, effects: &mut Effects| {
+            effects.schedule(&Mail(event.data.word.clone()), Schedule::new().priority(1));
+            Ok(())
+        };
+        let engine = clock.builder(postbox.app().on_events(spec(), schedule), store);
+        let engine =
+            engine.jobs(JobOptions::default().leave_to_workers().backoff(HOUR, HOUR)).start().await.unwrap();
+        let mut versions = 1..;
+        let mut send = async |word| {
+            let events = Vec::from_iter(versions.by_ref().take(17).map(|version| said("a", version, word)));
+            engine.apply_batch(events).await.into_result().unwrap();
+            engine.work_until_idle().await;
+            clock.pass(1);
+            assert_eq!(postbox.texts(), [word; 17]);
+        };
+        send("bounce").await;
+        send("x").await;
+        for _ in 1..Mail::MAX_ATTEMPTS {
+            clock.pass(3600);
+            engine.work_until_idle().await;
+            assert_eq!(postbox.texts(), ["bounce"; 17]);
+        }
+        send("y").await;
+        assert_eq!(engine.job_counts().await.unwrap().dead, 17);
+        assert_eq!(engine.retry_jobs(None).await.unwrap(), 17);
+        engine.work_until_idle().await;
+        assert_eq!(postbox.texts(), ["bounce"; 17]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_view_schedules_one_effect_for_each_change() {
+    on_every_store(async |store| {
+        let (postbox, clock) = (Postbox::default(), Clock::default());
+        let engine = clock.builder(postbox.app().view(DelayedStocks), store).start().await.unwrap();
+        let change = |sequence, count| {
+            record("shelves", "MODIFY", sequence, &item(json!({ "id": 1, "count": count })))
+        };
+        for record in [change(1, 5), change(1, 5), change(2, 7)] {
+            engine.apply_batch(inputs(&[record])).await.into_result().unwrap();
+            clock.pass(600);
+        }
+        for (seconds, expected) in [(0, ""), (1800, "5"), (1200, "7"), (3600, "")] {
+            clock.pass(seconds);
+            engine.work_until_idle().await;
+            assert_eq!(postbox.texts().concat(), expected);
+        }
+    })
+    .await;
 }
 
 #[tokio::test]

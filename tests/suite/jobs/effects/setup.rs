@@ -1,15 +1,16 @@
-//! A fold and a view that emit mail.
+//! A fold and views that emit mail.
 
 use std::sync::Arc;
 
 use rowfold::store::Store;
 use rowfold::{
-    BoxError, Effects, Engine, EngineBuilder, Event, Fold, FoldSpec, Item, Key, Step, StreamId, View,
-    ViewSpec,
+    BoxError, Effects, Engine, EngineBuilder, Event, Fold, FoldSpec, Item, Key, Schedule, Step, StreamId,
+    View, ViewSpec,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::jobs::setup::{Mail, Postbox};
+use crate::jobs::workers::setup::HOUR;
 use crate::support::words::{Said, Sentence, Words};
 
 /// [`Words`], which also mails each word. `a+b` is two mails.
@@ -83,5 +84,34 @@ impl View for Stocks {
 
     fn emit(&self, old: Option<&Stock>, new: Option<&Stock>, effects: &mut Effects) {
         effects.emit(&Mail(format!("{:?} to {:?}", old.map(|row| row.count), new.map(|row| row.count))));
+    }
+}
+
+/// [`Stocks`], which mails each new count an hour later.
+pub struct DelayedStocks;
+
+impl View for DelayedStocks {
+    type Item = Stock;
+    type Contribution = i64;
+    type Row = Stock;
+
+    fn spec(&self) -> ViewSpec {
+        Stocks.spec()
+    }
+
+    fn contribute(&self, shelf: Stock) -> Result<Option<(Key, i64)>, BoxError> {
+        Stocks.contribute(shelf)
+    }
+
+    fn add(&self, row: &mut Stock, count: &i64) {
+        Stocks.add(row, count);
+    }
+
+    fn retract(&self, row: &mut Stock, count: &i64) {
+        Stocks.retract(row, count);
+    }
+
+    fn emit(&self, _: Option<&Stock>, new: Option<&Stock>, effects: &mut Effects) {
+        effects.schedule(&Mail(new.map_or(0, |row| row.count).to_string()), Schedule::new().delay(HOUR));
     }
 }
