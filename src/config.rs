@@ -141,8 +141,9 @@ impl Config {
         };
         let store = optional(settings.store, "--store (ROWFOLD_STORE)")?;
         Ok(Self {
-            store: store
-                .ok_or_else(|| Error::misuse("no store is set; set ROWFOLD_STORE to dynamodb://TABLE"))?,
+            store: store.ok_or_else(|| {
+                Error::misuse("no store is set; set ROWFOLD_STORE to dynamodb://TABLE or postgres://...")
+            })?,
             events: optional(settings.events, "--events (ROWFOLD_EVENTS)")?,
             sources: settings
                 .sources

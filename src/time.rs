@@ -116,12 +116,19 @@ pub(crate) fn interval(text: &str) -> Result<i64> {
 /// # Ok::<(), rowfold::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Buckets(Cut);
+pub struct Buckets(pub(crate) Cut);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Cut {
-    Fixed { width: i64, origin: i64 },
-    Calendar { unit: String, zone: String },
+pub(crate) enum Cut {
+    /// In microseconds.
+    Fixed {
+        width: i64,
+        origin: i64,
+    },
+    Calendar {
+        unit: String,
+        zone: String,
+    },
 }
 
 const UNITS: [(&str, i64); 8] = [

@@ -12,7 +12,7 @@ use crate::ledger::{DerivedId, Entry, ItemLedger, checkpoint};
 use crate::projection::{is_hidden, next_of, replaced_by, view_of};
 use crate::records::{Listed, Pause, Records, Stamp, format};
 use crate::registry::{
-    Catalog, Definition, Flag, Registered, Registry, StoredClock, fold_cursor, hot_note, script_cursor,
+    Catalog, Definition, Flag, Registered, Registry, StoredClock, fold_cursor, hot_row_address, script_cursor,
 };
 use crate::stage::{SideState, discard_dead_work};
 use crate::store::{Address, Expect, Record, Space, Write};
@@ -65,7 +65,7 @@ impl Dropper<'_> {
         let last = Flag::ALL
             .map(|flag| flag.address(generation))
             .into_iter()
-            .chain([StoredClock::address(generation), hot_note(generation)]);
+            .chain([StoredClock::address(generation), hot_row_address(generation)]);
         for deletes in Vec::from_iter(last.map(|address| Write::set(address, None)))
             .chunks(self.records.limits().commit_writes)
         {

@@ -6,13 +6,13 @@ use super::audit::Auditor;
 use super::forget_state::{erase_state, has_state};
 use super::refold::Refolder;
 use crate::dead_letter::{About, DeadLetter, Kind, StoredLetter};
+use crate::ledger::snapshot_address;
 use crate::outbox::{JobQueue, Sequence};
 use crate::projection::FoldDef;
 use crate::records::{JOURNAL_PAGE, Records, Upstream};
 use crate::registry::Registry;
 use crate::stage::{Batch, FailurePolicy, Pipeline};
 use crate::store::{Address, Write};
-use crate::value::encode_parts;
 use crate::{App, Error, ErrorKind, Event, Result, StreamId};
 
 pub(crate) fn out_of_reach(projection: &str) -> Error {
@@ -20,11 +20,6 @@ pub(crate) fn out_of_reach(projection: &str) -> Error {
     Error::misuse(format_args!(
         "`{projection}` would keep the data, since this program does not have it; {cure}"
     ))
-}
-
-/// Where an aggregate keeps the snapshot of a stream.
-pub(crate) fn snapshot_address(stream: &StreamId) -> Result<Address> {
-    Ok(Address::state(encode_parts("snapshot", [&stream.kind().into(), &stream.id().into()])?, "#"))
 }
 
 /// A stream that has been rewritten in the journal.
@@ -60,23 +55,12 @@ impl Eraser<'_> {
         if let Some((name, _)) = catalog.live().find(|(name, entry)| !entry.is_view() && is_lacked(name)) {
             return Err(out_of_reach(name));
         }
-        let (journal, mut erased, mut rewritten) = (self.upstream.journal()?, Erased::default(), 0);
+        let (journal, mut erased) = (self.upstream.journal()?, Erased::default());
         // Nothing is written before all that the journal has is known to fit. Events may come meanwhile.
-        loop {
-            let next = erased.events.last().map_or(0, |last| last.version + 1);
-            let page = self.upstream.events(stream, next..=u64::MAX, JOURNAL_PAGE).await?;
-            if page.is_empty() && rewritten == erased.events.len() {
-                break;
-            } else if page.is_empty() {
-                for page in erased.events[rewritten..].chunks(JOURNAL_PAGE) {
-                    self.records.env.retry(|| journal.rewrite(page)).await?;
-                }
-                rewritten = erased.events.len();
+        while let new @ [_, ..] = self.erase_the_rest(stream, &mut erased).await? {
+            for page in new.chunks(JOURNAL_PAGE) {
+                self.records.env.retry(|| journal.rewrite(page)).await?;
             }
-            erased.rows.extend(self.shared_rows_of(&page));
-            let page = page.iter().map(|event| self.erased(event)).collect::<Result<Vec<_>>>()?;
-            erased.rows.extend(self.shared_rows_of(&page));
-            erased.events.extend(page);
         }
         if erased.events.is_empty() {
             return Err(Error::misuse(format_args!("the journal has no stream `{stream}`")));
@@ -84,18 +68,26 @@ impl Eraser<'_> {
         Ok(erased)
     }
 
+    /// Adds the erased form of each event that follows those at hand, and gives the new ones. It writes nothing.
+    async fn erase_the_rest<'e>(self, stream: &StreamId, erased: &'e mut Erased) -> Result<&'e [Event]> {
+        let known = erased.events.len();
+        loop {
+            let next = erased.events.last().map_or(0, |last| last.version + 1);
+            let old = self.upstream.events(stream, next..=u64::MAX, JOURNAL_PAGE).await?;
+            if old.is_empty() {
+                return Ok(&erased.events[known..]);
+            }
+            let new = old.iter().map(|event| self.erased(event)).collect::<Result<Vec<_>>>()?;
+            erased.rows.extend([&old, &new].into_iter().flat_map(|events| self.shared_rows_of(events)));
+            erased.events.extend(new);
+        }
+    }
+
     /// It must fit whatever can read the event now. Otherwise that would halt at it for good, with the data gone.
     fn erased(self, event: &Event) -> Result<Event> {
         let erased = self.app.erased(event)?;
-        let of_folds = self.app.folds.iter().filter_map(|fold| {
-            let was_read = fold.check_fits(event).ok()?;
-            let checked = fold.check_fits(&erased).and_then(|is_read| match fold.is_before_starts(event) {
-                Ok(before) if is_read && fold.is_before_starts(&erased)? != before && was_read => {
-                    Err(Error::misuse("its time would cross the fold's start"))
-                }
-                _ => Ok(()),
-            });
-            Some(checked.map_err(|error| error.context(&fold.name)))
+        let of_folds = self.app.folds.iter().map(|fold| {
+            fold.check_can_take_instead(event, &erased).map_err(|error| error.context(&fold.name))
         });
         let of_aggregates =
             self.app.check_aggregates_read(event).map(|()| self.app.check_aggregates_read(&erased));

@@ -13,7 +13,7 @@ use crate::dead_letter::{DeadLetter, DeadLetters, Kind, StoredLetter};
 use crate::ledger::{Entry, entry_address, is_item_entry};
 use crate::outbox::{JobQueue, WhichJobs};
 use crate::projection::view_of;
-use crate::records::{LONGEST_COMMIT, Pause};
+use crate::records::Pause;
 use crate::registry::Catalog;
 use crate::source::SourceItem;
 use crate::stage::{Batch, FailurePolicy, Pipeline, Table};
@@ -59,7 +59,7 @@ impl<'a> ItemEraser<'a> {
         let stages = self.pipeline.router.graph.downstream(table.views.iter().map(|view| *view as usize));
         self.pipeline.pending_work().finish_all(&stages, None).await?;
         self.pipeline.outbox.flush(self.pipeline.dispatcher, None).await;
-        self.remove_notes(&catalog, table, &items).await?;
+        self.erase_mentions(&catalog, table, &items).await?;
         self.pipeline.records.env.retry(|| self.pipeline.registry.records.store.scrub()).await?;
         Ok(Forgotten { known, expiries: expiries.len() as u64, left: self.what_is_left(&items).await? })
     }
@@ -130,7 +130,7 @@ impl<'a> ItemEraser<'a> {
             copied.push(self.copy_entry(table, keys).await?);
         }
         self.tell_workers(table).await?;
-        self.wait_for_commits_under_way().await;
+        self.pipeline.records.wait_for_all_commits().await;
         for (keys, mut removal) in items.values().zip(copied) {
             let mut attempts = self.pipeline.records.env.attempts("an entry", Pause::Long);
             while self.pipeline.records.send(&[removal]).await? != Commit::Done {
@@ -168,12 +168,6 @@ impl<'a> ItemEraser<'a> {
                 return Ok(Write::delete(address, Expect::unchanged(own)));
             }
             attempts.lost().await?;
-        }
-    }
-
-    async fn wait_for_commits_under_way(self) {
-        if !self.pipeline.records.store.commits_appear_whole() {
-            tokio::time::sleep(LONGEST_COMMIT).await;
         }
     }
 
@@ -221,7 +215,7 @@ impl<'a> ItemEraser<'a> {
     }
 
     /// Dead letters go. Health flags lose their reasons, and a pass that has stopped at one of the items starts over.
-    async fn remove_notes(self, catalog: &Catalog, table: &Table, items: &Items) -> Result<()> {
+    async fn erase_mentions(self, catalog: &Catalog, table: &Table, items: &Items) -> Result<()> {
         let is_about_them = |letter: &DeadLetter| {
             items.contains_key(&*letter.subject)
                 || table.ledger.item_of_expiry(&letter.subject).is_some_and(|name| items.contains_key(&name))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::ledger::{Receipt, StoredAggregate};
 use crate::outbox::{Job, JobQueue};
-use crate::records::{LONGEST_COMMIT, Pause, Records, format};
+use crate::records::{Pause, Records, format};
 use crate::store::{Address, Expect, Record, Space, Write};
 use crate::{Error, ErrorKind, Result, StreamId, Value};
 
@@ -15,7 +15,8 @@ pub(super) async fn has_state(records: &Records, stream: &StreamId) -> Result<bo
 /// Commands that come after the deletion start from the initial state, and what they leave stays.
 pub(super) async fn erase_state(records: &Records, stream: &StreamId) -> Result<()> {
     let Some(last_version) = delete(records, stream).await? else { return Ok(()) };
-    wait_for_earlier_commands(records).await;
+    // Earlier commands' states may have landed before their receipts and their jobs, and nothing leads to those.
+    records.wait_for_all_commits().await;
     let (name, source) = (stream.to_text(), StoredAggregate::source_of(stream));
     let is_old = |job: &Job| {
         job.stream.as_ref() == Some(&name)
@@ -24,13 +25,6 @@ pub(super) async fn erase_state(records: &Records, stream: &StreamId) -> Result<
     };
     JobQueue(records).remove(is_old).await?;
     erase_receipts(records, stream, last_version).await
-}
-
-/// Their state may have landed before their receipts and their jobs, and nothing leads to those.
-async fn wait_for_earlier_commands(records: &Records) {
-    if !records.store.commits_appear_whole() {
-        records.env.sleep(LONGEST_COMMIT).await;
-    }
 }
 
 /// Gives the version that it had. Its new token stops every command that has loaded the old state.

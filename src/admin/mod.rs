@@ -37,7 +37,7 @@ pub(crate) use backfill::Export;
 pub use backfill::{Backfill, Backfilled};
 #[cfg(feature = "lambda")]
 pub(crate) use backfill::{Steps, Unfilled};
-pub(crate) use forget::{out_of_reach, snapshot_address};
+pub(crate) use forget::out_of_reach;
 pub use forget_item::Forgotten;
 pub use held::{Held, HeldState, Redriven};
 pub use status::Status;

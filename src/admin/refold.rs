@@ -148,10 +148,7 @@ impl History<'_> {
     /// The journal lacks these versions, which is only right if they were discarded.
     fn check_none_is_lost(&self, stream: &StreamId, mut lacked: Range<u64>) -> Result<()> {
         match lacked.find(|version| !self.discarded(stream).contains(version)) {
-            Some(version) => Err(Error::new(
-                ErrorKind::Hole,
-                format_args!("the journal lacks version {version} of `{stream}`"),
-            )),
+            Some(version) => Err(crate::journal::hole(stream, version)),
             None => Ok(()),
         }
     }

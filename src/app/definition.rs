@@ -20,7 +20,7 @@ pub struct App {
     pub(crate) folds: Vec<FoldDef>,
     /// The stages of all the views, each after those that it reads.
     pub(crate) views: Vec<ViewDef>,
-    pub(super) doubts: Vec<Doubt>,
+    pub(super) ambiguous: Vec<AmbiguousSource>,
     pub(crate) layout: Layout,
     pub(crate) shapes: Arc<Shapes>,
     pub(crate) erase: Option<Eraser>,
@@ -46,8 +46,8 @@ pub struct App {
 }
 
 /// A view whose `FROM` names an earlier one, which may yet turn out to be a table.
-pub(super) struct Doubt {
-    pub of_a_table: ViewDef,
+pub(super) struct AmbiguousSource {
+    pub if_a_table: ViewDef,
     /// Why it cannot read the view, if it cannot. The app then has no stages for it.
     pub error: Option<Error>,
     /// Where its stages start among the app's.
@@ -297,17 +297,22 @@ impl App {
 
     #[cfg(any(feature = "cli", feature = "lambda"))]
     pub(crate) fn is_empty(&self) -> bool {
-        self.views.is_empty() && self.doubts.is_empty() && !self.reads_events() && self.handlers.is_empty()
+        self.views.is_empty() && self.ambiguous.is_empty() && !self.reads_events() && self.handlers.is_empty()
     }
 
-    /// In the order of [`names`](Self::names).
+    /// Of the projections that have rows.
     pub(crate) fn exposures(&self) -> Vec<Exposure> {
         let hints = self
             .folds
             .iter()
             .map(|fold| &fold.hints)
             .chain(self.visible_views().map(|view| &view.schema.hints));
-        self.columns().zip(hints).map(|((name, columns), hints)| hints.expose(name, columns)).collect()
+        let has_rows = |name: &str| self.folds.iter().all(|fold| fold.name != name || fold.has_rows);
+        self.columns()
+            .zip(hints)
+            .filter(|((name, _), _)| has_rows(name))
+            .map(|((name, columns), hints)| hints.expose(name, columns))
+            .collect()
     }
 
     /// The projections' names: the folds, then the views.

@@ -1,8 +1,8 @@
 //! The [`App`]: all of a program's projections and handlers. No I/O, but for reading a file of SQL.
 
+mod ambiguous;
 mod check;
 mod definition;
-mod doubt;
 #[cfg(feature = "sql")]
 mod sql;
 #[cfg(test)]

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::App;
-use super::definition::Doubt;
+use super::definition::AmbiguousSource;
 use crate::plan::{Prepare, Recompile, SqlText, ViewDef};
 use crate::sql::Compiled;
 use crate::{BoxError, Error, Item, Result, sql};
@@ -21,7 +21,7 @@ impl App {
             Ok(app.views)
         });
         let file = Arc::<[_]>::from(statements);
-        for Compiled { stages, of_a_table, index } in compiled {
+        for Compiled { stages, if_a_table, index } in compiled {
             let adapt = |stage: ViewDef| {
                 let mut stage = match prepared.clone().filter(|_| !stage.is_derived()) {
                     Some((revision, prepare)) => stage.prepared(revision, prepare),
@@ -32,7 +32,11 @@ impl App {
                 stage
             };
             let (error, place) = (stages.as_ref().err().cloned(), self.views.len());
-            self.doubts.extend(of_a_table.map(|view| Doubt { of_a_table: adapt(view), error, place }));
+            self.ambiguous.extend(if_a_table.map(|view| AmbiguousSource {
+                if_a_table: adapt(view),
+                error,
+                place,
+            }));
             self.views.extend(stages.into_iter().flatten().map(adapt));
         }
         Ok(self)
@@ -55,9 +59,11 @@ impl App {
         let path = path.as_ref();
         let text = std::fs::File::open(path).and_then(sql::read_text);
         let text = text.map_err(|error| Error::misuse(format_args!("cannot read the views file: {error}")));
-        let (earlier, in_file) = (self.doubts.len(), |error: Error| error.context(path.display()));
+        let (earlier, in_file) = (self.ambiguous.len(), |error: Error| error.context(path.display()));
         let mut app = text.and_then(|text| self.sql(&text)).map_err(in_file)?;
-        app.doubts[earlier..].iter_mut().for_each(|doubt| doubt.error = doubt.error.take().map(in_file));
+        app.ambiguous[earlier..]
+            .iter_mut()
+            .for_each(|source| source.error = source.error.take().map(in_file));
         Ok(app)
     }
 

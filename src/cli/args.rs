@@ -29,7 +29,7 @@ pub(super) struct Options {
     /// Where rows go: memory:, sqlite:PATH, dynamodb://TABLE or postgres://... [default: sqlite:rowfold.db, or a stack's own]
     #[arg(long, global = true, env = "ROWFOLD_STORE", hide_env_values = true, value_name = "URL")]
     pub store: Option<String>,
-    /// The journal that folds read missing events from
+    /// The journal, which has the events that folds read
     #[arg(long, global = true, env = "ROWFOLD_EVENTS", hide_env_values = true, value_name = "URL")]
     pub events: Option<String>,
     /// The real name of a table that views read
@@ -404,7 +404,7 @@ pub(super) struct Follow {
     /// By its real name, or the name that views use [default: every table that the projections read]
     #[arg(value_name = "TABLE")]
     pub tables: Vec<String>,
-    /// Stop once every shard has nothing new, or is halted
+    /// Stop once every shard or lane has nothing new, or is halted
     #[arg(long)]
     pub until_idle: bool,
 }

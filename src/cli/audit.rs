@@ -27,12 +27,15 @@ async fn open(session: &Session, app: App, name: Option<String>) -> Result<(Engi
 }
 
 async fn options(session: &Session, engine: &Engine, args: &Verify) -> Result<AuditOptions> {
-    let mut options = AuditOptions { hold: args.hold, max_units: args.max_units, ..AuditOptions::default() };
+    let mut options =
+        args.max_units.into_iter().fold(AuditOptions::default().hold(args.hold), AuditOptions::max_units);
     let Some(name) = &args.name else { return Ok(options) };
-    options.stream = args.stream.as_ref().map(|stream| stream_of(engine, name, stream)).transpose()?;
+    if let Some(stream) = &args.stream {
+        options = options.stream(stream_of(engine, name, stream)?);
+    }
     if !args.key.is_empty() {
         let shape = session.running(engine, name).await?.find(name).map(|stage| stage.outline.shape());
-        options.key = Some(resolve_key(engine.reader(), (name, shape.as_ref()), &args.key).await?.values);
+        options = options.key(resolve_key(engine.reader(), (name, shape.as_ref()), &args.key).await?.values);
     }
     Ok(options)
 }

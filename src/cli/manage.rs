@@ -33,6 +33,7 @@ pub(super) async fn status(session: &Session, app: App) -> Result<Exit> {
 
 async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
     let (all, store) = (engine.status().await?, session.config.store.to_string());
+    let catalog = engine.registry.catalog().await?;
     let line = |Status {
                     name,
                     table,
@@ -57,6 +58,8 @@ async fn print_status(session: &Session, engine: &Engine) -> Result<Exit> {
         let line = match session.options.json {
             true => line.with("reason", reason.as_ref()).with("lag_seconds", lag.map(|lag| lag.as_secs())),
             false => {
+                let tables = Vec::from_iter(catalog.tables_behind(name));
+                let line = if tables.len() > 1 { line.with("table", tables.join(", ")) } else { line };
                 line.with("name", kind.map_or("(undecodable records)", |_| name)).with("lag", lag.map(span))
             }
         };

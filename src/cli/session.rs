@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::args::Options;
 use super::output::{Out, ask, escape, tell};
 use super::publishing::Publishing;
-use crate::config::{Config, Settings};
+use crate::config::{Config, Settings, Url};
 use crate::history::State;
 use crate::inspect::Running;
 use crate::journal::PostgresJournal;
@@ -65,7 +65,7 @@ impl Session {
     /// The app's SQL views as they are written, whatever any store has.
     pub fn sql_views(&self, app: App) -> Result<Vec<Arc<Outline>>> {
         let app = self.with_views(app)?;
-        app.check_doubts()?;
+        app.check_ambiguous_sources()?;
         let mut views = outlines(app.views);
         views.retain(|view| !view.stage.is_hidden());
         if views.is_empty() {
@@ -88,11 +88,28 @@ impl Session {
 
     pub async fn store_for(&self, app: &App, role: Role) -> Result<Arc<dyn Store>> {
         self.config.check_for_loops(app)?;
+        if role != Role::Inspector {
+            self.warn_of_a_forgotten_store();
+        }
         let store = self.config.open_store(app, role != Role::Inspector).await?;
         if role != Role::Inspector {
             store.provision().await?;
         }
         Ok(store)
+    }
+
+    /// Folds would take the whole journal again, and emit every effect a second time.
+    fn warn_of_a_forgotten_store(&self) {
+        if let (None, Url::Sqlite(path)) = (&self.options.store, &self.config.store)
+            && self.config.events.as_ref().is_some_and(Url::is_remote)
+            && !path.exists()
+        {
+            let store = &self.config.store;
+            tell(
+                "warning",
+                format_args!("no --store is given, so this makes {store}, in which every fold starts over"),
+            );
+        }
     }
 
     pub async fn engine_on(

@@ -2,9 +2,10 @@
 
 use std::ops::{Bound, RangeBounds};
 
+use crate::journal::hole;
 use crate::records::{JOURNAL_PAGE, Pause, Upstream};
 use crate::time::Timestamp;
-use crate::{App, Error, ErrorKind, Event, Result, StreamId, Text};
+use crate::{App, Error, Event, Result, StreamId, Text};
 
 /// A gap that is only half of a transaction is gone by the next read or two.
 const GAP_READS: u32 = 5;
@@ -185,8 +186,4 @@ impl StreamReader<'_> {
         }
         Ok(events)
     }
-}
-
-fn hole(stream: &StreamId, version: u64) -> Error {
-    Error::new(ErrorKind::Hole, format_args!("the journal lacks version {version} of `{stream}`"))
 }

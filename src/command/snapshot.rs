@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::repository::Repository;
 use super::{Aggregate, Loaded};
-use crate::admin::snapshot_address;
+use crate::ledger::snapshot_address;
 use crate::records::format;
 use crate::store::{Expect, Record, Write};
 use crate::value::codec::{self, Reader};

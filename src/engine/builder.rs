@@ -248,7 +248,7 @@ impl EngineBuilder {
     /// An engine that has not looked at its store.
     pub(crate) fn build(mut self) -> Result<Engine> {
         self.app.take_for_tables(|name| self.bindings.iter().any(|(bound, _)| bound == name))?;
-        self.app.check_doubts()?;
+        self.app.check_ambiguous_sources()?;
         self.app.check()?;
         self.check_settings()?;
         let (app, is_replay) = (Arc::new(self.app), self.role == Role::Replay);

@@ -93,7 +93,8 @@ impl Engine {
 
     /// Moves the clocks of the views that use `now()` to this time, and brings their rows up to it. A clock never goes
     /// back, so this gives the latest time that one of them then shows, or `None` if there is no such view.
-    pub async fn advance_clock(&self, to: Timestamp) -> Result<Option<Timestamp>> {
+    #[cfg(feature = "cli")]
+    pub(crate) async fn advance_clock(&self, to: Timestamp) -> Result<Option<Timestamp>> {
         let work = self.pipeline().pending_work();
         let advance = async {
             let latest = work.advance_clocks(to, None).await?;

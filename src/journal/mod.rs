@@ -27,6 +27,13 @@ pub use sqlite::SqliteJournal;
 use crate::store::{Limits, Page};
 use crate::{Error, ErrorKind, Event, Result, StreamId};
 
+pub(crate) fn hole(stream: &StreamId, version: u64) -> crate::Error {
+    crate::Error::new(
+        crate::ErrorKind::Hole,
+        format_args!("the journal lacks version {version} of `{stream}`"),
+    )
+}
+
 /// The full history of every stream. The engine reads it for the versions that a feed skipped.
 #[async_trait]
 pub trait Journal: Any + Send + Sync {

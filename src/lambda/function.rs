@@ -78,7 +78,7 @@ impl Function {
 
     /// Has the sweep run this vacuum once a day.
     #[must_use]
-    pub fn with_vacuum(mut self, vacuum: Vacuum) -> Self {
+    pub(super) fn with_vacuum(mut self, vacuum: Vacuum) -> Self {
         self.vacuum = Some(vacuum);
         self
     }

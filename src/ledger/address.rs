@@ -1,12 +1,21 @@
-//! Where the entries of a table's items are.
+//! Where the records of a table's items are, and those of a stream.
 
 use crate::feed::Position;
 use crate::store::Address;
 use crate::value::{encode_parts, name_of};
-use crate::{Item, Result, Text, Value};
+use crate::{Item, Result, StreamId, Text, Value};
 
 const ITEM: &str = "item";
 const EXPIRED: &str = "expired";
+
+pub(super) fn of_stream(prefix: &str, stream: &StreamId) -> Result<Address> {
+    Ok(Address::state(encode_parts(prefix, [&stream.kind().into(), &stream.id().into()])?, "#"))
+}
+
+/// Where an aggregate keeps the snapshot of a stream.
+pub(crate) fn snapshot_address(stream: &StreamId) -> Result<Address> {
+    of_stream("snapshot", stream)
+}
 
 /// The name of a source item's entry is its partition key.
 pub(crate) fn entry_address(name: impl Into<Text>) -> Address {

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::records::{Stamp, format};
 use crate::store::{Address, Record};
-use crate::value::encode_parts;
 use crate::{Result, StreamId};
 
 #[derive(Serialize, Deserialize)]
@@ -22,7 +21,7 @@ pub(crate) struct StoredAggregate {
 
 impl StoredAggregate {
     pub fn address(stream: &StreamId) -> Result<Address> {
-        Ok(Address::state(encode_parts("aggregate", [&stream.kind().into(), &stream.id().into()])?, "#"))
+        super::address::of_stream("aggregate", stream)
     }
 
     /// What its jobs give as their projection.

@@ -3,14 +3,13 @@
 use crate::projection::FoldDef;
 use crate::records::{Stamp, format};
 use crate::store::{Address, Record};
-use crate::value::encode_parts;
 use crate::{Error, Item, Result, StreamId, Value};
 
 /// What streams' ledger entries are listed under.
 pub(crate) const STREAMS: &str = "streams";
 
 pub(crate) fn entry_address(stream: &StreamId) -> Result<Address> {
-    Ok(Address::state(encode_parts("stream", [&stream.kind().into(), &stream.id().into()])?, "#"))
+    super::address::of_stream("stream", stream)
 }
 
 /// The record that keeps a fold's checkpoint for a stream. `None` if the fold gives the stream no row.

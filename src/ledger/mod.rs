@@ -22,7 +22,7 @@ mod derived;
 mod entry;
 mod receipt;
 
-pub(crate) use address::{ItemLedger, entry_address, is_item_entry};
+pub(crate) use address::{ItemLedger, entry_address, is_item_entry, snapshot_address};
 pub(crate) use admit::{Case, Decision, Removal, Skip, SlotState, admit};
 pub(crate) use aggregate::StoredAggregate;
 pub(crate) use change::{ItemChange, Mapping, NewContribution, Origin, SlotId};

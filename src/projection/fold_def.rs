@@ -141,19 +141,22 @@ impl FoldDef {
         guarded("key", || self.logic.key_of_event(&event))
     }
 
-    /// Whether it reads such events. Fails if it does, and this one does not fit its type.
-    pub fn check_fits(&self, event: &Event) -> Result<bool> {
-        if !self.reads(event) {
-            return Ok(false);
+    /// Fails if it could take an event, and would halt at its erased form or put that on the other side of a start.
+    pub fn check_can_take_instead(&self, event: &Event, erased: &Event) -> Result<()> {
+        let fails_already = self.reads(event) && self.key_of(event).is_err();
+        if fails_already || !self.reads(erased) {
+            return Ok(());
         }
-        self.key_of(event).map(|_| true)
-    }
-
-    /// Whether an event is before its start, and whether it is before the start of its effects.
-    pub fn is_before_starts(&self, event: &Event) -> Result<[bool; 2]> {
-        let is_silent =
-            self.emits_from.map_or(Ok(false), |start| start.is_after(event, &self.registered_at))?;
-        Ok([self.is_history(event)?, is_silent])
+        self.key_of(erased)?;
+        for start in self.start.into_iter().chain(self.emits_from) {
+            if let Ok(was_history) = start.is_after(event, &self.registered_at)
+                && start.is_after(erased, &self.registered_at)? != was_history
+                && self.reads(event)
+            {
+                return Err(Error::misuse("its time would cross the fold's start"));
+            }
+        }
+        Ok(())
     }
 
     /// Whether it has a use for an event, or would fail on it.

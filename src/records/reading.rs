@@ -83,6 +83,13 @@ impl Records {
         if self.store.commits_appear_whole() { Ok(()) } else { self.get_committed(addresses).await.map(drop) }
     }
 
+    /// Waits until every commit that is under way has landed, for a caller that cannot know what they write.
+    pub async fn wait_for_all_commits(&self) {
+        if !self.store.commits_appear_whole() {
+            self.env.sleep(super::LONGEST_COMMIT).await;
+        }
+    }
+
     /// The records need not be read at one moment. So where some are busy or large, fewer are asked for at
     /// once.
     async fn get_committed_chunk(&self, addresses: &[Address]) -> Result<Vec<Found>> {

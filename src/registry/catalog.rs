@@ -127,6 +127,13 @@ impl Catalog {
         readers.map(|(_, stage)| stage.generation).collect()
     }
 
+    /// The tables that feed a view, directly or through other views.
+    #[cfg(feature = "cli")]
+    pub fn tables_behind<'a>(&'a self, view: &'a str) -> IndexSet<&'a str> {
+        let stages = self.with_upstream(view).into_iter().flat_map(|view| self.stages_of(view));
+        stages.filter_map(|(_, stage)| stage.table.as_deref()).collect()
+    }
+
     /// A view, and then all the views that it reads, directly or not.
     pub fn with_upstream<'a>(&'a self, view: &'a str) -> IndexSet<&'a str> {
         let (mut views, mut next) = (IndexSet::from([view]), 0);

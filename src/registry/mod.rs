@@ -25,7 +25,7 @@ pub(crate) use clock::StoredClock;
 pub use flag::State;
 pub(crate) use flag::{Flag, FlagRecord, SeenFlag};
 pub(crate) use floor::Floor;
-pub(crate) use hot::{HOT_ROW, hot_note};
+pub(crate) use hot::{HOT_ROW, hot_row_address};
 pub(crate) use positions::{FOLD_CURSORS, SCRIPT_CURSORS, ShardPosition, fold_cursor, script_cursor};
 pub(crate) use role::Role;
 pub(crate) use sql::stored_sql;

@@ -1,4 +1,4 @@
-//! What follows from one stage reading another: a flaw shows downstream, and a reader must hear of each change.
+//! What follows from one stage reading another: a health flag shows downstream, and a reader must hear of each change.
 
 use std::sync::PoisonError;
 
@@ -19,14 +19,14 @@ impl Registry {
         }
         let mut gravest = (State::Live, None);
         for view in catalog.with_upstream(name) {
-            let mut flaws = Vec::new();
+            let mut states = Vec::new();
             if view != name && catalog.find_live(view).is_none() {
-                flaws.push((State::Incomplete, Some("it has been dropped".into())));
+                states.push((State::Incomplete, Some("it has been dropped".into())));
             }
             for (_, stage) in Vec::from_iter(catalog.stages_of(view)) {
-                flaws.push(self.health(stage.generation).await?);
+                states.push(self.health(stage.generation).await?);
             }
-            for (state, reason) in flaws {
+            for (state, reason) in states {
                 if state as u8 > gravest.0 as u8 {
                     let of_another =
                         |reason| format!("it depends on `{view}`, of which this holds: {reason}");

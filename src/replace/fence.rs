@@ -10,7 +10,7 @@ use crate::registry::Catalog;
 use crate::store::{Action, Address, Expect, Limits, Record, Token, Write};
 
 const OWNER: &str = "fence";
-const MOST: usize = 64;
+const MOST_FENCES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,7 +37,7 @@ impl Fence {
     }
 
     fn count(limits: Limits) -> usize {
-        limits.commit_writes.saturating_sub(1).clamp(1, MOST)
+        limits.commit_writes.saturating_sub(1).clamp(1, MOST_FENCES)
     }
 
     fn addresses(limits: Limits) -> impl Iterator<Item = Address> {

@@ -162,6 +162,8 @@ impl FencedStore {
     }
 }
 
+// A method that is left out would get its default, and not the store's own.
+#[deny(clippy::missing_trait_methods)]
 #[async_trait]
 impl Store for FencedStore {
     /// They leave room for a fence and an intent. A commit whose mirrors do not fit is refused, and its writer
@@ -211,6 +213,16 @@ impl Store for FencedStore {
         self.store().list(space, owner, cursor).await
     }
 
+    async fn list_some(
+        &self,
+        space: Space,
+        owner: &str,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<(Address, Arc<Record>)>> {
+        self.store().list_some(space, owner, cursor, limit).await
+    }
+
     async fn commit(&self, writes: &[Write]) -> Result<Commit> {
         let to_rows = Vec::from_iter(writes.iter().filter(|write| self.is_replaced(&write.address)));
         if to_rows.is_empty() {
@@ -251,6 +263,10 @@ impl Store for FencedStore {
 
     async fn withdraw(&self, projection: &str) -> Result<()> {
         self.store().withdraw(projection).await
+    }
+
+    async fn scrub(&self) -> Result<()> {
+        self.store().scrub().await
     }
 
     fn consumed(&self) -> Units {

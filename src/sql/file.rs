@@ -18,10 +18,10 @@ use crate::{Result, Text};
 
 /// One stored view.
 pub(crate) struct Compiled {
-    /// It is an error only if `of_a_table` may yet take its place.
+    /// It is an error only if `if_a_table` may yet take its place.
     pub stages: Result<Vec<ViewDef>>,
     /// What release 0.1 made of a view whose `FROM` names an earlier one: a view of a table of that name.
-    pub of_a_table: Option<ViewDef>,
+    pub if_a_table: Option<ViewDef>,
     /// Its place among the file's statements.
     pub index: usize,
 }
@@ -97,7 +97,7 @@ fn define_view(
         return Ok((name, Some(Definition::Unstored(view.into(), tokens))));
     }
     let result = plan(&view, name.clone(), &options, env).and_then(compile);
-    let of_a_table = shared.only_stored_view().and_then(|_| {
+    let if_a_table = shared.only_stored_view().and_then(|_| {
         let (shared, nothing) = (Shared::default(), Definitions::default());
         let (mut stages, _) = plan(&view, name.clone(), &options, Env::new(&shared, nothing.before(), words))
             .and_then(compile)
@@ -112,7 +112,7 @@ fn define_view(
     };
     let (stages, stored) = match result {
         Ok((stages, stored)) => (Ok(Vec::from_iter(stages.into_iter().map(declared))), Some(stored)),
-        Err(error) if of_a_table.is_some() => (Err(error), None),
+        Err(error) if if_a_table.is_some() => (Err(error), None),
         Err(error) => return Err(error),
     };
     // A table keeps its name, even if a view of it has the same one.
@@ -123,6 +123,6 @@ fn define_view(
         (Some(stored), _) => Some(Definition::Stored(stored.into())),
         (None, stages) => stages.as_ref().err().cloned().map(Definition::Broken),
     };
-    compiled.push(Compiled { stages, of_a_table, index });
+    compiled.push(Compiled { stages, if_a_table, index });
     Ok((name, definition))
 }

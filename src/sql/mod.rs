@@ -13,7 +13,6 @@ mod env;
 mod file;
 mod from;
 mod groups;
-mod later;
 mod location;
 mod parse;
 mod query;
@@ -28,6 +27,7 @@ mod subquery;
 mod table;
 mod view;
 mod window;
+mod window_clauses;
 mod words;
 
 pub(crate) use file::{Compiled, compile_file};

@@ -7,10 +7,10 @@ use super::bind::Binder;
 use super::clauses;
 use super::env::{Env, With};
 use super::groups::{GroupBy, Groups};
-use super::later::Later;
 use super::location::{refuse, start_of, start_of_query};
 use super::query::{Query, SelectList};
 use super::subquery::Subquery;
+use super::window_clauses::WindowClauses;
 use crate::Result;
 use crate::plan::{Expr, Finding, Function as F, Node, Relations, Unnest};
 
@@ -80,7 +80,7 @@ impl Env<'_> {
             )])?;
             groups.having = Some((condition, start_of(having, self.at())));
         }
-        let mut later = Later::bind(select, &mut binder)?;
+        let mut later = WindowClauses::bind(select, &mut binder)?;
         let order = arrange::order(order, &mut binder)?;
         if let Some(groups) = &groups {
             resolve_aliases_in_windows(&mut binder, &groups.keys)?;

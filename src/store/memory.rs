@@ -26,16 +26,16 @@ struct Partition {
     sorted: BTreeMap<Text, Arc<Record>>,
 }
 
-const ONLY: &str = "#";
+const ONLY_SORT_KEY: &str = "#";
 
 impl Partition {
     fn get(&self, sk: &str) -> Option<&Arc<Record>> {
-        if sk == ONLY { self.only.as_ref() } else { self.sorted.get(sk) }
+        if sk == ONLY_SORT_KEY { self.only.as_ref() } else { self.sorted.get(sk) }
     }
 
     fn set(&mut self, sk: &Text, record: Option<Arc<Record>>) {
         match record {
-            _ if sk == ONLY => self.only = record,
+            _ if sk == ONLY_SORT_KEY => self.only = record,
             Some(record) => drop(self.sorted.insert(sk.clone(), record)),
             None => drop(self.sorted.remove(sk)),
         }
@@ -48,9 +48,12 @@ impl Partition {
         let mut found: Vec<_> =
             if descending { sorted.rev().take(limit).collect() } else { sorted.take(limit).collect() };
         if let Some(only) =
-            self.only.as_ref().filter(|_| std::ops::RangeBounds::<str>::contains(&bounds, ONLY))
+            self.only.as_ref().filter(|_| std::ops::RangeBounds::<str>::contains(&bounds, ONLY_SORT_KEY))
         {
-            found.insert(found.partition_point(|(sk, _)| (*sk < ONLY) != descending), (ONLY, only));
+            found.insert(
+                found.partition_point(|(sk, _)| (*sk < ONLY_SORT_KEY) != descending),
+                (ONLY_SORT_KEY, only),
+            );
             found.truncate(limit);
         }
         found

@@ -20,7 +20,7 @@ READ = """
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { openViews } from "./views.js";
 
-const row = await openViews(new DynamoDBClient(), "first-hour").units_by_tier.get({ tier: "bronze" });
+const row = await openViews(new DynamoDBClient(), "dynamodb://first-hour").units_by_tier.get({ tier: "bronze" });
 console.log(JSON.stringify(row));
 """
 # Somebody has typed 1000 for 1.

@@ -131,8 +131,12 @@ def test_a_deploy_names_the_view_that_poison_holds_up(tmp_path: Path) -> None:
     assert "an item that always fails holds up `copies`" in app.deploy(status=1).stderr
     assert_eventually(lambda: 1 in metrics(app, "BackfillFailures"), expected=True)
 
+    # One that comes by the stream halts its shard, and is delivered until it can be parked.
+    boto3.resource("dynamodb").Table("poisoned-source").put_item(Item=item | {"PK": "later"})
+    assert_eventually(lambda: metrics(app, "Failed").count(1) > 1, expected=True)
+
     app.deploy("--on-poison", "park")
-    assert (len(app.rows("copies")), status(app)["parked"]) == (3, 1)
+    assert_eventually(lambda: (len(app.rows("copies")), status(app)["parked"], status(app)["halted"]), (3, 2, 0))
 
 
 def test_scheduled_audits_report_drift_and_mend_it(tmp_path: Path) -> None:

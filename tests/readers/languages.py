@@ -57,7 +57,7 @@ class Python:
     client: object
 
     def __call__(self, view: str, method: str, *arguments: object, **options: object) -> Any:
-        reader = getattr(self.module.open_views(self.client, TABLE), VIEW_NAMES.get(view, view))
+        reader = getattr(self.module.open_views(self.client, f"dynamodb://{TABLE}"), VIEW_NAMES.get(view, view))
         try:
             result = getattr(reader, method)(*map(self.native, arguments), **options)
             return list(result) if method == "iterate" else result if method == "get" else vars(result)

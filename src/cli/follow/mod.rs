@@ -51,7 +51,9 @@ pub(super) async fn run(
         )));
     }
     if tables.is_empty() {
-        return Err(Error::misuse("name the table to follow, or give --events dynamodb://TABLE"));
+        return Err(Error::misuse(
+            "name the table to follow, or give --events dynamodb://TABLE or postgres://...",
+        ));
     }
     warnings::warn_of_the_text(engine);
     session.announce_targets(engine, |_| true);

@@ -2,10 +2,8 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value as Json;
-
-use crate::plan::{Field, FieldType, Shape};
-use crate::time::zone_named;
+use crate::plan::{Field, FieldType, Shape, Top};
+use crate::time::{Buckets, Cut, zone_named};
 
 /// A string literal that means the same in TypeScript and in Python. Only letters and digits stay beyond
 /// ASCII, so nothing in it can end a line or change the direction of the text.
@@ -67,28 +65,26 @@ pub(super) fn kind(part: &Field) -> &'static str {
 }
 
 /// A part's buckets, as the runtimes take them.
-pub(super) enum Cut {
-    /// In microseconds.
-    Fixed {
-        width: i64,
-        origin: i64,
-    },
-    Calendar {
-        unit: String,
-        zone: String,
-    },
+pub(super) fn cut_of(part: &Field) -> Option<Cut> {
+    let Buckets(mut cut) = part.buckets.clone()?;
+    // SQL takes a zone's name in any case, and Python does not.
+    if let Cut::Calendar { zone, .. } = &mut cut
+        && let Some(name) = zone_named(zone).ok().and_then(|found| found.iana_name().map(String::from))
+    {
+        *zone = name;
+    }
+    Some(cut)
 }
 
-impl Cut {
-    pub fn of(part: &Field) -> Option<Self> {
-        let buckets = serde_json::to_value(part.buckets.as_ref()?).ok()?;
-        if let Some(fixed) = buckets.get("Fixed") {
-            return Some(Self::Fixed { width: fixed["width"].as_i64()?, origin: fixed["origin"].as_i64()? });
-        }
-        let text = |name: &str| buckets.get("Calendar")?.get(name).and_then(Json::as_str);
-        // SQL takes a zone's name in any case, and Python does not.
-        let zone = zone_named(text("zone")?).ok();
-        let zone = zone.as_ref().and_then(|zone| zone.iana_name()).or(text("zone"))?;
-        Some(Self::Calendar { unit: text("unit")?.into(), zone: zone.into() })
+pub(super) fn class_name(view: &Shape) -> &'static str {
+    match view.top {
+        None => "View",
+        Some(Top::Overall) => "RankedView",
+        Some(Top::WithinPartition) => "PartitionRankedView",
     }
+}
+
+/// The type argument that only a view with a ranking in each partition has.
+pub(super) fn partition_argument(view: &Shape, stem: &str) -> String {
+    if view.top == Some(Top::WithinPartition) { format!(", {stem}Partition") } else { String::new() }
 }

@@ -86,7 +86,7 @@ impl Unfinished {
 
 impl<'a> PendingWork<'a> {
     /// Does the awaited tasks of these records. If they lead to refreshes, it does those too, and all the
-    /// tasks of the stages that read or are read. Trouble with one row holds up no other row's task.
+    /// tasks of the stages that read or are read. One row's failure holds up no other row's task.
     pub(in crate::stage) async fn finish(
         self,
         records: Vec<PendingRecord>,

@@ -2,12 +2,12 @@
 //! halt or be rerun without disturbing the others.
 
 use futures_util::future::try_join_all;
-use rowfold::OnPoison;
+use rowfold::{App, Event, FoldSpec, OnPoison};
 
 use super::setup::{PATIENCE, builder, following, logged, start, words_and_log};
 use crate::support::cluster::Cluster;
 use crate::support::program::Project;
-use crate::support::words::{said, sentences};
+use crate::support::words::{Said, Words, said, sentences};
 use crate::support::{assert_has, deposit};
 
 #[tokio::test]
@@ -90,4 +90,20 @@ fn a_replay_takes_no_event_that_the_journal_lacks() {
     project.write("feed", deposit("a", 1, 2).to_string());
     assert_has(project.run("replay feed").exits(2).stderr, "the journal has no version 1 of `account#a`");
     assert_eq!(project.rows("balance"), []);
+}
+
+#[test]
+fn following_a_journal_into_a_store_that_nobody_named_is_warned_of_once() {
+    let cluster = Cluster::start();
+    let project = Project::accounts().with("ROWFOLD_EVENTS", &cluster.url());
+    let warns = || project.ok("follow --until-idle").stderr.contains("every fold starts over");
+    assert_eq!([warns(), warns()], [true, false]);
+}
+
+#[tokio::test]
+async fn effects_of_events_get_no_sql_view() {
+    let (cluster, spec) = (Cluster::start(), FoldSpec::new("mails").events("talk", ["Said"]));
+    start(&cluster, App::new().fold(Words::BY_STREAM).on_events(spec, |_: &Event<Said>, _| Ok(()))).await;
+    let views = cluster.sql("SELECT viewname::text FROM pg_views WHERE schemaname = current_schema()").await;
+    assert_eq!(views, ["words"]);
 }

@@ -70,6 +70,15 @@ fn a_joined_row_is_read_by_the_key_that_check_prints() {
 }
 
 #[test]
+fn status_names_every_table_behind_a_view() {
+    let listing = shop().project.ok("status").stdout;
+    for view in ["details", "totals"] {
+        let line = listing.lines().find(|line| line.starts_with(view)).unwrap();
+        assert!(line.contains("orders") && line.contains("customers"), "{listing}");
+    }
+}
+
+#[test]
 fn a_rejected_pair_names_both_of_its_items_and_heals_with_either() {
     let mut shop = shop();
     shop.put("orders", json!({ "id": "o2", "customer": "c1", "total": "one" }));

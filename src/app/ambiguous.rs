@@ -9,24 +9,24 @@ use crate::{Error, Result};
 
 impl App {
     pub(crate) fn has_sql(&self) -> bool {
-        !self.doubts.is_empty() || self.views.iter().any(|view| view.sql.is_some())
+        !self.ambiguous.is_empty() || self.views.iter().any(|view| view.sql.is_some())
     }
 
     /// Has the views whose `FROM` is one of these names read that table.
     pub(crate) fn take_for_tables(&mut self, is_table: impl Fn(&str) -> bool) -> Result<()> {
-        let mut doubts = std::mem::take(&mut self.doubts);
-        for index in (0..doubts.len()).rev() {
-            if is_table(&doubts[index].of_a_table.table) {
-                let doubt = doubts.remove(index);
-                let own = self.views[doubt.place..]
+        let mut ambiguous = std::mem::take(&mut self.ambiguous);
+        for index in (0..ambiguous.len()).rev() {
+            if is_table(&ambiguous[index].if_a_table.table) {
+                let source = ambiguous.remove(index);
+                let own = self.views[source.place..]
                     .iter()
-                    .take_while(|stage| view_of(&stage.name) == doubt.of_a_table.name)
+                    .take_while(|stage| view_of(&stage.name) == source.if_a_table.name)
                     .count();
-                self.views.splice(doubt.place..doubt.place + own, [doubt.of_a_table]);
-                doubts[index..].iter_mut().for_each(|later| later.place = later.place + 1 - own);
+                self.views.splice(source.place..source.place + own, [source.if_a_table]);
+                ambiguous[index..].iter_mut().for_each(|later| later.place = later.place + 1 - own);
             }
         }
-        self.doubts = doubts;
+        self.ambiguous = ambiguous;
         let mut read =
             self.views.iter().flat_map(|view| view.views_read().map(|name| (view_of(&view.name), name)));
         read.find(|(_, name)| is_table(name)).map_or(Ok(()), |(view, name)| {
@@ -37,7 +37,7 @@ impl App {
     }
 
     /// Once every table is known: refuses a view that would only have worked on a table.
-    pub(crate) fn check_doubts(&self) -> Result<()> {
-        self.doubts.iter().find_map(|doubt| doubt.error.clone()).map_or(Ok(()), Err)
+    pub(crate) fn check_ambiguous_sources(&self) -> Result<()> {
+        self.ambiguous.iter().find_map(|source| source.error.clone()).map_or(Ok(()), Err)
     }
 }

@@ -1,5 +1,4 @@
-//! The clauses of a SELECT that work on its groups, or with none on its filtered rows: windows, `QUALIFY` and
-//! `DISTINCT ON`.
+//! Windows, `QUALIFY` and `DISTINCT ON`: the clauses that run after `GROUP BY`, or after `WHERE` if there is none.
 
 use sqlparser::ast;
 use sqlparser::tokenizer::Location;
@@ -14,13 +13,13 @@ use super::window::Window;
 use crate::Result;
 use crate::plan::Expr;
 
-pub(super) struct Later {
+pub(super) struct WindowClauses {
     pub windows: Vec<Window>,
     qualify: Option<(Expr, Location)>,
     distinct_on: Option<(Vec<Expr>, Location)>,
 }
 
-impl Later {
+impl WindowClauses {
     /// All but the windows, which the binder has in the end.
     pub fn bind(select: &ast::Select, binder: &mut Binder<'_>) -> Result<Self> {
         let (mut later, at) =

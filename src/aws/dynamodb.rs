@@ -1,14 +1,11 @@
-//! What all AWS calls share: settings, the sorting of errors, and DynamoDB's values and tables.
+//! DynamoDB's values and tables, as its store, its journal and its source tables all use them.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use aws_config::credential_process::CredentialProcessProvider;
 use aws_config::retry::RetryConfig;
-use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, SdkConfig};
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::error::ProvideErrorMetadata;
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::{
     AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, KeysAndAttributes,
@@ -16,123 +13,13 @@ use aws_sdk_dynamodb::types::{
     TableStatus,
 };
 
-use crate::{Error, ErrorKind, Item, Result, Value};
+use super::errors::read_error;
+use crate::{Error, Item, Result, Value};
 
 pub(crate) type Attributes = HashMap<String, AttributeValue>;
 
-const EXPORT_CREDENTIALS: &str = "aws configure export-credentials --format process";
-const LOGIN_PROFILE: &str = "this build cannot assume a role from a profile made by `aws login`; \
-    pass its credentials on with eval \"$(aws configure export-credentials --format env)\"";
-
 /// How many keys one BatchGetItem takes.
 pub(crate) const BATCH_GET: usize = 100;
-
-/// The SDK's usual chain, with timeouts. It sets none itself, so one stalled request would
-/// otherwise use up a whole invocation.
-pub(crate) async fn config() -> Result<SdkConfig> {
-    let timeouts = TimeoutConfig::builder()
-        .connect_timeout(Duration::from_secs(3))
-        .operation_attempt_timeout(Duration::from_secs(10))
-        .operation_timeout(Duration::from_secs(30));
-    let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
-    if uses_a_login_profile().await {
-        loader = loader.credentials_provider(CredentialProcessProvider::new(EXPORT_CREDENTIALS.into()));
-    }
-    let config = loader.load().await;
-    match config.region() {
-        Some(_) => Ok(config),
-        None => Err(Error::misuse("no AWS region is set; set AWS_REGION, or a region in your AWS profile")),
-    }
-}
-
-/// The SDK reads a profile made by `aws login` only with its sign-in client, which this build lacks. The AWS CLI
-/// that made the profile can give its credentials, and renews them. Keys in the environment come first, as always.
-async fn uses_a_login_profile() -> bool {
-    if std::env::var_os("AWS_ACCESS_KEY_ID").is_some() {
-        return false;
-    }
-    let profiles =
-        aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), None).await;
-    profiles.is_ok_and(|profiles| profiles.get("login_session").is_some())
-}
-
-/// Sorts a failed call. `place` says what was being used, such as a table.
-pub(crate) fn error<E, R>(place: impl std::fmt::Display, failure: &SdkError<E, R>) -> Error
-where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
-    R: std::fmt::Debug + 'static,
-{
-    let Some(code) = failure.code() else {
-        let causes = std::iter::successors(Some(failure as &dyn std::error::Error), |error| error.source());
-        let causes = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-        if causes.contains("credentials-login") {
-            return Error::misuse(format_args!("{place}: {LOGIN_PROFILE}"));
-        }
-        let is_setup = matches!(failure, SdkError::ConstructionFailure(_)) || causes.contains("credential");
-        let kind = if is_setup { ErrorKind::Misuse } else { ErrorKind::Unavailable };
-        return Error::new(kind, format_args!("{place}: {causes}"));
-    };
-    let message = failure.message().unwrap_or("no message");
-    refusal(place, code, message)
-}
-
-/// Sorts a service's own answer.
-pub(crate) fn refusal(place: impl std::fmt::Display, code: &str, message: &str) -> Error {
-    const THROTTLING: [&str; 3] = ["Throttl", "ProvisionedThroughputExceeded", "RequestLimitExceeded"];
-    let text = format!("{place}: {code}: {message}");
-    if THROTTLING.iter().any(|start| code.starts_with(start)) {
-        return Error::throttled(text);
-    }
-    Error::new(kind_of(code, message), text)
-}
-
-pub(crate) fn kind_of(code: &str, message: &str) -> ErrorKind {
-    const SETUP: [&str; 9] = [
-        "NotFound",
-        "NoSuch",
-        "AccessDenied",
-        "UnrecognizedClient",
-        "InvalidSignature",
-        "MissingAuthentication",
-        "IncompleteSignature",
-        "InvalidAccessKey",
-        "InvalidParameter",
-    ];
-    // A table with other keys than ours refuses every write alike. That is no input's fault.
-    let is_about_the_table = ["schema", "Missing the key", "Type mismatch for key", "ableName"]
-        .iter()
-        .any(|s| message.contains(s));
-    match code {
-        "ValidationException" | "ValidationError" if is_about_the_table => ErrorKind::Misuse,
-        "ValidationException" | "ValidationError" => ErrorKind::Poison,
-        _ if code.starts_with("ItemCollectionSizeLimit") => ErrorKind::TooLarge,
-        _ if SETUP.iter().any(|part| code.contains(part)) => ErrorKind::Misuse,
-        _ => ErrorKind::Unavailable,
-    }
-}
-
-pub(crate) fn table_error<E, R>(table: &str, failure: &SdkError<E, R>) -> Error
-where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
-    R: std::fmt::Debug + 'static,
-{
-    if failure.code() == Some("ResourceNotFoundException") {
-        return Error::misuse(format_args!(
-            "DynamoDB has no table `{table}` in this region; `rowfold init` creates a store's and a journal's tables"
-        ));
-    }
-    error(format_args!("table `{table}`"), failure)
-}
-
-/// A refused read is about the request or the table, never about one input.
-pub(crate) fn read_error<E, R>(table: &str, failure: &SdkError<E, R>) -> Error
-where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
-    R: std::fmt::Debug + 'static,
-{
-    let error = table_error(table, failure);
-    if error.is_poison() { Error::misuse(error) } else { error }
-}
 
 pub(crate) fn to_attribute(value: &Value) -> AttributeValue {
     match value {
