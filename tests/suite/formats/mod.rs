@@ -7,4 +7,5 @@ mod corrections;
 mod newer_stores;
 mod older_stores;
 mod setup;
+mod stages_story;
 mod story;

@@ -9,6 +9,7 @@ use rowfold::store::SqliteStore;
 use rowfold::{App, Engine, Item, Layout};
 
 use super::setup::{TABLES, items_in, on_postgres, released, restore};
+use super::stages_story;
 use super::story::Story;
 use crate::support::cluster::Cluster;
 use crate::support::dynamo::Dynamo;
@@ -44,6 +45,28 @@ async fn a_sqlite_file_of_any_release_can_be_carried_on_from() {
     }
 }
 
+fn dump_of(dynamo: &Dynamo, tables: &[&str]) -> Vec<u8> {
+    let lines = |table: &&str| {
+        Vec::from_iter(dynamo.scan(table).iter().map(|item| format!("{table} {}\n", item.to_typed_json())))
+    };
+    String::from_iter(BTreeSet::from_iter(tables.iter().flat_map(lines))).into()
+}
+
+/// The stored prefixes of its records. A dump must hold every kind, or some format would go untested.
+fn kinds_in(dump: &[u8]) -> String {
+    let kind = |(_, item): (_, Item)| {
+        let prefix = item.get("pk").unwrap().as_str().unwrap().split(['#', ':', '/']).next().unwrap();
+        // That is release 0.1's name for a pending record.
+        prefix.replace("dirty", "pending")
+    };
+    Vec::from_iter(BTreeSet::from_iter(items_in(dump).filter(|(table, _)| *table != "rows").map(kind)))
+        .join(" ")
+}
+
+fn pg_dump(cluster: &Cluster) -> Vec<u8> {
+    cluster.tool("pg_dump").args(["--inserts", "--no-owner", cluster.base_url()]).output().unwrap().stdout
+}
+
 async fn on_dynamodb(dynamo: &Dynamo) -> Story {
     let journal = DynamoDbJournal::new(dynamo.client(), "events", &Layout::default());
     journal.provision().await.unwrap();
@@ -59,24 +82,13 @@ async fn dynamodb_items_of_any_release_can_be_carried_on_from() {
     Project::views("CREATE VIEW followed AS SELECT id FROM other")
         .on(&dynamo, &["other"])
         .ok("follow --until-idle");
-    let lines =
-        |table| dynamo.scan(table).into_iter().map(move |item| format!("{table} {}\n", item.to_typed_json()));
-    let sorted_lines: BTreeSet<_> = TABLES.into_iter().flat_map(lines).collect();
-    let today: String = sorted_lines.into_iter().collect();
-    for (index, dump) in stores("dynamodb.txt", today.into()).into_iter().enumerate() {
-        // The dump must hold every kind of record, by its stored prefix, or some format would go untested.
-        let kind = |(_, item): (_, Item)| {
-            let prefix = item.get("pk").unwrap().as_str().unwrap().split(['#', ':']).next().unwrap();
-            // That is release 0.1's name for a pending record.
-            prefix.replace("dirty", "pending")
-        };
-        let kinds: BTreeSet<_> = items_in(&dump).filter(|(table, _)| *table != "rows").map(kind).collect();
+    for (index, dump) in stores("dynamodb.txt", dump_of(&dynamo, &TABLES)).into_iter().enumerate() {
         let every_kind = "aggregate annex backfill counter definitions discarded enqueued expired held item jobs late \
                           line marks pending positions receipt registry rejected rowfold-receipt snapshot stream";
         // Release 0.1 stored no SQL.
         let every_kind =
             if index == 1 { every_kind.into() } else { every_kind.replace("stream", "sql stream") };
-        assert_eq!(kinds.into_iter().collect::<Vec<_>>().join(" "), every_kind);
+        assert_eq!(kinds_in(&dump), every_kind);
 
         let dynamo = Dynamo::start();
         let story = on_dynamodb(&dynamo).await;
@@ -101,13 +113,7 @@ async fn a_postgres_dump_of_any_release_can_be_carried_on_from() {
     assert_eq!(run_script(&story).await, 6);
     let engine = story.engine(1, Vec::new()).await.unwrap();
     assert_eq!(engine.lanes().unwrap().rerun("each", 0, 100).await.unwrap().events, 6);
-    let today = cluster
-        .tool("pg_dump")
-        .args(["--inserts", "--no-owner", cluster.base_url()])
-        .output()
-        .unwrap()
-        .stdout;
-    for dump in stores("postgres.sql", today) {
+    for dump in stores("postgres.sql", pg_dump(&cluster)) {
         let cluster = restore(&dump).await;
         let (story, journal) = on_postgres(&cluster);
         assert!(journal.accept_restore().await.unwrap());
@@ -116,5 +122,44 @@ async fn a_postgres_dump_of_any_release_can_be_carried_on_from() {
         let engine = story.engine(2, Vec::new()).await.unwrap();
         let lanes = engine.lanes().unwrap().status().await.unwrap();
         assert_eq!(lanes.iter().find(|lane| lane.name == "each").unwrap().behind, 1);
+    }
+}
+
+#[tokio::test]
+async fn stages_in_a_sqlite_file_can_be_carried_on_from() {
+    let folder = tempfile::tempdir().unwrap();
+    let (today, open) =
+        (folder.path().join("today"), |path: &Path| Arc::new(SqliteStore::open(path).unwrap()));
+    stages_story::begin(open(&today)).await;
+    for (index, bytes) in stores("stages-sqlite.db", std::fs::read(today).unwrap()).iter().enumerate() {
+        let path = folder.path().join(index.to_string());
+        std::fs::write(&path, bytes).unwrap();
+        stages_story::carry_on(open(&path)).await;
+    }
+}
+
+#[tokio::test]
+async fn stages_in_dynamodb_items_can_be_carried_on_from() {
+    let dynamo = Dynamo::start();
+    stages_story::begin(dynamo.store().await).await;
+    for dump in stores("stages-dynamodb.txt", dump_of(&dynamo, &["rows", "rows-state"])) {
+        // Those that have a view's name are its hidden rows.
+        let every_kind = "annex best clock definitions derived fence forgotten item jobs line marks middle pending \
+                          recent registry revenue running sql stream total units";
+        assert_eq!(kinds_in(&dump), every_kind);
+        let dynamo = Dynamo::start();
+        let store = dynamo.store().await;
+        items_in(&dump).for_each(|(table, item)| dynamo.put(table, &item));
+        stages_story::carry_on(store).await;
+    }
+}
+
+#[tokio::test]
+async fn stages_in_a_postgres_dump_can_be_carried_on_from() {
+    let cluster = Cluster::private();
+    stages_story::begin(on_postgres(&cluster).0.store).await;
+    for dump in stores("stages-postgres.sql", pg_dump(&cluster)) {
+        let cluster = restore(&dump).await;
+        stages_story::carry_on(on_postgres(&cluster).0.store).await;
     }
 }

@@ -12,10 +12,14 @@ use crate::support::cluster::Cluster;
 
 pub const TABLES: [&str; 3] = ["rows", "rows-state", "events"];
 
-/// The path of this file in each release's folder.
+/// The path of this file in the folder of each release, oldest first. Release 0.1 had no stages.
 pub fn released(name: &str) -> Vec<PathBuf> {
     let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores").read_dir().unwrap();
-    let paths: Vec<_> = releases.map(|release| release.unwrap().path().join(name)).collect();
+    let mut paths = Vec::from_iter(releases.map(|release| release.unwrap().path()));
+    paths.sort();
+    assert!(paths[0].ends_with("0.1"));
+    let paths =
+        Vec::from_iter(paths.iter().skip(name.starts_with("stages").into()).map(|path| path.join(name)));
     assert!(!paths.is_empty());
     paths
 }
