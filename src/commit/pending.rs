@@ -31,8 +31,8 @@ pub(crate) struct PendingRecord {
     /// The token that it has in the store. Saving progress changes that.
     pub token: Token,
     /// What the commit wrote that its tasks go by, or else a member that it read. Work must wait until those, and the tasks'
-    /// rows, have landed. It is emptied once that is so, which tells later workers that there is nothing to
-    /// wait for.
+    /// rows, have landed. Those that have been seen to land may be struck off. It is emptied only once all
+    /// have, which tells later workers that there is nothing to wait for.
     pub(super) written: Vec<Address>,
     pub tasks: Vec<PendingTask>,
     pub refreshes: Refreshes,

@@ -202,10 +202,11 @@ impl EngineBuilder {
         }
         if role != Role::Inspector {
             Box::pin(engine.pipeline().pending_work().refresh_permanent_rows()).await?;
-            #[cfg(feature = "postgres")]
-            if let Ok(lanes) = engine.lanes() {
-                Box::pin(lanes.mark_starts()).await?;
-            }
+        }
+        // A replay may only borrow the journal, and must leave no cursor there.
+        #[cfg(feature = "postgres")]
+        if let (Role::Worker | Role::Admin, Ok(lanes)) = (role, engine.lanes()) {
+            Box::pin(lanes.mark_starts()).await?;
         }
         Ok(engine)
     }

@@ -85,7 +85,11 @@ fn samples(json: &[u8]) -> Result<Vec<Sample>> {
     let json = str::from_utf8(json)
         .map_err(|_| Error::input("the text is not UTF-8 or UTF-16, or the file is not JSON"))?;
     let members: BTreeMap<String, &RawValue> = serde_json::from_str(json).map_err(|error| {
-        Error::input(format_args!("expected an item or a record, as a JSON object: {}", cause(&error)))
+        let problem = match error.is_data() {
+            true => "expected an item or a record, as a JSON object",
+            false => "the value that starts here is not valid JSON",
+        };
+        Error::input(format_args!("{problem}: {}", cause(&error)))
     })?;
     if let Ok(Reply { items, item: only, .. }) = serde_json::from_str(json)
         && (items.is_some() || only.is_some())

@@ -208,7 +208,8 @@ impl<'a> Lease<'a> {
         );
         let longest = millis(backoff(engine.job_options.backoff, job.attempts)).cast_unsigned();
         let wait = if is_dead { 0 } else { engine.records.env.random(longest / 2..=longest).cast_signed() };
-        (job.error, batch.is_dead, batch.due) = (Some(text), is_dead, now + wait);
+        (job.error, batch.is_dead) = (Some(text), is_dead);
+        batch.start_at(now + wait);
         self.release().await?;
         let mut worked = self.shared.worked();
         worked.failed += 1;
@@ -231,7 +232,7 @@ impl<'a> Lease<'a> {
             }
             let (stamp, is_empty) = (self.shared.records.stamp(), self.stored.batch.jobs.is_empty());
             let writes = if is_empty { vec![self.stored.delete()] } else { self.stored.update(stamp)? };
-            let leaves_its_address = is_empty || self.stored.next_address() != self.stored.address;
+            let leaves_its_address = is_empty || self.stored.batch.address() != self.stored.address;
             if !self.shared.commit(writes).await? {
                 // The write may have been made even so. What is there now tells.
                 match self.shared.read(self.stored.address.clone()).await? {

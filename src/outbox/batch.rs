@@ -29,6 +29,9 @@ pub(crate) struct JobBatch {
     pub priority: i32,
     /// When its first job may start, in epoch milliseconds.
     pub due: i64,
+    /// A later time than that, for a job which [keeps its key](Self::keeps_its_key).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leased_until: Option<i64>,
     /// Tells one lease from another. An administrator's edit clears it.
@@ -66,9 +69,23 @@ impl JobBatch {
         let band = HIGHEST_PRIORITY.saturating_sub(self.priority);
         match self.number {
             Some(_) => format!("{band:04}#-{}#", self.name),
-            None if self.is_dead => DEAD.into(),
+            None if self.is_dead && !self.keeps_its_key() => DEAD.into(),
             None => format!("{band:04}#"),
         }
+    }
+
+    /// A direct job's key has its due time, so it moves when it fails. A move is a delete and a put, and a search
+    /// between the two misses the job. So a stream's job stays put, or forgetting the stream could leave it.
+    fn keeps_its_key(&self) -> bool {
+        !self.is_of_a_row() && self.jobs.iter().any(|job| job.stream.is_some())
+    }
+
+    pub fn start_at(&mut self, time: i64) {
+        if self.keeps_its_key() { self.not_before = Some(time) } else { self.due = time }
+    }
+
+    pub(super) fn starts_at(&self) -> i64 {
+        self.not_before.unwrap_or(self.due)
     }
 
     /// The [queue](Self::queue) of the batch at this address, if it is a row's.
@@ -125,7 +142,7 @@ impl JobBatch {
     }
 
     pub fn is_ready(&self, now: i64) -> bool {
-        !self.is_dead && self.due <= now && !self.is_leased(now)
+        !self.is_dead && self.starts_at() <= now && !self.is_leased(now)
     }
 
     fn to_record(&self, stamp: Stamp) -> Result<Record> {
@@ -193,25 +210,9 @@ impl StoredBatch {
         Write::delete(self.address.clone(), self.expect())
     }
 
-    /// Where the batch is to be stored as it now is. A stream's job stays where it was first put. A move is a
-    /// delete and a put, and a search between the two would miss the job, so forgetting the stream would leave it.
-    pub fn next_address(&self) -> Address {
-        if self.batch.jobs.iter().any(|job| job.stream.is_some()) {
-            self.address.clone()
-        } else {
-            self.batch.address()
-        }
-    }
-
-    /// Whether its key shows that it is not yet due, and so that none is which follows it in its priority.
-    pub(super) fn is_filed_for_later(&self, now: i64) -> bool {
-        let batch = &self.batch;
-        !batch.is_of_a_row() && !batch.is_dead && batch.due > now && self.address == batch.address()
-    }
-
     /// The writes that store the batch as it now is, if nobody else has changed it.
     pub fn update(&self, stamp: Stamp) -> Result<Vec<Write>> {
-        let (address, record) = (self.next_address(), self.batch.to_record(stamp)?);
+        let (address, record) = (self.batch.address(), self.batch.to_record(stamp)?);
         Ok(match address == self.address {
             true => vec![Write::put(address, self.expect(), record)],
             false => vec![self.delete(), Write::put(address, Expect::Anything, record)],

@@ -18,8 +18,10 @@ impl JobQueue<'_> {
             let is_picked =
                 |job: &&mut Job| has_failed && job.attempts > 0 && id.is_none_or(|id| job.id == id);
             let Some(job) = batch.jobs.front_mut().filter(is_picked) else { return Vec::new() };
-            (job.attempts, batch.is_dead, batch.due) = (0, false, now);
-            vec![job.id.clone()]
+            (job.attempts, batch.is_dead) = (0, false);
+            let ids = vec![job.id.clone()];
+            batch.start_at(now);
+            ids
         };
         self.edit(revive).await
     }
@@ -29,7 +31,8 @@ impl JobQueue<'_> {
         let now = self.now();
         let remove = |batch: &mut JobBatch| {
             if batch.jobs.front().is_some_and(&is_picked) {
-                (batch.is_dead, batch.due) = (false, now);
+                batch.is_dead = false;
+                batch.start_at(now);
             }
             let ids = batch.jobs.iter().filter(|job| is_picked(job)).map(|job| job.id.clone()).collect();
             batch.jobs.retain(|job| !is_picked(job));

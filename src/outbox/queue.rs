@@ -114,7 +114,7 @@ impl JobQueue<'_> {
                 return Ok(JobBatch::row_queue(address).map_or(Next::Batch, Next::After));
             };
             // A row's later batches wait for this one, and the later jobs of a priority are due later still.
-            let holds_others_up = stored.batch.is_of_a_row() || stored.is_filed_for_later(now);
+            let holds_others_up = stored.batch.is_of_a_row() || stored.batch.due > now;
             let next = if holds_others_up { Next::After(stored.batch.queue()) } else { Next::Batch };
             if stored.batch.is_ready(now) && is_wanted(&stored) {
                 due.batches.push(stored);

@@ -71,11 +71,12 @@ impl JobQueue<'_> {
         let now = self.now();
         for partition in JobBatch::partitions() {
             let visit_batch = |address: &_, stored| {
-                let stored = StoredBatch::or_stand_in(address, stored)?;
-                if which == WhichJobs::ExceptDelayed && stored.is_filed_for_later(now) {
-                    return Ok(Next::After(stored.batch.queue()));
+                let batch = StoredBatch::or_stand_in(address, stored)?.batch;
+                let is_delayed = !batch.is_of_a_row() && !batch.is_dead && batch.due > now;
+                if is_delayed && which == WhichJobs::ExceptDelayed {
+                    return Ok(Next::After(batch.queue()));
                 }
-                statuses(stored.batch, now).for_each(&mut visit);
+                statuses(batch, now).for_each(&mut visit);
                 Ok(Next::Batch)
             };
             self.walk(partition, PAGE, visit_batch).await?;
@@ -106,7 +107,8 @@ fn statuses(batch: JobBatch, now: i64) -> impl Iterator<Item = JobStatus> {
     } else {
         JobState::Waiting
     };
-    let (priority, due) = (batch.priority, Timestamp::from_millisecond(batch.due).unwrap_or_default());
+    let (priority, due) =
+        (batch.priority, Timestamp::from_millisecond(batch.starts_at()).unwrap_or_default());
     let states = [first].into_iter().chain(std::iter::repeat(JobState::Waiting));
     batch.jobs.into_iter().zip(states).map(move |(job, state)| JobStatus { job, state, priority, due })
 }

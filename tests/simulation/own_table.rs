@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::future::join3;
-use rowfold::history::State;
+use rowfold::history::Status;
 use rowfold::store::{Address, Space};
 use rowfold::{Engine, Result};
 
@@ -66,9 +66,9 @@ impl Run {
         let redriven = calmly(&world, async |engine| engine.redrive(None).await).await;
         assert_eq!(redriven.remaining, 0, "{redriven:?}");
         // A repair that met an item has flagged its fold. Any other fold must be exact with no help.
-        for name in FOLDS {
-            if self.state(name).await == State::NeedsRepair {
-                assert_eq!(calmly(&world, async |engine| engine.repair(name).await).await.unchecked, 0);
+        for Status { name, reason, .. } in calmly(&world, Engine::status).await {
+            if reason.is_some_and(|reason| reason.contains("a repair could not mend it")) {
+                assert_eq!(calmly(&world, async |engine| engine.repair(&name).await).await.unchecked, 0);
             }
         }
         self.expect_sound_in(&FOLDS).await;

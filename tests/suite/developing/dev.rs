@@ -149,3 +149,14 @@ fn a_typo_in_the_field_of_a_line_item_gets_a_hint_too() {
     save(&project, "");
     assert_has(&dev.report()["problem"]["message"], "no CREATE VIEW");
 }
+
+#[test]
+fn an_item_that_is_not_json_is_told_from_one_that_is_no_object() {
+    let project = Project::views(TOTAL);
+    for (text, cause) in [("{\"id\": 2, \"total\": NaN}", "not valid JSON"), ("[[2]]", "as a JSON object")] {
+        project.write("things.json", format!("{{\"id\": 1}}\n{text}"));
+        let message = project.run("dev things.json --key things=id").exits(2).stderr;
+        assert_has(&message, "line 2");
+        assert_has(message, cause);
+    }
+}
