@@ -94,7 +94,7 @@ fn side_of(input: &Node, key: &[Expr], calls: Vec<(usize, AggregateCall)>, env: 
 fn last_call(call: &AggregateCall, value: Expr, count: Expr) -> AggregateCall {
     let (function, order) = match call.function {
         A::Mode => (A::Min, Some(Expr::call(F::Negate, [count]))),
-        function if function.is_count() => (A::Sum, None),
+        function if function.is_count() => (A::SumOfCounts, None),
         function if call.is_distinct && !matches!(function, A::Percentile(_)) => (function, None),
         // There is one value.
         _ => (A::Min, Some(Expr::TRUE)),

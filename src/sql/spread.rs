@@ -46,8 +46,10 @@ fn merge(call: &AggregateCall, parts: &[Expr], merged: &mut Vec<AggregateCall>) 
         Expr::Aggregate { index: merged.len() - 1, ty: call.result_type() }
     };
     match call.function {
-        A::Count => Expr::call(F::Coalesce, [add(A::Sum, &parts[0], None), Expr::Literal(0.into())]),
-        A::Average => Expr::call(F::Divide, [add(A::Sum, &parts[0], None), add(A::Sum, &parts[1], None)]),
+        A::Count => Expr::call(F::Coalesce, [add(A::SumOfCounts, &parts[0], None), Expr::Literal(0.into())]),
+        A::Average => {
+            Expr::call(F::Divide, [add(A::Sum, &parts[0], None), add(A::SumOfCounts, &parts[1], None)])
+        }
         function => add(function, &parts[0], parts.get(1)),
     }
 }

@@ -43,6 +43,8 @@ impl Aggregate {
 pub(crate) enum AggregateFunction {
     Count,
     Sum,
+    /// Merges the counts of another stage. It is never negative, so a larger retraction shows damage.
+    SumOfCounts,
     Average,
     CountDistinct,
     Min,
@@ -70,6 +72,7 @@ impl AggregateFunction {
         match self {
             Self::Count => "count",
             Self::Sum => "sum",
+            Self::SumOfCounts => "sum-of-counts",
             Self::Average => "avg",
             Self::CountDistinct => "count-distinct",
             Self::Min => "min",
@@ -131,7 +134,7 @@ impl AggregateFunction {
             Self::Count | Self::RowNumber | Self::Rank | Self::DenseRank => {
                 codec::put_value(out, &Value::Bool(true))
             }
-            Self::Sum | Self::Average => codec::put_value(out, sum::input(value)?),
+            Self::Sum | Self::SumOfCounts | Self::Average => codec::put_value(out, sum::input(value)?),
             Self::CountDistinct => codec::put_value(out, &distinct::input(value)?),
             Self::Min | Self::Max => codec::put_value(out, &extreme::input(value, order)?),
             Self::SampleVariance | Self::PopulationVariance => codec::put_value(out, variance::input(value)?),
@@ -180,6 +183,7 @@ impl AggregateFunction {
         Ok(match self {
             Self::Count => Box::new(Sum::open(SumResult::Count, stored)?),
             Self::Sum => Box::new(Sum::open(SumResult::Sum, stored)?),
+            Self::SumOfCounts => Box::new(Sum::open(SumResult::SumOfCounts, stored)?),
             Self::Average => Box::new(Sum::open(SumResult::Average, stored)?),
             Self::CountDistinct => Box::new(Distinct::open(stored)?),
             Self::Min => Box::new(Extreme::open(&[Best::Lowest], stored)?),

@@ -14,6 +14,7 @@ pub(super) fn input(value: &Value) -> Result<&Value, String> {
 pub(super) enum SumResult {
     Count,
     Sum,
+    SumOfCounts,
     Average,
 }
 
@@ -45,8 +46,9 @@ impl AggregateState for Sum {
         }
     }
 
-    fn may_hold(&self, _: &Value, _: u64) -> bool {
-        self.count > 0
+    fn may_hold(&self, input: &Value, _: u64) -> bool {
+        let is_too_large = matches!((self.result, input), (SumResult::SumOfCounts, Value::Number(count)) if *count > self.sum);
+        self.count > 0 && !is_too_large
     }
 
     fn flush(&mut self, out: &mut Flush<'_>) -> Result<()> {
@@ -58,7 +60,7 @@ impl AggregateState for Sum {
     fn result(&self) -> Option<Value> {
         Some(match self.result {
             SumResult::Count => self.count.into(),
-            SumResult::Sum => (self.count > 0).then(|| self.sum.clone()).into(),
+            SumResult::Sum | SumResult::SumOfCounts => (self.count > 0).then(|| self.sum.clone()).into(),
             SumResult::Average => self.sum.checked_div(&self.count.into()).into(),
         })
     }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use rowfold::history::State;
 use rowfold::jobs::Job;
 use rowfold::store::{Action, MemoryStore, Record, Space, Store};
-use rowfold::{App, Engine, Item};
+use rowfold::{App, Engine, Item, Number};
 use serde_json::json;
 
 use super::setup::{start_parking, write_by_hand};
@@ -38,4 +39,25 @@ async fn a_worker_with_a_stale_cache_emits_the_removal_of_a_row_that_was_deleted
         let has_row = |job: Job| job.data.into_item().unwrap().remove("new").unwrap().into_item().is_some();
         assert_eq!(messages.into_iter().map(has_row).collect::<Vec<_>>(), [true, false, true, false]);
     }
+}
+
+#[tokio::test]
+async fn a_merged_count_that_was_deleted_by_hand_is_flagged_before_it_goes_negative() {
+    const COUNT: &str = "CREATE VIEW v WITH (spread = 32) AS SELECT count(*) AS n FROM t";
+    let store = Arc::new(MemoryStore::new());
+    // With these seeds, the two keep to different partial rows.
+    let start =
+        async |seed| Engine::builder(App::new().sql(COUNT).unwrap(), store.clone()).seed(seed).start().await;
+    let (first, second) = (start(1).await.unwrap(), start(2).await.unwrap());
+    let apply = async |engine: &Engine, name, sequence, ids: std::ops::Range<u64>| {
+        let changes = Vec::from_iter(ids.map(|id| record("t", name, sequence, &item(json!({ "id": id })))));
+        engine.apply_batch(inputs(&changes)).await.into_result().unwrap();
+        engine.status().await.unwrap()[0].state
+    };
+    apply(&first, "INSERT", 1, 0..5).await;
+    let (address, _) = store.list(Space::Rows, "v", None).await.unwrap().items.remove(0);
+    write_by_hand(&store, address, Action::Delete).await;
+    assert_eq!(apply(&second, "INSERT", 1, 5..6).await, State::Live, "nothing shows the damage yet");
+    assert_eq!(apply(&first, "REMOVE", 2, 0..3).await, State::NeedsRepair);
+    assert!(first.rows("v").await.unwrap()[0].get("n").unwrap().as_number().unwrap() >= &Number::ZERO);
 }
