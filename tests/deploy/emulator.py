@@ -12,8 +12,8 @@ from ministack.services import lambda_svc
 execute = lambda_svc._execute_function
 
 
-def execute_or_fail_the_batch(function: Any, event: Any, *others: Any, **options: Any) -> Any:
-    result = execute(function, event, *others, **options)
+def execute_or_fail_the_batch(func: dict[str, Any], event: Any) -> dict[str, Any]:
+    result = execute(func, event)
     records = event.get("Records") if isinstance(event, dict) else None
     reply = result.get("body")
     if records and "dynamodb" in records[0] and isinstance(reply, dict) and reply.get("batchItemFailures"):
